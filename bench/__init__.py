@@ -1,0 +1,1 @@
+"""Benchmarks, and builders of the models they run on. Run each as `python -m bench.NAME`."""
