@@ -1,0 +1,76 @@
+"""Make ONNX models smaller and faster by rewriting their graphs."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from onnxhone._errors import Error, ModelWarning, PackWarning, VerificationError
+
+if TYPE_CHECKING:
+    from onnxhone import dims, passes, testing
+    from onnxhone._api import explain, optimize, optimize_file, verify
+    from onnxhone._engine.record import Report
+    from onnxhone._graph.builder import Builder
+    from onnxhone._graph.queries import Graph
+    from onnxhone._operators.custom import Operator, TensorInfo
+    from onnxhone._packs.hooks import hookimpl
+    from onnxhone._passes.pipeline import Pipeline
+    from onnxhone._patterns.protocol import MatchResult, PatternOptimization, Priority, require
+    from onnxhone._patterns.rule import rule
+    from onnxhone._patterns.syntax import op
+
+__version__ = "0.1.0"
+__all__ = [
+    "Builder",
+    "Error",
+    "Graph",
+    "MatchResult",
+    "ModelWarning",
+    "Operator",
+    "PackWarning",
+    "PatternOptimization",
+    "Pipeline",
+    "Priority",
+    "Report",
+    "TensorInfo",
+    "VerificationError",
+    "dims",
+    "explain",
+    "hookimpl",
+    "op",
+    "optimize",
+    "optimize_file",
+    "passes",
+    "require",
+    "rule",
+    "testing",
+    "verify",
+]
+
+# Importing onnx takes over a second, which `onnxhone --help` should not wait for.
+_HOMES = {
+    "_api": ("explain", "optimize", "optimize_file", "verify"),
+    "_engine.record": ("Report",),
+    "_graph.builder": ("Builder",),
+    "_graph.queries": ("Graph",),
+    "_operators.custom": ("Operator", "TensorInfo"),
+    "_packs.hooks": ("hookimpl",),
+    "_passes.pipeline": ("Pipeline",),
+    "_patterns.protocol": ("MatchResult", "PatternOptimization", "Priority", "require"),
+    "_patterns.rule": ("rule",),
+    "_patterns.syntax": ("op",),
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'onnxhone' has no attribute {name!r}")
+        home = next((home for home, names in _HOMES.items() if name in names), None)
+        module = importlib.import_module(f"onnxhone.{home or name}")
+        globals()[name] = getattr(module, name) if home else module
+        return globals()[name]

@@ -1,0 +1,61 @@
+"""The flags that several commands share. Each has the name of an option of `optimize`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _many(flag: str, metavar: str, text: str, **more: Any) -> Decorator:
+    return click.option(flag, metavar=metavar, multiple=True, help=text, **more)
+
+
+def _flag(flag: str, text: str) -> Decorator:
+    return click.option(flag, is_flag=True, help=text)
+
+
+rewriting = _together(
+    _many(
+        "--patterns", "A+B", "Packs and patterns to run.", default=["default"], show_default=True
+    ),
+    _many("--skip", "NAME", "A pattern, pack or core step to leave out."),
+    click.option("--target-opset", type=int, metavar="N", help="Convert to this opset."),
+    _many("--avoid-op", "A,B", "Operators that no rewrite may bring in."),
+    _many("--keep", "GLOB", "Nodes and values that no rewrite may remove or change."),
+    click.option(
+        "--fold-limit", metavar="SIZE", help="How much constants may grow in all, such as 10MB."
+    ),
+    click.option(
+        "--stop-after", type=click.IntRange(0), metavar="N", help="Stop after the Nth rewrite."
+    ),
+    _flag("--strict", "End with an error if a pack misbehaves."),
+    _many("--input-shape", "NAME:1,3,H,W", "Fix the shape of an input."),
+    _many("--dim", "NAME=SIZE", "Fix a named dimension."),
+    _flag("--freeze-defaults", "Make constants of initializers that are also inputs."),
+    _many("--inputs", "A,B", "Cut the graph: these values become its inputs."),
+    _many("--outputs", "A,B", "Cut the graph: these values become its outputs."),
+)
+narrowing = _together(
+    click.option("--max-float-type", metavar="T", help="float32, float16 or bfloat16."),
+    click.option("--max-signed-type", metavar="T", help="int32, int16 or int8."),
+    click.option("--max-unsigned-type", metavar="T", help="uint32, uint16 or uint8."),
+    _many("--keep-wide", "GLOB", "Operators and nodes that keep their types."),
+    _flag("--narrow-io", "Narrow the types of inputs and outputs too."),
+)
+comparing = _together(
+    _many("--feeds", "FILE.npz", "Inputs to verify with, in place of generated ones."),
+    click.option("--rtol", type=click.FloatRange(0), metavar="X", help="Relative tolerance."),
+    click.option("--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance."),
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

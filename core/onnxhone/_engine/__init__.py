@@ -1,0 +1,1 @@
+"""The scheduler, the core steps, and the record of what they did."""

@@ -1,0 +1,106 @@
+"""What a run did."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from onnxhone._io import traversal
+from onnxhone._io.carried import model_extras
+from onnxhone._operators.custom import operator_name
+from onnxhone._operators.folding import constant_of
+
+
+class Rewrite(NamedTuple):
+    """One change to the graph. Nodes go by name; an unnamed one, by operator and output."""
+
+    number: int
+    pack: str
+    pattern: str
+    node: str
+    removed: Sequence[str]
+    added: Sequence[str]
+
+
+class Conflict(NamedTuple):
+    """A match that overlapped a better one. Patterns go by `pack:name`."""
+
+    node: str
+    loser: str
+    winner: str
+
+
+class Sketch(NamedTuple):
+    """As much of a node as a drawing of it needs."""
+
+    op_type: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+@dataclass
+class Tally:
+    """All that one pattern or core step did."""
+
+    pack: str
+    pattern: str
+    fired: int = 0
+    nodes_saved: int = 0
+    seconds: float = 0.0
+    identity: str = ""
+    example: tuple[Sequence[Sketch], Sequence[Sketch]] | None = None
+
+
+@dataclass
+class Census:
+    """A model in figures. Nodes are counted through subgraphs, with Constant left out."""
+
+    operators: dict[str, int] = field(default_factory=dict)
+    opset: int | None = None
+    weight_bytes: int = 0
+    file_bytes: int | None = None
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.operators.values())
+
+
+@dataclass
+class Report:
+    before: Census = field(default_factory=Census)
+    after: Census = field(default_factory=Census)
+    seconds: float = 0.0
+    rewrites: list[Rewrite] = field(default_factory=list)
+    conflicts: list[Conflict] = field(default_factory=list)
+    patterns: dict[str, Tally] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    hints: list[str] = field(default_factory=list)
+    verification: Any = None
+
+
+def census(model: ir.Model) -> Census:
+    operators = Counter(map(operator_name, traversal.walk(model.graph)))
+    del operators["Constant"]
+    weight_bytes = sum(tensor.nbytes for _, tensor in weights(model))
+    opset, file_bytes = model.opset_imports.get(""), model_extras(model).bytes_on_disk
+    return Census(dict(operators.most_common()), opset, weight_bytes, file_bytes)
+
+
+def weights(model: ir.Model) -> list[tuple[str, ir.TensorProtocol]]:
+    """Every initializer and Constant, by name."""
+    found: list[tuple[str | None, ir.TensorProtocol | None]] = []
+    for graph in traversal.graphs(model.graph):
+        found += [(name, value.const_value) for name, value in graph.initializers.items()]
+        found += [
+            (n.outputs[0].name, constant_of(n))
+            for n in graph
+            if n.op_type == "Constant" and not n.domain
+        ]
+    return [(name or "", tensor) for name, tensor in found if tensor is not None]
+
+
+def sketch(node: ir.Node) -> Sketch:
+    inputs = [value.name or "" for value in node.inputs[:8] if value]
+    return Sketch(node.op_type, inputs, [value.name or "" for value in node.outputs[:8]])

@@ -1,0 +1,98 @@
+"""What all the passes of one run share: the count of rewrites, the record, and how faults are met."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from onnxhone._engine.record import Report, Rewrite, Tally, sketch
+from onnxhone._errors import Error, ModelWarning, PackWarning, one_line
+from onnxhone._io.traversal import label
+from onnxhone._operators.custom import Operator
+from onnxhone._packs.discovery import Pack
+from onnxhone._packs.selection import Entry
+from onnxhone._patterns.protocol import Miss
+
+_LOG = logging.getLogger("onnxhone")
+_MOST_DRAWN = 40
+
+
+class Watcher:
+    """Hears why the patterns that it is interested in did not fire."""
+
+    def watches(self, entry: Entry) -> bool:
+        return False
+
+    def missed(self, root: ir.Node, miss: Miss) -> None:
+        raise NotImplementedError
+
+
+class Run:
+    def __init__(
+        self,
+        strict: bool = False,
+        stop_after: int | None = None,
+        progress: Callable[[str, int], None] | None = None,
+        watcher: Watcher | None = None,
+        silent: bool = False,
+    ) -> None:
+        self.strict, self.stop_after, self.silent = strict, stop_after, silent
+        self.progress = progress or (lambda stage, rewrites: None)
+        self.watcher = watcher or Watcher()
+        self.report = Report()
+        self.listeners: list[Pack] = []
+        self.operators: dict[str, Operator] = {}
+        self.stopped = stop_after == 0
+        self._blamed = set[str]()
+        self._logs = _LOG.isEnabledFor(logging.DEBUG)
+
+    def complain(self, message: str, culprit: str | None = None) -> None:
+        """A pack is at fault. Each culprit is named once."""
+        if self.strict:
+            raise Error(message)
+        if (culprit or message) not in self._blamed:
+            self._blamed.add(culprit or message)
+            self.warn(message, PackWarning)
+
+    def warn(self, message: str, category: type[Warning] = ModelWarning) -> None:
+        self.report.warnings.append(message)
+        if not self.silent:
+            warnings.warn(message, category, stacklevel=2)
+
+    def tally(self, pack: str, name: str) -> Tally:
+        key = f"{pack}:{name}"
+        if key not in self.report.patterns:
+            self.report.patterns[key] = Tally(pack, name)
+        return self.report.patterns[key]
+
+    def record(
+        self,
+        tally: Tally,
+        root: str,
+        removed: Sequence[ir.Node] = (),
+        added: Sequence[ir.Node] = (),
+    ) -> None:
+        rewrites = self.report.rewrites
+        labels = [label(node) for node in removed], [label(node) for node in added]
+        event = Rewrite(len(rewrites) + 1, tally.pack, tally.pattern, root, *labels)
+        rewrites.append(event)
+        tally.fired += 1
+        tally.nodes_saved += sum(node.op_type != "Constant" for node in removed) - len(added)
+        if tally.example is None and removed:
+            tally.example = (
+                [*map(sketch, removed[:_MOST_DRAWN])],
+                [*map(sketch, added[:_MOST_DRAWN])],
+            )
+        self.stopped = event.number == self.stop_after
+        if self._logs:
+            _LOG.debug("rewrite %d: %s:%s at %s", event.number, tally.pack, tally.pattern, root)
+        if not event.number % 256:
+            self.progress("rewriting", event.number)
+        for pack in self.listeners:
+            try:
+                assert pack.rewritten is not None
+                pack.rewritten(event)
+            except Exception as error:
+                message = f"pack {pack.name!r} raised in onnxhone_rewritten: {one_line(error)}"
+                self.complain(message, pack.name)

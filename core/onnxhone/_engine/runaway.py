@@ -1,0 +1,40 @@
+"""Noticing patterns that undo each other, or that never stop adding nodes."""
+
+from collections import Counter, defaultdict
+
+import onnx_ir as ir
+
+from onnxhone._graph.commit import Change
+from onnxhone._packs.selection import Entry
+
+_MOST_REPEATS = 12
+
+
+class Runaways:
+    """Rewrites that shrink the graph must end by themselves, so only the others are counted."""
+
+    def __init__(self, nodes: int) -> None:
+        self._most_added, self._most_idle = 2 * nodes + 300, 4 * nodes + 300
+        self._added, self._idle = Counter[Entry](), Counter[Entry]()
+        self._at = defaultdict[ir.Value, Counter[Entry]](Counter)
+        self._recent: list[Entry] = []
+
+    def note(self, entry: Entry, value: ir.Value | None, change: Change) -> str | None:
+        """Why the pattern must be stopped, if it must. `value` is its root's output."""
+        self._recent = [*self._recent[-_MOST_REPEATS:], entry]
+        growth = len(change.added) - len(change.removed)
+        if value is not None and (growth >= 0 or value in self._at):
+            self._at[value][entry] += 1
+        if growth < 0:
+            return None
+        self._idle[entry] += 1
+        self._added[entry] += growth
+        if value is not None and self._at[value][entry] > _MOST_REPEATS:
+            others = [other for other, count in self._at[value].items() if count > 2]
+        elif self._added[entry] > self._most_added or self._idle[entry] > self._most_idle:
+            others = self._recent
+        else:
+            return None
+        partners = " and ".join(sorted({str(other) for other in others if other is not entry}))
+        doing = "grows the graph without end" if growth and not partners else "rewrites in a loop"
+        return f"{doing}{f' with {partners}' if partners else ''}, and was stopped"

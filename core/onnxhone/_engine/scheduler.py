@@ -1,0 +1,280 @@
+"""Stages, rounds and transactions: which pattern is tried where, and which match wins."""
+
+import itertools
+import os
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from onnxhone._engine.record import Conflict
+from onnxhone._engine.run import Run
+from onnxhone._engine.runaway import Runaways
+from onnxhone._engine.steps import Steps
+from onnxhone._errors import one_line
+from onnxhone._graph.builder import Builder
+from onnxhone._graph.commit import Change, commit
+from onnxhone._graph.editor import Editor
+from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
+from onnxhone._graph.queries import Graph, UnknownError
+from onnxhone._io.traversal import describe, label
+from onnxhone._operators.custom import operator_key
+from onnxhone._operators.signatures import NEWEST_OPSET
+from onnxhone._packs.selection import Entry, Selection
+from onnxhone._patterns.nearby import nearby
+from onnxhone._patterns.protocol import MatchResult, Miss, UnmetError, listener
+from onnxhone._patterns.rule import Rule
+from onnxhone.dims._algebra import TooComplexError
+
+_GIVING_UP = (DeclinedError, UnknownError, UnmetError, TooComplexError)
+_CORE_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_FEW_RULES = 12  # With more on one operator, looking around the node first pays.
+
+
+class Match(NamedTuple):
+    entry: Entry
+    root: ir.Node
+    result: MatchResult
+
+
+class Index:
+    """Patterns by the operator of their root."""
+
+    def __init__(self, entries: Sequence[Entry], watched: bool = False) -> None:
+        self._anywhere = [entry for entry in entries if not entry.item.roots]
+        self._rooted = defaultdict[tuple[str, str], list[Entry]](self._anywhere.copy)
+        for entry in entries:
+            roots = entry.item.roots
+            for root in dict.fromkeys([roots] if isinstance(roots, str) else roots):
+                self._rooted[operator_key(root)].append(entry)
+        rules = {
+            key: sum(isinstance(e.item, Rule) for e in some) for key, some in self._rooted.items()
+        }
+        self._crowded = {key for key, count in rules.items() if count > _FEW_RULES and not watched}
+        self._admitted: dict[tuple[tuple[str, str], frozenset[Any]], list[Entry]] = {}
+
+    def candidates(self, g: Graph, node: ir.Node) -> list[Entry]:
+        key = node.domain, node.op_type
+        if key not in self._crowded:
+            return self._rooted.get(key, self._anywhere)
+        around = nearby(g, node)
+        if (key, around) not in self._admitted:
+            self._admitted[key, around] = [e for e in self._rooted[key] if e.item._admits(around)]
+        return self._admitted[key, around]
+
+
+class Scheduler:
+    def __init__(self, editor: Editor, selection: Selection, run: Run, opset: int) -> None:
+        """Patterns that need more than `opset` stay out."""
+        self._editor, self._run, self._g = editor, run, Graph(editor)
+        self._steps = Steps(editor, run, selection.steps)
+        self._usable = [entry for entry in selection.patterns if entry.item.min_opset <= opset]
+        self._too_new = [entry for entry in selection.patterns if entry.item.min_opset > opset]
+        self._rank = {entry: rank for rank, entry in enumerate(selection.patterns)}
+        self._tallies = {entry: run.tally(entry.pack, entry.name) for entry in selection.patterns}
+        self._watched = {entry for entry in selection.patterns if run.watcher.watches(entry)}
+        self._runaways, self._stopped = Runaways(len(editor.position)), set[Entry]()
+        for entry, tally in self._tallies.items():
+            tally.identity = entry.item._identity()
+
+    def run(self) -> None:
+        editor, run = self._editor, self._run
+        inferred_at = self._start_over()
+        stages = sorted({entry.item.priority for entry in self._usable})
+        active = self._index([])
+        for stage in stages:
+            active = self._index([entry for entry in self._usable if entry.item.priority <= stage])
+            joining = self._index([entry for entry in self._usable if entry.item.priority == stage])
+            changed = self._sweep(joining, active)
+            while changed and stage != stages[-1]:
+                changed = self._sweep(active, active)
+        # The last sweep starts from fresh inference, as a later run on the result would.
+        while editor.version != inferred_at and not run.stopped:
+            editor.sort()
+            inferred_at = self._start_over()
+            self._sweep(active, active)
+        if editor.version != inferred_at:
+            editor.sort()
+            editor.knowledge.refresh()
+
+    def held_back(self) -> dict[int, Counter[str]]:
+        """For each higher opset, the patterns that would match there, and how often."""
+        found = defaultdict[int, Counter[str]](Counter)
+        silent, self._run = self._run, Run(silent=True)
+        for match in (
+            self._collect(self._g.nodes(), self._index(self._too_new)) if self._too_new else ()
+        ):
+            found[match.entry.item.min_opset][match.entry.name] += 1
+        self._run = silent
+        return found
+
+    def _index(self, entries: Sequence[Entry]) -> Index:
+        return Index(entries, bool(self._watched))
+
+    def _start_over(self) -> int:
+        editor = self._editor
+        editor.knowledge.refresh()
+        editor.holders.clear()
+        version = editor.version
+        for graph in reversed(editor.graphs()):
+            editor.new_constants += reversed(list(graph.initializers.values()))
+        for node in editor.position:
+            editor.enqueue(node)
+        self._steps.settle()
+        return version
+
+    def _sweep(self, first: Index, active: Index) -> bool:
+        """Try `first` on every node, then follow the changes. Says whether there were any."""
+        editor, version = self._editor, self._editor.version
+        nodes, index = list(self._g.nodes()), first
+        while nodes and not self._run.stopped:
+            editor.dirty.clear()
+            self._apply_all(self._collect(nodes, index))
+            self._steps.settle()
+            position = editor.position
+            nodes, index = (
+                sorted(filter(position.__contains__, editor.dirty), key=position.__getitem__),
+                active,
+            )
+        return editor.version != version
+
+    def _collect(self, nodes: Iterable[ir.Node], index: Index) -> list[Match]:
+        g, matches = self._g, []
+        earlier = defaultdict[Entry, list[MatchResult]](list)
+        too_new = g.main_opset > NEWEST_OPSET
+        for node in nodes:
+            if too_new and not node.domain:
+                continue
+            for entry in index.candidates(g, node):
+                if (match := self._match(entry, node, earlier[entry])) is not None:
+                    matches.append(match)
+                    earlier[entry].append(match.result)
+        return matches
+
+    def _match(self, entry: Entry, node: ir.Node, earlier: list[MatchResult]) -> Match | None:
+        if entry in self._stopped:
+            return None
+        self._g._scope = node.graph  # type: ignore[assignment]
+        watched, start = entry in self._watched, time.perf_counter()
+        token = listener.set(lambda miss: self._run.watcher.missed(node, miss)) if watched else None
+        try:
+            result = entry.item.match(self._g, node, earlier)
+        except _GIVING_UP as error:
+            self._missed(entry, node, error)
+            return None
+        except Exception as error:
+            self._blame(entry, f"raised on {describe(node)}: {one_line(error)}")
+            return None
+        finally:
+            if token is not None:
+                listener.reset(token)
+            self._tallies[entry].seconds += time.perf_counter() - start
+        if result is None:
+            return None
+        if not isinstance(result, MatchResult):
+            self._blame(entry, f"gave {result!r} on {describe(node)}, not a MatchResult or None")
+        elif any(found is not None and found.graph is not node.graph for found in result.nodes):
+            self._blame(entry, f"matched across scopes at {describe(node)}")
+        else:
+            return Match(entry, node, result)
+        return None
+
+    def _apply_all(self, matches: list[Match]) -> None:
+        editor, run = self._editor, self._run
+        position, rank = editor.position, self._rank
+        matches.sort(
+            key=lambda m: (
+                m.entry.item.priority,
+                -m.result.benefit,
+                position[m.root],
+                rank[m.entry],
+            )
+        )
+        winners: dict[ir.Node, Match] = {}
+        applied = defaultdict[Entry, list[MatchResult]](list)
+        for match in matches:
+            if run.stopped:
+                return
+            entry, root = match.entry, match.root
+            nodes = [root, *filter(None, match.result.nodes)]
+            if (
+                winner := next((winners[node] for node in nodes if node in winners), None)
+            ) is not None:
+                run.report.conflicts.append(Conflict(label(root), str(entry), str(winner.entry)))
+                editor.dirty[root] = None
+                continue
+            current: Match | None = match
+            if root not in position or entry in self._stopped:
+                continue
+            if any(node in editor.dirty or node not in position for node in nodes):
+                current = self._match(entry, root, applied[entry])
+            if current is None or self._apply(current) is None:
+                continue
+            applied[entry].append(current.result)
+            gone = itertools.chain(filter(None, current.result.nodes), [root])
+            winners.update((node, current) for node in gone if node not in position)
+
+    def _apply(self, match: Match) -> Change | None:
+        entry, root, result = match
+        tally, start = self._tallies[entry], time.perf_counter()
+        builder, name, first = (
+            Builder(self._editor, root),
+            label(root),
+            next(iter(root.outputs), None),
+        )
+        try:
+            try:
+                _take(builder, root, result.apply(builder, *result.nodes))
+            except (*_GIVING_UP, InvalidRewriteError):
+                raise
+            except Exception as error:
+                raise InvalidRewriteError(f"it raised {one_line(error)}") from error
+            nodes = list(dict.fromkeys(filter(None, result.nodes)))
+            change = commit(builder, nodes, result.only_if_smaller)
+        except _GIVING_UP as error:
+            self._missed(entry, root, error, result)
+            return None
+        except InvalidRewriteError as error:
+            self._blame(entry, f"was rejected at {describe(root)}: {error}")
+            self._missed(entry, root, error, result)
+            return None
+        finally:
+            builder._discard()
+            tally.seconds += time.perf_counter() - start
+        self._run.record(tally, name, *change)
+        if (verdict := self._runaways.note(entry, first, change)) is not None:
+            self._stopped.add(entry)
+            self._run.complain(f"pattern {entry} {verdict}")
+        return change
+
+    def _blame(self, entry: Entry, fault: str) -> None:
+        self._run.complain(f"pattern {entry.name!r} of pack {entry.pack!r} {fault}", str(entry))
+
+    def _missed(
+        self, entry: Entry, root: ir.Node, error: Exception, result: MatchResult | None = None
+    ) -> None:
+        if entry not in self._watched:
+            return
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_CORE_FOLDER)]
+        location = f"{theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
+        size = 0 if result is None else sum(node is not None for node in result.nodes)
+        reason = str(error) if result is None else f"it matched, but {error}"
+        self._run.watcher.missed(root, Miss(root, reason, location, size, size))
+
+
+def _take(builder: Builder, root: ir.Node, returned: Any) -> None:
+    """Read what `apply` returned, unless it has already said what replaces what."""
+    items = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if items and all(isinstance(item, ir.Value) for item in items):
+        values = items
+    elif not builder._replacements and items and isinstance(items[-1], ir.Node):
+        values = list(items[-1].outputs)
+    else:
+        return
+    for old, new in zip(root.outputs, values):
+        builder.replace(old, new)

@@ -1,0 +1,236 @@
+"""The core steps that work from the worklist: prune, fold, merge and share."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._engine import flattening
+from onnxhone._engine.run import Run
+from onnxhone._errors import one_line
+from onnxhone._graph import commit, links
+from onnxhone._graph.builder import Builder
+from onnxhone._graph.commit import Change
+from onnxhone._graph.editor import Editor
+from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
+from onnxhone._io import tensors, traversal
+from onnxhone._operators import folding, signatures
+from onnxhone._operators.custom import operator_name
+from onnxhone._operators.facts import UNKNOWN, Fact
+from onnxhone._operators.layout import RESHAPING
+from onnxhone._packs.selection import CORE
+
+
+class Steps:
+    def __init__(self, editor: Editor, run: Run, enabled: frozenset[str]) -> None:
+        self._editor, self._knowledge, self._run = editor, editor.knowledge, run
+        self._enabled = enabled
+        self._first_with: dict[Hashable, ir.Node] = {}
+        table: list[tuple[str, bool, Callable[[ir.Node], Change | None]]] = [
+            ("prune", False, self._prune),
+            ("fold", False, self._fold),
+            ("merge", False, self._merge),
+            ("prune", True, self._prune),
+            ("flatten", True, lambda node: flattening.flatten(editor, node)),
+            ("prune", True, lambda node: flattening.drop_unused_results(editor, node)),
+        ]
+        self._plain, self._owning = (
+            [
+                (run.tally(CORE, name), step)
+                for name, owns, step in table
+                if owns == wanted and name in enabled
+            ]
+            for wanted in (False, True)
+        )
+
+    def settle(self) -> None:
+        """Bring inference up to date and run the steps, in graph order, until nothing is queued."""
+        editor, run = self._editor, self._run
+        while not run.stopped:
+            if editor.new_constants:
+                self._tidy_constant(editor.new_constants.pop())
+                continue
+            node = editor.dequeue()
+            if node is None:
+                return
+            if node in editor.stale:
+                editor.stale.remove(node)
+                for value in self._knowledge.update(node):
+                    editor.changed(value)
+            for tally, step in self._owning if traversal.subgraphs(node) else self._plain:
+                start = time.perf_counter()
+                try:
+                    change = step(node)
+                except DeclinedError:
+                    change = None
+                tally.seconds += time.perf_counter() - start
+                if change is not None:
+                    run.record(tally, traversal.label(node), *change)
+                    break
+
+    def _tidy_constant(self, value: ir.Value) -> None:
+        editor, graph, users = self._editor, value.graph, links.uses(value)
+        if not value.is_initializer() or value not in self._knowledge.constants:
+            return
+        if value.is_graph_output() or editor.policy.keeps(value.name):
+            return
+        assert isinstance(graph, ir.Graph)
+        if not users:
+            if "prune" in self._enabled:
+                editor.drop_constant(value)
+                self._run.record(self._run.tally(CORE, "prune"), value.name or "")
+        elif editor.pool and not any(user.op_type in signatures.QUANTIZATION for user, _ in users):
+            twin = editor.pool.twin(graph, self._knowledge.constants[value], value)
+            if twin is not None:
+                editor.redirect(value, twin)
+                editor.drop_constant(value)
+                self._run.record(self._run.tally(CORE, "share"), value.name or "")
+
+    def _prune(self, node: ir.Node) -> Change | None:
+        for value in node.outputs:
+            if links.uses(value) or value.is_graph_output():
+                return None
+        if self._knowledge.must_run(node) or not node.outputs:
+            return None
+        editor = self._editor
+        if editor.policy.keeps_anything and any(
+            map(editor.policy.keeps_node, traversal.walk([node]))
+        ):
+            return None
+        editor.remove(node)
+        return Change([node], ())
+
+    def _fold(self, node: ir.Node) -> Change | None:
+        editor, knowledge = self._editor, self._knowledge
+        known = [knowledge.facts.get(value, UNKNOWN) for value in node.outputs]
+        if not known or any(f.static is None or f.dtype is None for f in known):
+            return None
+        evident = all(f.exact and all(isinstance(n, int) for n in f.values or ()) for f in known)
+        if not evident and not all(v is None or v in knowledge.constants for v in node.inputs):
+            return None
+        if knowledge.has_side_effects(node) or node.op_type in signatures.QUANTIZATION:
+            return None
+        if node.op_type == "Identity" and not node.domain and not node.outputs[0].is_graph_output():
+            return self._replace(node, node.inputs)
+        wanted = [v for v in node.outputs if links.uses(v) or v.is_graph_output()]
+        sizes = [
+            folding.stored_size(f.dtype, f.static)
+            for v, f in zip(node.outputs, known)
+            if v in wanted
+        ]  # type: ignore[arg-type]
+        is_constant = node.op_type == "Constant" and not node.domain
+        if not wanted or (max(sizes) > folding.LARGEST_FOLD and not is_constant):
+            return None
+        leaving = commit.fallout(editor, wanted)
+        commit.check_kept(editor, wanted, leaving)
+        growth = 0 if is_constant else commit.growth(editor, sum(sizes), leaving)
+        results = self._compute(node, known, evident)
+        if results is None:
+            return None
+        graph = node.graph
+        assert graph is not None
+        commit.clear_away(editor, leaving)
+        editor.policy.spend(growth)
+        for value, tensor in zip(node.outputs, results):
+            if value in wanted:
+                editor.make_constant(value, graph, tensor)
+        return Change(list(leaving.nodes), ())
+
+    def _compute(
+        self, node: ir.Node, known: list[Fact], evident: bool
+    ) -> Sequence[ir.TensorProtocol] | None:
+        knowledge = self._knowledge
+        if node.outputs[0] in knowledge.constants:
+            return [knowledge.constants[node.outputs[0]]]
+        if evident:
+            return [
+                tensors.from_array(np.array(f.values, f.dtype.numpy()).reshape(f.static))
+                for f in known
+            ]  # type: ignore[union-attr, arg-type]
+        inputs = [knowledge.constants[value] for value in node.inputs if value]
+        call, cost = knowledge.call(node), sum(getattr(tensor, "cost", 0) for tensor in inputs)
+        if knowledge.is_standard(node):
+            if node.op_type in RESHAPING and isinstance(source := inputs[0], tensors.StoredTensor):
+                return [
+                    tensors.StoredTensor(
+                        source.dtype, known[0].static or (), source.path, source.offset
+                    )
+                ]
+            function = None if node.domain else folding.kernel_for(call, known)
+            return folding.fold(call, function, known, cost) if function else None
+        operator = knowledge.operators.get(operator_name(node))
+        if operator is None or (custom := operator.fold) is None:
+            return None
+
+        def function_of_pack(_: Any, *arrays: Any) -> list[Any]:
+            return list(custom(list(arrays), call.attributes))
+
+        try:
+            return folding.fold(call, function_of_pack, known, cost)
+        except Exception as error:
+            knowledge.on_fault(operator, f"raised on {traversal.describe(node)}: {one_line(error)}")
+            return None
+
+    def _merge(self, node: ir.Node) -> Change | None:
+        """Two nodes are one if they do the same to the same inputs, or give the same sizes."""
+        editor, knowledge = self._editor, self._knowledge
+        if (
+            len(node.outputs) == 1
+            and (known := knowledge.facts.get(node.outputs[0], UNKNOWN)).exact
+        ):
+            holder = editor.holders.get((node.graph, known))
+            rival = holder and holder.producer()
+            if rival is None or rival not in editor.position or len(rival.outputs) != 1:
+                rival = node
+            first, second = self._in_order(rival, node)
+            editor.holders[node.graph, known] = first.outputs[0]
+        else:
+            key = self._signature(node)
+            rival = self._first_with.setdefault(key, node)
+            if rival is not node and (
+                rival not in editor.position or self._signature(rival) != key
+            ):
+                rival = node
+            first, second = self._in_order(rival, node)
+            self._first_with[key] = first
+        if (
+            first is second
+            or knowledge.has_side_effects(node)
+            or node.op_type in signatures.QUANTIZATION
+        ):
+            return None
+        return self._replace(second, first.outputs)
+
+    def _in_order(self, a: ir.Node, b: ir.Node) -> tuple[ir.Node, ir.Node]:
+        return (a, b) if self._editor.position[a] <= self._editor.position[b] else (b, a)
+
+    def _signature(self, node: ir.Node) -> Hashable:
+        inputs = node.inputs
+        commutes = (
+            len(inputs) == 2
+            and node.op_type in signatures.COMMUTATIVE
+            and not (node.domain or node.attributes)
+        )
+        return (
+            node.graph,
+            node.op_identifier(),
+            frozenset(inputs) if commutes else tuple(inputs),
+            self._knowledge.attribute_key(node),
+            tuple([bool(value.name) for value in node.outputs]),
+        )
+
+    def _replace(self, node: ir.Node, values: Sequence[ir.Value | None]) -> Change | None:
+        builder = Builder(self._editor, node)
+        for old, new in zip(node.outputs, values):
+            if old.name and new is not None:
+                builder.replace(old, new)
+        try:
+            return commit.commit(builder, [node])
+        except (
+            InvalidRewriteError
+        ):  # Two values at one position, of which the kept one is the later.
+            return None
+        finally:
+            builder._discard()

@@ -1,0 +1,32 @@
+"""What onnxhone raises and warns."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Something a user can cause and mend: a bad file, option, pack or rule."""
+
+
+class VerificationError(Error):
+    """The optimized model does not give the original's results."""
+
+
+class ModelWarning(UserWarning):
+    """The result was written as asked, but has a limit that the original did not have."""
+
+
+class PackWarning(UserWarning):
+    """A pack or a pattern misbehaved, and the run went on without it."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def one_line(error: BaseException) -> str:
+    """A foreign exception, fit to be quoted in a message."""
+    return " ".join(f"{type(error).__name__}: {error}".split())[:400]

@@ -1,0 +1,1 @@
+"""Read-only queries, a builder that stages new nodes, and the one function that commits them."""

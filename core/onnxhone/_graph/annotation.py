@@ -1,0 +1,55 @@
+"""Writing what was inferred onto the values, where files and other tools read it."""
+
+import functools
+
+import onnx
+import onnx_ir as ir
+
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._io.traversal import walk
+from onnxhone._io.types import read_type
+from onnxhone._operators.facts import UNKNOWN, Fact
+from onnxhone.dims import Dim, Size
+
+
+def annotate(knowledge: Knowledge) -> None:
+    """Annotate inner values. What a graph declares of its inputs and outputs stays."""
+    for node in walk(knowledge.model.graph):
+        standard = knowledge.is_standard(node)
+        for value in node.outputs:
+            if not value.is_graph_output() and (standard or value.type is None):
+                publish(value, knowledge.facts.get(value, UNKNOWN))
+
+
+def strip(model: ir.Model) -> None:
+    for node in walk(model.graph):
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.type = value.shape = None
+
+
+def publish(value: ir.Value, known: Fact, name_unknowns: bool = False) -> None:
+    if known.other:
+        value.type, value.shape = read_type(onnx.TypeProto.FromString(known.other))
+    elif known.dtype:
+        value.type, value.shape = ir.TensorType(known.dtype), shape_of(known, name_unknowns)
+    else:
+        value.type = value.shape = None
+
+
+@functools.lru_cache(maxsize=4096)
+def shape_of(known: Fact, name_unknowns: bool = False) -> ir.Shape | None:
+    if known.shape is None:
+        return None
+    dims = [str(n) if name_unknowns and isinstance(n, Dim) else _text(n) for n in known.shape]
+    return ir.Shape(dims, frozen=True)
+
+
+def _text(size: Size | None) -> int | str | None:
+    """Runtimes take equal names for equal sizes, so only unambiguous text is written."""
+    if not isinstance(size, Dim):
+        return size
+    if size.atom and size.atom.kind == "name":
+        return str(size)
+    plain = all(leaf.kind == "name" and leaf.isidentifier() for leaf in size.leaves)
+    return str(size) if plain and "broadcast(" not in str(size) else None

@@ -1,0 +1,232 @@
+"""`g` while a rewrite is applied: it stages nodes and constants, and changes nothing."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._graph import links
+from onnxhone._graph.editor import Editor
+from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
+from onnxhone._graph.queries import Graph
+from onnxhone._graph.sizes import SizeMaker
+from onnxhone._io import tensors
+from onnxhone._io.tensors import Array, Tensor
+from onnxhone._io.validation import misuse, schema
+from onnxhone._operators import signatures
+from onnxhone._operators.facts import UNKNOWN
+from onnxhone.dims import Dim, Size
+
+
+class Builder(Graph):
+    """The queries also answer for what has been staged."""
+
+    def __init__(self, editor: Editor, root: ir.Node) -> None:
+        super().__init__(editor, root.graph)
+        self._root = root
+        self._nodes: list[ir.Node] = []
+        self._constants: dict[ir.Value, Tensor] = {}
+        self._replacements: dict[ir.Value, ir.Value] = {}
+        self._sizes: SizeMaker | None = None
+
+    def make_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        outputs: int | Sequence[ir.Value | None] = 1,
+        *,
+        domain: str = "",
+        name: str | None = None,
+        **attributes: Any,
+    ) -> ir.Node:
+        """Stage a node, in the form that the model's opset wants.
+
+        `outputs` is a count, or the old values that the new ones replace. An input may be an array,
+        or a Python number or list, which takes the type of the operand beside it. An operand that
+        moved between attribute and input may be given either way; None leaves an attribute out.
+        """
+        version = self._knowledge.opsets.get(domain, 1)
+        operands = list(inputs)
+        attributes = {key: value for key, value in attributes.items() if value is not None}
+        count = outputs if isinstance(outputs, int) else len(outputs)
+        defined = schema(op_type, domain, version)
+        if defined is None and (not domain or signatures.newest_schema(op_type, domain)):
+            raise InvalidRewriteError(f"opset {version} has no operator {op_type}")
+        if defined is not None and not domain:
+            self._place_operands(op_type, operands, attributes, count)
+        while operands and operands[-1] is None:
+            operands.pop()
+        node = links.unattached_node(
+            domain,
+            op_type,
+            self._as_values(op_type, domain, operands),
+            [_attribute(op_type, defined, key, value) for key, value in attributes.items()],
+            count,
+        )
+        node.name = name or ""
+        self._infer(node, version, standard=defined is not None)
+        self._nodes.append(node)
+        for old, new in zip(() if isinstance(outputs, int) else outputs, node.outputs):
+            if old is not None and old.name:
+                self.replace(old, new)
+        return node
+
+    def make_initializer(self, name: str, array: Any) -> ir.Value:
+        """Stage a constant. The name is made unique."""
+        return self._stage(name, tensors.from_array(np.array(array)))
+
+    def make_lazy_initializer(
+        self, name: str, dtype: Any, shape: Sequence[Size], compute: Callable[[], Array]
+    ) -> ir.Value:
+        """Stage a constant that `compute` gives when the model is written; a small one, at once."""
+        dtype = ir.DataType(dtype) if isinstance(dtype, int) else tensors.data_type(np.dtype(dtype))
+        dims = tuple(int(size) for size in shape if not isinstance(size, Dim))
+
+        def checked() -> Array:
+            array = np.asarray(compute(), dtype.numpy())
+            if array.shape != tuple(shape):
+                raise InvalidRewriteError(f"{name!r} was promised as {dims}, but is {array.shape}")
+            return array
+
+        if tensors.byte_count(dtype, dims) <= tensors.EAGER:
+            return self._stage(name, tensors.from_array(checked()))
+        return self._stage(name, Tensor(dtype, dims, checked, cost=1))
+
+    def make_shape(self, dims: Sequence[Size]) -> ir.Value:
+        """An int64 vector of these sizes. Declines the rewrite if nothing in scope supplies one."""
+        self._sizes = self._sizes or SizeMaker(self, self._editor, self._root)
+        return self._sizes.vector(tuple(dims))
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Stage that `new`, which may be an existing value, takes the place of `old`."""
+        if not isinstance(old, ir.Value) or not isinstance(new, ir.Value):
+            raise InvalidRewriteError("only a value can replace a value")
+        self._replacements[old] = new
+
+    def _stage(self, name: str, tensor: Tensor) -> ir.Value:
+        value = ir.Value(name=name or "constant")
+        self._constants[value] = tensor
+        self._knowledge.set_constant(value, tensor)
+        return value
+
+    def _discard(self) -> None:
+        """Forget whatever was staged and has not become part of the graph."""
+        for value in self._constants:
+            if not value.is_initializer():
+                self._knowledge.forget(value)
+        for node in self._nodes:
+            if node.graph is None:
+                for value in node.outputs:
+                    self._knowledge.forget(value)
+
+    def _place_operands(
+        self, op_type: str, inputs: list[Any], attributes: dict[str, Any], outputs: int
+    ) -> None:
+        opset, positions = self.main_opset, signatures.input_positions(op_type)
+        defined = schema(op_type, "", opset)
+        assert defined is not None
+        for key in [
+            key for key in attributes if key in positions and key not in defined.attributes
+        ]:
+            inputs += [None] * (positions[key] + 1 - len(inputs))
+            inputs[positions[key]] = attributes.pop(key)
+        for moved in signatures.MOVED.get(op_type, ()):
+            given = inputs[moved.position] if moved.position < len(inputs) else None
+            if given is not None and opset < moved.since:
+                attributes[moved.attribute], inputs[moved.position] = self._fixed(given), None
+            elif given is not None and moved.dtype and not _holds_values(given):
+                inputs[moved.position] = signatures.as_input(op_type, moved, given, None)
+        if op_type == "Slice" and opset < 10 and len(inputs) > 4:
+            steps = inputs.pop()
+            if steps is not None and set(self._fixed(steps)) != {1}:
+                raise DeclinedError(f"Slice has no steps in opset {opset}")
+        if op_type == "Split" and opset >= 18 and not any(i is not None for i in inputs[1:]):
+            attributes.setdefault("num_outputs", outputs)
+        later = signatures.defaults(op_type, "", opset)
+        for key in [key for key in attributes if key not in defined.attributes]:
+            if key in later and later[key] == attributes[key]:
+                del attributes[key]
+
+    def _fixed(self, operand: Any) -> Any:
+        if isinstance(operand, ir.Value) and self.is_constant(operand):
+            return self._knowledge.array(operand).tolist()
+        if _holds_values(operand):
+            raise DeclinedError(f"opset {self.main_opset} needs a constant where there is none")
+        return np.asarray(operand).tolist()
+
+    def _as_values(self, op_type: str, domain: str, operands: list[Any]) -> list[ir.Value | None]:
+        if all(operand is None or isinstance(operand, ir.Value) for operand in operands):
+            return operands
+        types = [
+            self._facts.get(o, UNKNOWN).dtype if isinstance(o, ir.Value) else None for o in operands
+        ]
+        beside = signatures.literal_types(
+            op_type, domain, self._knowledge.opsets.get(domain, 1), types
+        )
+        return [self._as_value(operand, dtype) for operand, dtype in zip(operands, beside)]
+
+    def _as_value(self, operand: Any, dtype: ir.DataType | None) -> ir.Value | None:
+        if operand is None or isinstance(operand, ir.Value):
+            return operand
+        if isinstance(operand, np.ndarray | np.generic):
+            return self.make_initializer("constant", operand)
+        if _holds_values(operand):
+            return self.make_shape(operand)
+        if dtype is None:
+            raise DeclinedError(f"the type that {operand!r} should have is not known")
+        with np.errstate(over="ignore"):
+            array = np.array(operand, dtype.numpy())
+        if not dtype.is_floating_point() and array.tolist() != np.array(operand).tolist():
+            raise InvalidRewriteError(f"{operand!r} is not a number of type {dtype.name}")
+        return self.make_initializer("constant", array)
+
+    def _infer(self, node: ir.Node, version: int, standard: bool) -> None:
+        types = [self._facts.get(value, UNKNOWN).dtype for value in node.inputs]
+        fault = standard and (
+            misuse(node, version)
+            or signatures.type_fault(node.op_type, node.domain, version, types)
+        )
+        if fault:
+            raise InvalidRewriteError(f"the new {node.op_type} {fault}")
+        outcome = self._knowledge.outcome(node)
+        # In a branch that never runs, the old nodes can contradict themselves too.
+        if outcome.contradiction and not self._knowledge.outcome(self._root).contradiction:
+            raise InvalidRewriteError(f"the new {node.op_type} {outcome.contradiction}")
+        for value, known in zip(node.outputs, outcome.outputs):
+            self._facts[value] = self._knowledge.completed(value, known)
+
+
+def _holds_values(operand: Any) -> bool:
+    """Whether an operand is only known at run time: a value, or a list with a symbolic size."""
+    if isinstance(operand, list | tuple):
+        return any(isinstance(item, Dim) for item in operand)
+    return isinstance(operand, ir.Value)
+
+
+def _attribute(op_type: str, defined: Any, name: str, value: Any) -> ir.Attr:
+    if isinstance(value, ir.Attr):
+        return ir.Attr(name, value.type, value.value)
+    if defined is None:
+        kind = ir.convenience.convert_attribute(name, _plain(value)).type
+    elif name in defined.attributes:
+        kind = ir.AttributeType(int(defined.attributes[name].type))
+    else:
+        raise InvalidRewriteError(f"{op_type} has no attribute {name!r} in this opset")
+    if kind in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+        raise InvalidRewriteError("a pattern cannot make a node that holds a subgraph")
+    if kind is ir.AttributeType.TENSOR:
+        is_array = isinstance(value, np.ndarray)
+        return ir.Attr(name, kind, tensors.from_array(value) if is_array else tensors.adopt(value))
+    if kind in (ir.AttributeType.INT, ir.AttributeType.FLOAT) and np.ndim(value):
+        (value,) = np.ravel(value)
+    # Rounded as the file will round it, so that it reads the same before and after saving.
+    rounded = kind in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS)
+    with np.errstate(over="ignore"):
+        return ir.Attr(name, kind, np.array(value, np.float32).tolist() if rounded else value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return ir.Tensor(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,1 @@
+"""Read, validate and write models. Weights stay on disk."""

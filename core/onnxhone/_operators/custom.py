@@ -1,0 +1,42 @@
+"""What a pack can teach onnxhone about an operator of another domain."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from onnxhone._io.tensors import Array
+from onnxhone.dims import Size
+
+
+class TensorInfo(NamedTuple):
+    """A tensor's element type and shape. None stands for whatever is not known."""
+
+    dtype: ir.DataType | None
+    shape: Sequence[Size | None] | None
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The meaning of "domain::Op", for the hook `onnxhone_operators`.
+
+    Both functions get the inputs, with None for an absent one, and the attributes. `infer` gives a
+    `TensorInfo` for each output; `fold` gives an array for each, and is called only where `infer`
+    gave constant shapes.
+    """
+
+    name: str
+    infer: Callable[[list[Any], Mapping[str, Any]], Sequence[TensorInfo]] | None = None
+    fold: Callable[[list[Any], Mapping[str, Any]], Sequence[Array]] | None = None
+    side_effects: bool = False
+
+
+def operator_key(name: str) -> tuple[str, str]:
+    """The domain and type in "Op" or "domain::Op"."""
+    domain, _, op_type = name.rpartition("::")
+    return "" if domain == "ai.onnx" else domain, op_type
+
+
+def operator_name(node: ir.Node) -> str:
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type

@@ -1,0 +1,98 @@
+"""Computing a node whose inputs are all constant."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._io import tensors
+from onnxhone._io.tensors import Array, Tensor
+from onnxhone._operators.call import Call, UndecidedError, kernel
+from onnxhone._operators.facts import Fact
+from onnxhone._operators.inference import GIVING_UP
+from onnxhone._operators.layout import RESHAPING
+
+LARGEST_FOLD = 1 << 30  # Bytes of one folded constant.
+
+_DEEPEST = 12  # Deferred computations in a row; each is repeated by all that follow it.
+_KEPT = 4 << 20  # Up to this size, a result is kept when the row gets too long.
+
+_MOVING = RESHAPING | {"Transpose", "Concat", "Split", "Slice", "Gather", "Expand", "Tile"}
+# These cannot fail once the shapes fit, so they need no trial before they are deferred.
+_SURE = (_MOVING - {"Gather"}) | {"Add", "Sub", "Mul", "Neg", "ConstantOfShape"}
+_NATIVE = frozenset(
+    dtype
+    for dtype in ir.DataType
+    if dtype and dtype != ir.DataType.STRING and dtype.numpy().isbuiltin == 1
+) - {ir.DataType.COMPLEX64, ir.DataType.COMPLEX128}
+_CASTABLE = _NATIVE | {ir.DataType.BFLOAT16}
+
+
+def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
+    """The tensor that a Constant node holds."""
+    for name, attribute in node.attributes.data.items():
+        if name == "value":
+            return attribute.value  # type: ignore[no-any-return]
+        if name.startswith(("value_int", "value_float")):
+            dtype = np.int64 if "int" in name else np.float32
+            return tensors.from_array(np.array(attribute.value, dtype))
+        if name.startswith("value_string"):
+            texts = np.array(attribute.value, object)
+            return tensors.from_array(np.array(np.frompyfunc(str.encode, 1, 1)(texts), object))
+    return None
+
+
+def kernel_for(call: Call, outputs: Sequence[Fact]) -> Callable[..., Any] | None:
+    """The kernel of a standard operator, if it is trusted with these element types."""
+    if call.op_type in RESHAPING:
+        return lambda call, x, *_: x.reshape(outputs[0].static)
+    dtypes = {known.dtype for known in (*call.inputs, *outputs) if known}
+    trusted = _CASTABLE if call.op_type in ("Cast", "ConstantOfShape") else _NATIVE
+    if call["broadcast"] or not (call.op_type in _MOVING or dtypes <= trusted):
+        return None
+    return kernel.get(call.op_type)
+
+
+def fold(
+    call: Call, function: Callable[..., Any], outputs: Sequence[Fact], cost: int
+) -> list[Tensor] | None:
+    """The outputs, deferred if they are large; None if the kernel has no certain answer.
+
+    `cost` is the sum of the inputs' costs.
+    """
+    forms = [(f.dtype, f.static) for f in outputs if f.dtype and f.static is not None]
+
+    def compute() -> list[Array]:
+        with np.errstate(all="ignore"):
+            found = function(call, *call.arrays())
+            arrays = [
+                np.asarray(part, object if dtype == ir.DataType.STRING else dtype.numpy())
+                for part, (dtype, _) in zip(found if isinstance(found, list) else [found], forms)
+            ]
+        if [array.shape for array in arrays] != [shape for _, shape in forms]:
+            raise UndecidedError
+        return arrays
+
+    size = sum(stored_size(dtype, shape) for dtype, shape in forms)
+    eager = size <= (_KEPT if cost >= _DEEPEST else tensors.EAGER)
+    if cost >= _DEEPEST and not eager:
+        return None
+    narrows_floats = call.op_type == "Cast" and forms[0][0].is_floating_point()
+    try:
+        if eager:  # Copied, since a view would keep all of what it was cut from.
+            return [tensors.from_array(array.copy()) for array in compute()]
+        if call.op_type not in _SURE and not narrows_floats:
+            compute()
+    except GIVING_UP:
+        return None
+    return [
+        Tensor(dtype, shape, functools.partial(lambda i: compute()[i], index), cost + 1)
+        for index, (dtype, shape) in enumerate(forms)
+    ]
+
+
+def stored_size(dtype: ir.DataType, shape: Sequence[int]) -> int:
+    """Bytes in a file; for strings, a guess."""
+    return tensors.byte_count(ir.DataType.INT64 if dtype == ir.DataType.STRING else dtype, shape)

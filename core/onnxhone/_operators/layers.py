@@ -1,0 +1,161 @@
+"""Shapes of neural network layers."""
+
+import math
+
+import numpy as np
+
+from onnxhone._operators.call import (
+    Call,
+    PerOutput,
+    Shape,
+    UndecidedError,
+    axes_of,
+    axis_of,
+    known,
+    shape_rule,
+)
+from onnxhone.dims import Size
+
+
+@shape_rule("Softmax", "LogSoftmax", "Hardmax", "LRN", "LpNormalization", "RotaryEmbedding")
+@shape_rule("InstanceNormalization", "GroupNormalization", "RMSNormalization")
+@shape_rule("MeanVarianceNormalization", "QuantizeLinear", "DequantizeLinear", "EyeLike")
+@shape_rule("RandomNormalLike", "RandomUniformLike", "Bernoulli")
+def _same(call: Call) -> Shape:
+    return call.shape()
+
+
+@shape_rule("BatchNormalization")
+def _batch_norm(call: Call) -> PerOutput:
+    return PerOutput([call.shape(), *[None] * (call.outputs - 1)])
+
+
+@shape_rule("LayerNormalization")
+def _layer_norm(call: Call) -> PerOutput:
+    shape = call.shape()
+    axis = axis_of(call["axis"], len(shape))
+    statistics = [*shape[:axis], *[1] * (len(shape) - axis)]
+    return PerOutput([shape, statistics, statistics])
+
+
+@shape_rule("DynamicQuantizeLinear")
+def _quantized(call: Call) -> PerOutput:
+    return PerOutput([call.shape(), [], []])
+
+
+@shape_rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(call: Call) -> Shape:
+    return [size if axis < 2 else 1 for axis, size in enumerate(call.shape())]
+
+
+def _windows(call: Call, kernel: list[Size]) -> list[tuple[Size | None, Size, int, int]]:
+    """For each spatial axis: its size, the window's reach, the stride and the padding."""
+    rank = len(kernel)
+    pads = call["pads"] if call["auto_pad"] == "NOTSET" and call["pads"] else [0] * 2 * rank
+    dilations, strides = call["dilations"] or [1] * rank, call["strides"] or [1] * rank
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    padding = [pads[axis] + pads[axis + rank] for axis in range(rank)]
+    return list(zip(call.shape()[2:], reaches, strides, padding, strict=True))
+
+
+def _slide(call: Call, size: Size | None, reach: Size, stride: int, padding: int) -> Size | None:
+    if size is None:
+        return None
+    if call["auto_pad"].startswith("SAME"):
+        # ONNX Runtime's pools leave dilation out when they work out this padding.
+        dilated_pool = "Pool" in call.op_type and max(call["dilations"] or [1]) > 1
+        return None if dilated_pool else (size + stride - 1) // stride
+    room = size + padding - reach
+    if isinstance(room, int) and room < 0:
+        return None
+    if call.op_type == "Conv" and call.at_least(reach, padding + 1):
+        call.positive.append(size)
+    if call["ceil_mode"] and stride > 1 and room % stride != 0:
+        # A last window that starts in the padding is dropped by some runtimes and opsets only.
+        safe = not padding and isinstance(reach, int) and reach >= stride
+        return (room + stride - 1) // stride + 1 if safe and call["auto_pad"] == "NOTSET" else None
+    return room // stride + 1
+
+
+@shape_rule("Conv", "ConvInteger", "QLinearConv")
+def _conv(call: Call) -> Shape:
+    filters, channels, *kernel = known(call.shape(3 if call.op_type == "QLinearConv" else 1))
+    call.same(call.shape()[1], channels * call["group"])
+    return [call.shape()[0], filters, *(_slide(call, *w) for w in _windows(call, kernel))]
+
+
+@shape_rule("MaxPool", "AveragePool", "LpPool")
+def _pool(call: Call) -> Shape:
+    return [*call.shape()[:2], *(_slide(call, *w) for w in _windows(call, call["kernel_shape"]))]
+
+
+@shape_rule("ConvTranspose")
+def _conv_transpose(call: Call) -> Shape:
+    _, filters, *kernel = known(call.shape(1))
+    extras = call["output_padding"] or [0] * len(kernel)
+    explicit = not call["auto_pad"].startswith("SAME")
+    spatial = [
+        (size - 1) * stride + extra + reach - padding if explicit and size is not None else None
+        for (size, reach, stride, padding), extra in zip(_windows(call, kernel), extras)
+    ]
+    if call["output_shape"]:
+        spatial = list(call["output_shape"][-len(kernel) :])
+    return [call.shape()[0], filters * call["group"], *spatial]
+
+
+@shape_rule("Resize", "Upsample")
+def _resized(call: Call) -> Shape:
+    shape = list(call.shape())
+    axes = axes_of(call["axes"] or range(len(shape)), len(shape))
+    try:
+        if call.has(3) and call.sizes(3):
+            if call["keep_aspect_ratio_policy"] != "stretch":
+                raise UndecidedError
+            sizes = list(call.sizes(3))
+        elif call["coordinate_transformation_mode"] == "tf_crop_and_resize":
+            raise UndecidedError
+        else:
+            scales = call.constant(1 if call.opset < 11 else 2).tolist()
+            sizes = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+    except UndecidedError:
+        sizes = [None] * len(axes)
+    for axis, size in zip(axes, sizes, strict=True):
+        shape[axis] = size
+    return shape
+
+
+def _scaled(size: Size | None, scale: float) -> Size | None:
+    if isinstance(size, int):  # Runtimes multiply in float or in double.
+        exact = math.floor(size * scale)
+        return exact if exact == int(np.float32(size) * np.float32(scale)) else None
+    numerator, denominator = scale.as_integer_ratio()
+    return None if size is None or denominator > 64 else size * numerator // denominator
+
+
+@shape_rule("GridSample")
+def _grid_sample(call: Call) -> Shape:
+    return [*call.shape()[:2], *call.shape(1)[1:-1]]
+
+
+@shape_rule("LSTM", "GRU", "RNN")
+def _recurrent(call: Call) -> PerOutput:
+    first, second, _ = call.shape()
+    directions, hidden = 2 if call["direction"] == "bidirectional" else 1, call["hidden_size"]
+    if call["layout"]:
+        return PerOutput([[first, second, directions, hidden], *[[first, directions, hidden]] * 2])
+    return PerOutput([[first, directions, second, hidden], *[[directions, second, hidden]] * 2])
+
+
+@shape_rule("Attention")
+def _attention(call: Call) -> PerOutput:
+    query, key, value = (known(call.shape(position)) for position in range(3))
+    if len(query) == 4:
+        result = [*query[:3], value[3]]
+    else:
+        heads, groups = call["q_num_heads"], call["kv_num_heads"]
+        key, value = ([b, groups, s, width // groups] for b, s, width in (key, value))
+        result = [*query[:2], heads * value[3]]
+        query = [query[0], heads, query[1]]
+    length = key[2] + (known(call.shape(4))[2] if call.has(4) else 0)
+    caches = ([*part[:2], length, part[3]] for part in (key, value))
+    return PerOutput([result, *caches, [*query[:3], length]])

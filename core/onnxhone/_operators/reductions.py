@@ -1,0 +1,102 @@
+"""Operators that sum over axes: reductions and products of matrices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnxhone._io.tensors import Array
+from onnxhone._operators.call import (
+    Call,
+    Shape,
+    UndecidedError,
+    axes_of,
+    broadcast_shapes,
+    kernel,
+    shape_rule,
+)
+from onnxhone._operators.signatures import REDUCTIONS
+from onnxhone.dims import Size
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "ReduceSum": np.sum,
+    "ReduceMean": np.mean,
+    "ReduceProd": np.prod,
+    "ReduceMax": np.max,
+    "ReduceMin": np.min,
+    "ReduceSumSquare": lambda x, **how: np.sum(x * x, **how),
+    "ReduceL2": lambda x, **how: np.sqrt(np.sum(x * x, **how)),
+}
+_MOST_PRODUCTS = 1 << 32
+
+
+def reduced_axes(call: Call) -> list[int]:
+    rank = len(call.shape())
+    if call.op_type.startswith("Arg"):
+        return axes_of([call["axis"]], rank)
+    axes = call.ints(1) if call.has(1) else []
+    return axes_of(axes if axes or call["noop_with_empty_axes"] else range(rank), rank)
+
+
+@shape_rule(*REDUCTIONS, "ArgMax", "ArgMin")
+def _reduced(call: Call) -> Shape:
+    shape = call.shape()
+    try:
+        axes = reduced_axes(call)
+    except UndecidedError:
+        return [1 if size == 1 else None for size in shape] if call["keepdims"] else None
+    return [1 if i in axes else n for i, n in enumerate(shape) if call["keepdims"] or i not in axes]
+
+
+@kernel(*_FUNCTIONS)
+def _reduce(call: Call, x: Array, _: Array | None = None) -> Any:
+    # Runtimes differ on nothing, on NaN in a maximum, and on integers that round or overflow.
+    if not x.size or np.isnan(x).any():
+        raise UndecidedError
+    how = {"axis": tuple(reduced_axes(call)), "keepdims": bool(call["keepdims"])}
+    result = _FUNCTIONS[call.op_type](x.astype(np.float64), **how)
+    if x.dtype.kind != "f" and ((result != np.trunc(result)) | (np.abs(result) >= 2**31)).any():
+        raise UndecidedError
+    return result
+
+
+@shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
+def _multiplied(call: Call) -> Shape:
+    a, b = call.shape(), call.shape(3 if call.op_type == "QLinearMatMul" else 1)
+    call.same(a[-1], b[-2] if len(b) > 1 else b[0])
+    return [*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]
+
+
+@kernel("MatMul")
+def _matmul(call: Call, a: Array, b: Array) -> Any:
+    if a.dtype not in (np.float32, np.float64) or a.size * b.shape[-1] > _MOST_PRODUCTS:
+        raise UndecidedError
+    return a @ b
+
+
+@shape_rule("Gemm")
+def _gemm_shape(call: Call) -> Shape:
+    rows, inner = call.shape()[:: -1 if call["transA"] else 1]
+    other_inner, columns = call.shape(1)[:: -1 if call["transB"] else 1]
+    call.same(inner, other_inner)
+    return [rows, columns]
+
+
+@kernel("Gemm")
+def _gemm(call: Call, a: Array, b: Array, c: Array | None = None) -> Any:
+    result = call["alpha"] * _matmul(
+        call, a.T if call["transA"] else a, b.T if call["transB"] else b
+    )
+    return result if c is None or not call["beta"] else result + call["beta"] * c
+
+
+@shape_rule("Einsum")
+def _einsum(call: Call) -> Shape:
+    left, arrow, right = call["equation"].replace(" ", "").partition("->")
+    if not arrow or "." in left:
+        raise UndecidedError
+    sizes: dict[str, Size | None] = {}
+    for position, letters in enumerate(left.split(",")):
+        for letter, size in zip(letters, call.shape(position), strict=True):
+            (sizes[letter],) = broadcast_shapes([sizes.get(letter, 1)], [size])
+    return [sizes[letter] for letter in right]

@@ -1,0 +1,1 @@
+"""Packs: their hooks, their discovery, and the choice of patterns by name."""

@@ -1,0 +1,1 @@
+"""Passes over a whole model, and the pipeline that runs them."""

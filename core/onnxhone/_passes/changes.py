@@ -1,0 +1,262 @@
+"""How operators changed between opsets, beyond what a comparison of their schemas shows."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._operators.signatures import REDUCTIONS
+from onnxhone._passes.conversion import Converter, Draft, change
+
+__all__ = ["Converter"]
+
+_END = 2**63 - 1
+
+
+@change("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(draft: Draft) -> None:
+    """Before opset 13 these flattened the input to a matrix at `axis`."""
+    if not draft.rises_past(13):
+        return
+    axis, x = draft.get("axis"), draft.inputs[0]
+    shape = draft.knowledge.facts[x].shape if x else None
+    draft.attributes["axis"] = axis
+    if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
+        return
+    whole = draft.prepend("Shape", x)
+    draft.inputs[0], draft.attributes["axis"] = draft.prepend("Flatten", x, axis=axis), -1
+    draft.append("Reshape", whole, allowzero=1)
+
+
+@change("BatchNormalization")
+def _batch_norm(draft: Draft) -> None:
+    if draft.rises_past(9) and not draft.get("spatial"):
+        raise draft.fault("spatial=0 was removed")
+    if (draft.rises_past(14) or draft.falls_below(14)) and any(v.name for v in draft.outputs[1:]):
+        raise draft.fault("its training outputs changed in opset 14")
+    if draft.rises_past(9):
+        draft.attributes.pop("spatial", None)
+
+
+@change("Upsample", "Resize")
+def _resize(draft: Draft) -> None:
+    empty = np.zeros(0, np.float32)
+    if draft.op_type == "Upsample" and draft.target >= 10:
+        draft.op_type = "Resize"
+        if draft.source < 9:
+            draft.set_input(1, np.array(draft.get("scales"), np.float32))
+            del draft.attributes["scales"]
+    if draft.rises_past(11):
+        draft.attributes["coordinate_transformation_mode"] = "asymmetric"
+        if draft.get("mode") == "nearest":
+            # ONNX Runtime rounded down when enlarging and up when shrinking.
+            scales = [1] if draft.node.op_type == "Upsample" else draft.constant(1, "scale")
+            if min(scales) < 1 < max(scales):
+                raise draft.fault("it enlarges and shrinks, which opset 10 rounded differently")
+            draft.attributes["nearest_mode"] = "ceil" if min(scales) < 1 else "floor"
+        draft.set_input(2, draft.inputs[1])
+        draft.set_input(1, empty if draft.target < 13 else None)
+    mode = draft.get("coordinate_transformation_mode")
+    if (draft.rises_past(13) and mode == "tf_half_pixel_for_nn") or (
+        draft.falls_below(19) and mode == "half_pixel_symmetric"
+    ):
+        raise draft.fault(f"that opset has no {mode}")
+    if draft.rises_past(13) and draft.input(3) is not None:
+        draft.inputs[2] = None
+    if draft.falls_below(18) and (axes := draft.get("axes")) is not None:
+        if draft.input(1) is not None and mode == "tf_crop_and_resize":
+            raise draft.fault("it crops along chosen axes")
+        by_sizes = draft.input(3) is not None
+        rest = (
+            draft.prepend("Shape", draft.inputs[0])
+            if by_sizes
+            else np.ones(len(draft.shape()), np.float32)
+        )
+        position = 3 if by_sizes else 2
+        draft.set_input(
+            position, draft.prepend("ScatterElements", rest, np.array(axes), draft.inputs[position])
+        )
+        del draft.attributes["axes"]
+
+
+@change("Scatter", "ScatterElements", "ScatterND")
+def _scatter(draft: Draft) -> None:
+    if draft.op_type == "Scatter" and draft.target >= 11:
+        draft.op_type = "ScatterElements"
+    if draft.falls_below(18) and draft.get("reduction") in ("min", "max"):
+        raise draft.fault(f"that opset has no reduction {draft.get('reduction')}")
+
+
+@change("Scan")
+def _scan(draft: Draft) -> None:
+    if draft.rises_past(9):
+        raise draft.fault("Scan had a batch axis in opset 8")
+
+
+@change("RoiAlign")
+def _roi_align(draft: Draft) -> None:
+    name = "coordinate_transformation_mode"
+    if draft.rises_past(16):
+        draft.attributes[name] = "output_half_pixel"
+    elif draft.falls_below(16):
+        if draft.get(name) != "output_half_pixel":
+            raise draft.fault("that opset has no half_pixel")
+        del draft.attributes[name]
+
+
+@change("GridSample")
+def _grid_sample(draft: Draft) -> None:
+    if draft.rises_past(20):
+        draft.attributes["mode"] = draft.get("mode").removeprefix("bi")
+    elif draft.falls_below(20):
+        if len(draft.shape()) != 4:
+            raise draft.fault("that opset samples only images")
+        draft.attributes["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(
+            draft.get("mode"), "nearest"
+        )
+
+
+@change("DFT")
+def _dft(draft: Draft) -> None:
+    if draft.rises_past(20):
+        draft.attributes["axis"] = draft.get("axis")
+    elif draft.falls_below(20) and draft.input(2) is None:
+        draft.attributes["axis"] = len(draft.shape()) - 2
+
+
+@change("GroupNormalization")
+def _group_norm(draft: Draft) -> None:
+    """Scale and bias were per group before opset 21, and are per channel from then on."""
+    if draft.rises_past(21):
+        groups, channels = draft.get("num_groups"), draft.shape()[1]
+        if not isinstance(channels, int):
+            raise draft.fault("its number of channels is not known")
+        for position in (1, 2):
+            group_of_channel = np.arange(channels) // (channels // groups)
+            draft.set_input(
+                position, draft.prepend("Gather", draft.inputs[position], group_of_channel)
+            )
+    elif draft.falls_below(21):
+        draft.op_type = ""  # So that it is expanded.
+
+
+@change("Split")
+def _split(draft: Draft) -> None:
+    if draft.rises_past(18) and draft.input(1) is None and "split" not in draft.attributes:
+        draft.attributes["num_outputs"] = len(draft.outputs)
+    elif draft.falls_below(18) and draft.attributes.pop("num_outputs", None) is not None:
+        axis, count = draft.get("axis"), len(draft.outputs)
+        shape = draft.knowledge.facts[draft.inputs[0]].shape  # type: ignore[index]
+        if shape and shape[axis] is not None and shape[axis] % count == 0:  # type: ignore[operator]
+            return
+        whole = draft.prepend("Gather", draft.prepend("Shape", draft.inputs[0]), np.array([axis]))
+        part = draft.prepend(
+            "Div", draft.prepend("Add", whole, np.int64(count - 1)), np.int64(count)
+        )
+        last = draft.prepend("Sub", whole, draft.prepend("Mul", part, np.int64(count - 1)))
+        draft.set_input(1, draft.prepend("Concat", *[part] * (count - 1), last, axis=0))
+
+
+@change("Pad")
+def _pad(draft: Draft) -> None:
+    if draft.falls_below(19) and draft.get("mode") == "wrap":
+        raise draft.fault("that opset has no mode wrap")
+    if draft.falls_below(18) and draft.input(3) is not None:
+        rank = len(draft.shape())
+        axes = np.array(draft.constant(3, "axes")) % rank
+        places = np.concatenate([axes, axes + rank])
+        draft.set_input(
+            1,
+            draft.prepend("ScatterElements", np.zeros(2 * rank, np.int64), places, draft.inputs[1]),
+        )
+        draft.inputs[3] = None
+
+
+@change(*(name for name in REDUCTIONS if name != "ReduceSum"))
+def _reduce(draft: Draft) -> None:
+    if not draft.falls_below(18) or not draft.get("noop_with_empty_axes"):
+        return
+    if draft.input(1) is not None and draft.constant(1, "axes"):
+        del draft.attributes["noop_with_empty_axes"]
+    elif draft.op_type in ("ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"):
+        draft.op_type, draft.inputs, draft.attributes = "Identity", draft.inputs[:1], {}
+
+
+@change("Shape")
+def _shape(draft: Draft) -> None:
+    if draft.falls_below(15):
+        start, end = draft.get("start"), draft.get("end")
+        draft.attributes.clear()
+        if start or end is not None:
+            draft.append("Slice", np.array([start]), np.array([_END if end is None else end]))
+
+
+@change("Reshape")
+def _reshape(draft: Draft) -> None:
+    if not draft.falls_below(14) or not draft.get("allowzero"):
+        return
+    del draft.attributes["allowzero"]
+    facts, at_least = draft.knowledge.facts, draft.knowledge.at_least
+    source, target = facts[draft.inputs[0]].shape or (), facts[draft.inputs[1]].values  # type: ignore[index]
+    # Without allowzero a 0 copies the input's size, which does no harm where that is the same size.
+    needless = target is not None and all(
+        size is not None and (size == -1 or at_least(size, 1) or (size,) == source[axis : axis + 1])
+        for axis, size in enumerate(target)
+    )
+    if not needless:
+        draft.converter.lost_allowzero.append(draft.node)
+
+
+@change("CastLike")
+def _cast_like(draft: Draft) -> None:
+    if draft.falls_below(15):
+        draft.attributes["to"] = int(draft.dtype(1))
+        draft.op_type, draft.inputs = "Cast", draft.inputs[:1]
+    _cast(draft)
+
+
+@change("Cast")
+def _cast(draft: Draft) -> None:
+    # These concern only the 8-bit floats, which the check of types refuses where they are missing.
+    for name, since in (("saturate", 19), ("round_mode", 24)):
+        if draft.falls_below(since):
+            draft.attributes.pop(name, None)
+
+
+@change("QuantizeLinear", "DequantizeLinear")
+def _quantize(draft: Draft) -> None:
+    if draft.falls_below(19):
+        draft.attributes.pop("saturate", None)
+    since = 21 if draft.op_type == "QuantizeLinear" else 23
+    if draft.falls_below(since) and (dtype := draft.get("output_dtype")):
+        if draft.op_type == "QuantizeLinear" and draft.input(2) is None:
+            draft.set_input(2, np.zeros(draft.shape(1), ir.DataType(dtype).numpy()))
+        if dtype == draft.dtype(2 if draft.op_type == "QuantizeLinear" else 1):
+            del draft.attributes["output_dtype"]
+
+
+@change("Trilu")
+def _trilu(draft: Draft) -> None:
+    if not draft.falls_below(14):
+        return
+    x, shape, zero, one = (
+        draft.inputs[0],
+        draft.prepend("Shape", draft.inputs[0]),
+        np.int64(0),
+        np.int64(1),
+    )
+    rows, columns = (
+        draft.prepend("Range", zero, draft.prepend("Gather", shape, np.int64(axis)), one)
+        for axis in (-2, -1)
+    )
+    diagonal = draft.prepend(
+        "Add", draft.prepend("Unsqueeze", rows, np.array([1])), draft.input(1) or zero
+    )
+    kept = draft.prepend(
+        "GreaterOrEqual" if draft.get("upper") else "LessOrEqual", columns, diagonal
+    )
+    draft.attributes = {}
+    if draft.dtype() == ir.DataType.BOOL:
+        draft.op_type, draft.inputs = "And", [kept, x]
+    else:
+        nothing = np.zeros((), draft.dtype().numpy())
+        draft.op_type, draft.inputs = "Where", [kept, x]
+        draft.set_input(2, nothing)

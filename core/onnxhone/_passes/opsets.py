@@ -1,0 +1,81 @@
+"""Converting a model to another opset of the default domain."""
+
+import onnx_ir as ir
+
+from onnxhone._engine.inlining import inline
+from onnxhone._engine.run import Run
+from onnxhone._errors import Error
+from onnxhone._graph.policy import Policy
+from onnxhone._io import traversal
+from onnxhone._io.validation import callee
+from onnxhone._operators.signatures import NEWEST_OPSET, RANDOM
+from onnxhone._passes.changes import Converter
+from onnxhone._passes.conversion import UnconvertibleError, least_ir_version
+from onnxhone._passes.pipeline import Pass, infer
+
+LOWEST_TARGET = 13
+# Operators that ONNX Runtime 1.32 has no CPU kernel for, from this opset on.
+_NO_KERNEL_FROM = {
+    **dict.fromkeys([*RANDOM, "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
+    **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
+    "Swish": 25,
+}
+
+
+class ConvertOpset(Pass):
+    """Raise the opset, or lower it as far as 13. Local functions are inlined on the way."""
+
+    def __init__(self, target_opset: int) -> None:
+        if not isinstance(target_opset, int) or not 1 <= target_opset <= NEWEST_OPSET:
+            raise Error(
+                f"there is no opset {target_opset!r}: the installed onnx goes up to {NEWEST_OPSET}"
+            )
+        self._target = target_opset
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        source, target = model.opset_imports.get("", self._target), self._target
+        if source == target:
+            return model
+        if source > NEWEST_OPSET or source < 7:
+            raise Error(f"cannot convert from opset {source}: opsets 7 to {NEWEST_OPSET} are known")
+        if target < min(source, LOWEST_TARGET):
+            raise Error(
+                f"cannot lower opset {source} to {target}: the lowest target is {LOWEST_TARGET}"
+            )
+        # A body is converted where it is called, since only there are its shapes and constants known.
+        inline(model, Policy(), Run())
+        for node in traversal.walk(model.graph):
+            if callee(model, node) is not None:
+                raise Error(
+                    f"cannot convert {traversal.describe(node)}: its function has another opset"
+                )
+        converter = Converter(infer(model, run), source, target)
+        try:
+            converter.convert(model.graph)
+        except UnconvertibleError as error:
+            raise Error(f"cannot convert to opset {target}: {error}") from error
+        model.opset_imports[""] = target
+        if target > source:
+            model.ir_version = max(model.ir_version, least_ir_version(target))
+        _warn(run, converter.lost_allowzero, "lost allowzero, so empty inputs may no longer work")
+        _warn(
+            run,
+            _without_kernel(model, source, target),
+            f"has no kernel in ONNX Runtime at opset {target}",
+        )
+        return model
+
+
+def _without_kernel(model: ir.Model, source: int, target: int) -> list[ir.Node]:
+    return [
+        node
+        for node in traversal.walk(model.graph)
+        if not node.domain and source < _NO_KERNEL_FROM.get(node.op_type, 0) <= target
+    ]
+
+
+def _warn(run: Run, nodes: list[ir.Node], fault: str) -> None:
+    if nodes:
+        named = ", ".join(map(traversal.describe, nodes[:3]))
+        run.warn(f"{named}{f' and {len(nodes) - 3} more' if len(nodes) > 3 else ''}: {fault}")

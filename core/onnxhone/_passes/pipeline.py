@@ -1,0 +1,128 @@
+"""Running passes in a row, on any of the forms in which a model can be given."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxhone._engine.record import Report, census
+from onnxhone._engine.run import Run
+from onnxhone._errors import Error
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.names import Names
+from onnxhone._io import reading, traversal
+from onnxhone._io.to_proto import to_proto
+from onnxhone._packs.selection import name_of
+
+
+class Pass:
+    """A built-in pass."""
+
+    def __call__(self, model: ir.Model) -> ir.Model:
+        result: ir.Model = Pipeline([self]).run(model).model
+        return result
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        """May change `model`, which is sorted, and must leave it so."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Any
+    report: Report
+
+
+class Pipeline:
+    """Built-in passes, functions from `ir.Model` to `ir.Model`, and onnx-ir passes, in order."""
+
+    def __init__(self, steps: Iterable[Callable[[ir.Model], Any]]) -> None:
+        self._steps = list(steps)
+        for step in self._steps:
+            if isinstance(step, type) or not callable(step):
+                raise Error(f"{step!r} is not a pass: give a function, or an instance of a pass")
+
+    def run(self, model: Any, *, strict: bool = False, stop_after: int | None = None) -> Result:
+        """The result's model is an `ir.Model` if `model` is one, else a `ModelProto`."""
+        start, run = time.perf_counter(), Run(strict, stop_after)
+        result = like(model, apply_all(self._steps, load(model), run))
+        run.report.seconds = time.perf_counter() - start
+        return Result(result, run.report)
+
+
+def apply_all(steps: Iterable[Any], model: ir.Model, run: Run) -> ir.Model:
+    run.report.before = census(model)
+    for step in steps:
+        model = step._apply(model, run) if isinstance(step, Pass) else apply_foreign(step, model)
+    run.report.after = census(model)
+    run.report.after.file_bytes = None
+    run.report.patterns = {k: t for k, t in run.report.patterns.items() if t.fired}
+    return model
+
+
+def apply_foreign(step: Callable[[ir.Model], Any], model: ir.Model) -> ir.Model:
+    """Run a user's pass, and check and sort what it leaves."""
+    result = step(model)
+    result = model if result is None else getattr(result, "model", result)
+    if not isinstance(result, ir.Model):
+        raise Error(f"the pass {name_of(step)} returned {type(result).__name__}, not an ir.Model")
+    _rename_clashes(result.graph, set(), Names.of_values(traversal.graphs(result.graph)))
+    try:
+        return reading.copy(result)
+    except Error as error:
+        raise Error(f"the pass {name_of(step)} left an invalid model: {error}") from error
+
+
+def _rename_clashes(graph: ir.Graph, outer: set[str | None], names: Names) -> None:
+    """onnx-ir names new values without regard to other scopes."""
+    own = set[str | None]()
+    for value in sorted(traversal.values(graph), key=lambda v: not v.is_graph_output()):
+        if value.name in own or value.name in outer:
+            value.name = names.fresh(value.name or "value")
+        own.add(value.name)
+    outer |= own
+    for node in graph:
+        for inner in traversal.subgraphs(node):
+            _rename_clashes(inner, outer, names)
+    outer -= own
+
+
+def load(model: Any) -> ir.Model:
+    """A model of our own to change, from a path, a proto, an `ir.Model` or a `@script` function."""
+    if isinstance(model, str | os.PathLike):
+        return reading.read(model)
+    if hasattr(model, "to_model_proto"):
+        model = model.to_model_proto()
+    if not isinstance(model, ir.Model | onnx.ModelProto):
+        kinds = "a path, a ModelProto, an ir.Model or an onnxscript function"
+        raise Error(f"a model is {kinds}, not {type(model).__name__}")
+    try:
+        return reading.copy(model) if isinstance(model, ir.Model) else reading.from_memory(model)
+    except Error as error:
+        raise Error(f"the model is not valid: {error}") from error
+
+
+def like(given: Any, model: ir.Model) -> Any:
+    """`model` in the form that goes with what the caller gave."""
+    if not isinstance(given, ir.Model):
+        return to_proto(model)
+    if model.ir_version < 4:
+        model.graph.inputs.extend(model.graph.initializers.values())
+    return model
+
+
+def infer(model: ir.Model, run: Run, fresh: bool = True) -> Knowledge:
+    knowledge = Knowledge(
+        model,
+        run.operators,
+        lambda operator, fault: run.complain(
+            f"the operator {operator.name} of a pack {fault}", operator.name
+        ),
+    )
+    if fresh:
+        knowledge.refresh()
+    return knowledge

@@ -1,0 +1,1 @@
+"""What a pattern is, and the ways to write one."""

@@ -1,0 +1,305 @@
+"""Finding a rule's expression in the graph."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._graph import operands
+from onnxhone._graph.queries import Graph
+from onnxhone._operators import signatures
+from onnxhone._operators.custom import operator_name
+from onnxhone._operators.elementwise import BROADCASTING
+from onnxhone._patterns.expressions import REST, Application, Approx, Capture, Choice, Expr, Output
+from onnxhone._patterns.syntax import END
+
+# Captures by name, and nodes by the application that they match.
+Bindings = dict[str | Application, Any]
+
+# Guards can reject each of the 2**n ways to read n commutative nodes; the search ends before that.
+_MOST_STEPS = 4000
+FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")  # Before opset 13, over all axes from `axis` on.
+_MIRRORED = {"Less": "Greater", "LessOrEqual": "GreaterOrEqual"}
+MIRRORED = _MIRRORED | {b: a for a, b in _MIRRORED.items()}
+
+
+class Matcher:
+    """One search from one root. With `explains`, it keeps the failure that got furthest."""
+
+    def __init__(self, g: Graph, explains: bool) -> None:
+        self.g, self._explains = g, explains
+        self.furthest: tuple[int, str, str] | None = None
+        self._steps = 0
+        self._fitting: dict[tuple[Any, Any], bool] = {}
+
+    def search(
+        self, outputs: Sequence[Any], root: ir.Node
+    ) -> Iterator[tuple[Bindings, list[ir.Value]]]:
+        """Each way to match, with the values that the outputs stand for."""
+        for value in root.outputs:
+            for found in self._value(outputs[0], value, {}, ""):
+                yield from self._siblings(outputs[1:], found, [value])
+
+    def _siblings(
+        self, outputs: Sequence[Any], found: Bindings, values: list[ir.Value]
+    ) -> Iterator[tuple[Bindings, list[ir.Value]]]:
+        if not outputs:
+            yield found, values
+            return
+        candidates = [value for value in self._candidates(outputs[0], found) if value not in values]
+        if not candidates:
+            self._fail(found, "no sibling of the right operator reads the same value", "")
+        for value in candidates:
+            for more in self._value(outputs[0], value, found, ""):
+                yield from self._siblings(outputs[1:], more, [*values, value])
+
+    def _candidates(self, expr: Any, found: Bindings) -> list[ir.Value]:
+        """The values that `expr` might match, reached from what is already bound."""
+        if isinstance(expr, Capture):
+            return [value] if isinstance(value := found.get(expr.name), ir.Value) else []
+        if isinstance(expr, Choice):
+            return [value for option in expr.options for value in self._candidates(option, found)]
+        if not isinstance(expr, Output):
+            return []
+        application = expr.application
+        nodes = [found[application]] if application in found else []
+        for operand in () if nodes else application.inputs:
+            if reached := self._candidates(operand, found):
+                nodes = [n for value in reached for n in self.g.next_nodes(value, application.name)]
+                break
+        return [node.outputs[expr.index] for node in nodes if expr.index < len(node.outputs)]
+
+    def _fits(self, expr: Any, value: ir.Value | None) -> bool:
+        """Whether the operators alone allow a match. Remembered, so that no order is tried twice."""
+        if isinstance(expr, Choice):
+            return any(self._fits(option, value) for option in expr.options)
+        if not isinstance(expr, Output):
+            return isinstance(expr, Capture) or value is None or self.g.is_constant(value)
+        key = expr, value
+        if (fits := self._fitting.get(key)) is None:
+            node = self.g.node_before(value)
+            fits = self._fitting[key] = node is not None and any(
+                _has_variadic(expr.application)
+                or all(map(self._fits, expr.application.inputs, order))
+                for order in _orders(expr.application, node)
+            )
+        return fits
+
+    def _value(
+        self, expr: Any, value: ir.Value | None, found: Bindings, where: str
+    ) -> Iterator[Bindings]:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            return
+        if isinstance(expr, Capture):
+            if value is None and not expr.optional:
+                self._fail(found, f"the input {expr.name} is absent", where)
+            elif expr.name not in found:
+                yield {**found, expr.name: value}
+            elif found[expr.name] is value:
+                yield found
+            else:
+                self._fail(found, f"{expr.name} would stand for two different values", where)
+        elif isinstance(expr, Choice):
+            for option in expr.options:
+                yield from self._value(option, value, found, where)
+        elif isinstance(expr, Output):
+            if self._explains or self._fits(expr, value):
+                yield from self._output(expr, value, found)
+        elif value is None if expr is None else self._is_literal(expr, value):
+            yield found
+        else:
+            wanted = expr.number if isinstance(expr, Approx) else expr
+            self._fail(found, f"an input is not the constant {wanted}", where)
+
+    def _output(self, expr: Output, value: ir.Value | None, found: Bindings) -> Iterator[Bindings]:
+        application, node = expr.application, self.g.node_before(value)
+        orders = _orders(application, node) if node else []
+        if node is None or value is None or not orders or value.index() != expr.index:
+            actual = "no node" if node is None else operator_name(node)
+            self._fail(found, f"wanted {application.name}, found {actual}", application.location)
+        elif application in found:
+            if found[application] is node:
+                yield found
+        elif (
+            bound := self._attributes(application, node, {**found, application: node})
+        ) is not None:
+            for order in orders:
+                inputs = self._with_moved(application, node, order)
+                for more in self._inputs(application, inputs, 0, bound):
+                    if self._keeps_rank(application, inputs):
+                        yield more
+                    else:
+                        self._fail(more, "a constant may raise the rank", application.location)
+
+    def _inputs(
+        self, application: Application, values: Sequence[Any], position: int, found: Bindings
+    ) -> Iterator[Bindings]:
+        wanted = application.inputs
+        if position == len(wanted):
+            yield found
+            return
+        expr = wanted[position]
+        if isinstance(expr, Capture) and expr.variadic:
+            end = len(values) - (len(wanted) - position - 1)
+            taken = tuple(values[position:end])
+            if end >= position and found.get(expr.name, taken) == taken:
+                rest = [*values[:position], None, *values[end:]]
+                yield from self._inputs(
+                    application, rest, position + 1, {**found, expr.name: taken}
+                )
+        elif _is_named_literal(application, position):
+            yield from self._inputs(application, values, position + 1, found)
+        else:
+            value = values[position] if position < len(values) else None
+            for more in self._value(expr, value, found, application.location):
+                yield from self._inputs(application, values, position + 1, more)
+
+    def _with_moved(
+        self, application: Application, node: ir.Node, inputs: Sequence[Any]
+    ) -> Sequence[Any]:
+        """The inputs, with a stand-in constant for each that is an attribute in this opset."""
+        for moved in () if node.domain else signatures.MOVED.get(node.op_type, ()):
+            stated = node.attributes.get(moved.attribute)
+            if stated is not None and moved.position < len(application.inputs):
+                like = self.g.get_type(node.inputs[0]) if moved.dtype is None else None
+                inputs = [*inputs, *[None] * (moved.position + 1 - len(inputs))]
+                array = signatures.as_input(node.op_type, moved, stated.value, like)
+                inputs[moved.position] = self.g._knowledge.stand_in(array)
+        return inputs
+
+    def _attributes(
+        self, application: Application, node: ir.Node, found: Bindings
+    ) -> Bindings | None:
+        g, where = self.g, application.location
+        positions = signatures.input_positions(node.op_type, node.domain)
+        names = {position: name for name, position in positions.items()}
+        wanted = dict(application.attributes)
+        rest = wanted.pop(REST, None)
+        for position, expr in enumerate(application.inputs):
+            if _is_named_literal(application, position):
+                wanted[names[position]] = expr
+        if node.op_type in FLATTENING and g.main_opset < 13 and not node.domain:
+            if not self._same(node, "axis", -1, g.get_attribute(node, "axis")):
+                return self._fail(found, f"{node.op_type} spans several axes in this opset", where)
+            wanted.setdefault("axis", -1)
+        for name, expr in wanted.items():
+            actual = g.get_constant_or_attribute(node, name)
+            if isinstance(expr, Capture):
+                if actual is None and not expr.optional:
+                    return self._fail(found, f"{node.op_type}'s {name} is not a constant", where)
+                expr = found.setdefault(expr.name, actual)
+            if not self._same(node, name, expr, actual):
+                return self._fail(found, f"{node.op_type}'s {name} is {actual}, not {expr}", where)
+        covered = {*range(len(application.inputs)), *(positions.get(name) for name in wanted)}
+        others = [
+            n for n in node.attributes if n not in wanted and positions.get(n, -1) not in covered
+        ]
+        if rest is not None:
+            found[rest.name], others = {n: g.get_attribute(node, n) for n in others}, []
+        for position, value in enumerate(() if _has_variadic(application) else node.inputs):
+            if value is not None and position not in covered:
+                others.append(names.get(position, f"input {position}"))
+        for name in others:
+            if not self._is_default(node, name):
+                return self._fail(
+                    found, f"{node.op_type} has a {name} that the rule does not mention", where
+                )
+        return found
+
+    def _is_default(self, node: ir.Node, name: str) -> bool:
+        knowledge = self.g._knowledge
+        if name in node.attributes and (
+            name == "num_outputs" or signatures.is_required(node, name)
+        ):
+            return True
+        default = operands.default(knowledge, node, name)
+        actual = self.g.get_constant_or_attribute(node, name)
+        return default is not None and self._same(node, name, default, actual)
+
+    def _same(self, node: ir.Node, name: str, wanted: Any, actual: Any) -> bool:
+        if wanted is None or actual is None or isinstance(actual, str):
+            return bool(wanted == actual)
+        if isinstance(wanted, Approx):
+            return bool(np.all(np.isclose(actual, wanted.number, wanted.rtol, 0)))
+        if isinstance(wanted, Expr) or np.shape(wanted) != np.shape(actual):
+            return False
+        if np.array_equal(wanted, actual):
+            return True
+        if name in ("axis", "axes"):
+            of = node.outputs[0] if node.op_type == "Unsqueeze" else node.inputs[0]
+            rank = self.g.get_rank(of) if self.g.has_rank(of) else 0
+            return bool(rank) and np.array_equal(np.mod(wanted, rank), np.mod(actual, rank))
+        if name == "ends":
+            axes = self.g.get_constant_or_attribute(node, "axes") or [None] * len(wanted)
+            return all(self._same_end(node, *parts) for parts in zip(axes, wanted, actual))
+        is_real = np.asarray(actual).dtype.kind == "f"
+        return is_real and np.array_equal(np.array(wanted, np.float32), actual)
+
+    def _same_end(self, node: ir.Node, axis: int | None, wanted: int, actual: int) -> bool:
+        if wanted != END or axis is None or not self.g.has_shape(node.inputs[0]):
+            return wanted == actual or (wanted == -END and actual <= -END)
+        return actual >= 2**31 - 1 or self.g.at_least(
+            actual, self.g.get_shape(node.inputs[0])[axis]
+        )
+
+    def _is_literal(self, expr: Any, value: ir.Value | None) -> bool:
+        g = self.g
+        if isinstance(expr, Approx):
+            if not g.is_constant_scalar(value):
+                return False
+            near = abs(g.get_constant_scalar(value) - expr.number) <= expr.rtol * abs(expr.number)
+            return near or g.is_constant_scalar(value, expr.number)
+        if np.ndim(expr) == 0:
+            return g.is_constant_scalar(value, expr)
+        if not g.is_constant(value) or g.get_shape(value) != np.shape(expr):
+            return False
+        return np.array_equal(g.get_computed_constant(value), expr)  # type: ignore[arg-type]
+
+    def _keeps_rank(self, application: Application, inputs: Sequence[Any]) -> bool:
+        """A number matches a constant of any rank, unless that rank could show in the result."""
+        g, pairs = self.g, list(zip(application.inputs, inputs))
+        numbers = [
+            v for e, v in pairs if v and isinstance(e, int | float | Approx) and g.get_rank(v)
+        ]
+        if not numbers or application.op_type == "Clip":
+            return True
+        ranks = [g.get_rank(v) for _, v in pairs if v not in numbers and g.has_rank(v)]
+        return application.op_type in BROADCASTING and max(map(g.get_rank, numbers)) <= max(
+            ranks, default=0
+        )
+
+    def _fail(self, found: Bindings, reason: str, where: str) -> Any:
+        if self._explains:
+            reached = sum(isinstance(key, Application) for key in found)
+            if self.furthest is None or reached > self.furthest[0]:
+                self.furthest = reached, reason, where
+        return None
+
+
+def _orders(application: Application, node: ir.Node) -> list[Sequence[ir.Value | None]]:
+    """The orders in which the node's inputs may be read; none if it is another operator."""
+    inputs = node.inputs
+    if node.domain != application.domain:
+        return []
+    if node.op_type != application.op_type:
+        return (
+            [inputs[::-1]]
+            if not node.domain and MIRRORED.get(node.op_type) == application.op_type
+            else []
+        )
+    commutes = node.op_type in signatures.COMMUTATIVE and not node.domain and len(inputs) == 2
+    return [inputs, inputs[::-1]] if commutes and inputs[0] is not inputs[1] else [inputs]
+
+
+def _is_named_literal(application: Application, position: int) -> bool:
+    """Whether an input is written out and is an operand that some opsets hold in an attribute."""
+    if application.domain or application.op_type not in signatures.MOVED or not position:
+        return False
+    expr = application.inputs[position]
+    return expr is not None and not isinstance(expr, Expr)
+
+
+def _has_variadic(application: Application) -> bool:
+    return any(isinstance(expr, Capture) and expr.variadic for expr in application.inputs)

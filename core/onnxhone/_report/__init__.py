@@ -1,0 +1,1 @@
+"""Showing a record or a model: as text, JSON or HTML."""

@@ -1,0 +1,1 @@
+"""Comparing two models by running them in ONNX Runtime."""

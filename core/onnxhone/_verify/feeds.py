@@ -1,0 +1,229 @@
+"""Inputs for a model: read from a file, or made up from what the graph does with them."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone import dims
+from onnxhone._errors import Error, suggestion
+from onnxhone._graph import links
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._io.tensors import Array
+from onnxhone._operators.facts import UNKNOWN
+from onnxhone._operators.signatures import LAYOUT
+from onnxhone._verify.runtime import Feeds
+from onnxhone.dims._algebra import substitute, symbol
+
+
+class Plan(NamedTuple):
+    """Sizes for the first axis, for the sides of an image, and for other axes."""
+
+    batch: int
+    side: int
+    length: int
+    spread: int = 1  # Added for each further name, so that unrelated sizes differ.
+    mild: bool = False  # Positive numbers and the smallest integers only.
+
+
+# One row for each set of inputs. The first plan of a row that the original can run is used.
+PLANS = (
+    (
+        Plan(2, 64, 7),
+        Plan(2, 64, 7, mild=True),
+        Plan(1, 64, 7, mild=True),
+        Plan(2, 224, 16, 0, True),
+        Plan(1, 224, 3200, 0, True),
+    ),
+    (
+        Plan(3, 96, 12),
+        Plan(3, 96, 12, mild=True),
+        Plan(1, 96, 12, mild=True),
+        Plan(3, 256, 32, 0, True),
+        Plan(1, 256, 6400, 0, True),
+        Plan(1, 224, 16, 0, True),
+    ),
+    (Plan(1, 32, 1, 0),),
+)
+
+
+def required_inputs(model: ir.Model) -> list[ir.Value]:
+    return [value for value in model.graph.inputs if not value.is_initializer()]
+
+
+def given_feeds(feeds: Any, model: ir.Model) -> list[Feeds]:
+    """From a mapping or the path of an .npz file, or a list of those."""
+    sets = [_load(item) for item in (feeds if isinstance(feeds, list | tuple) else [feeds])]
+    names = [value.name or "" for value in model.graph.inputs]
+    for arrays in sets:
+        for name in sorted(arrays.keys() - set(names)):
+            raise Error(
+                f"the feeds hold {name!r}, which is no input of the model{suggestion(name, names)}"
+            )
+        for value in required_inputs(model):
+            if value.name not in arrays:
+                raise Error(f"the feeds lack the input {value.name!r}")
+    return sets
+
+
+def _load(item: Any) -> Feeds:
+    if isinstance(item, Mapping):
+        return item
+    try:
+        with np.lib.npyio.NpzFile(os.fspath(item)) as archive:
+            return dict(archive)
+    except OSError as error:
+        raise Error(f"cannot read {item}: {error.strerror or error}") from error
+    except (ValueError, TypeError, zipfile.BadZipFile) as error:
+        raise Error(
+            f"cannot read {item}: it is not an .npz file of arrays, as numpy.savez writes"
+        ) from error
+
+
+class Generator:
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._knowledge, self._inputs = knowledge, required_inputs(knowledge.model)
+        self._shapes: dict[ir.Value, list[Any]] = {}
+        for value in self._inputs:
+            known = knowledge.facts.get(value, UNKNOWN)
+            if known.dtype is None and not isinstance(value.type, ir.SequenceType):
+                raise Error(
+                    f"cannot make up the input {value.name!r}, which is no tensor; give --feeds"
+                )
+            declared = [
+                dim if isinstance(dim, int) and dim >= 0 else 2 for dim in value.shape or ()
+            ]
+            self._shapes[value] = list(declared if known.shape is None else known.shape)
+        self._derived = self._relations()
+
+    def make(self, plan: Plan, seed: int) -> Feeds:
+        sizes, random = self._sizes(plan), np.random.default_rng(seed)
+        shapes = {
+            v: [substitute(size, sizes) for size in shape] for v, shape in self._shapes.items()
+        }
+        longest = [shape[-1] for shape in shapes.values() if len(shape) > 1]
+        feeds: dict[str, Any] = {}
+        for value, shape in shapes.items():
+            array = np.asarray(self._contents(value, shape, plan, seed, random, longest))
+            array = array.astype(
+                object if value.dtype == ir.DataType.STRING else value.dtype.numpy()
+            )  # type: ignore[union-attr]
+            feeds[value.name or ""] = (
+                [array, array] if isinstance(value.type, ir.SequenceType) else array
+            )
+        return feeds
+
+    def _names(self) -> Iterator[tuple[str, ir.Value, int]]:
+        for value, shape in self._shapes.items():
+            for axis, size in enumerate(shape):
+                for leaf in sorted(size.leaves) if isinstance(size, dims.Dim) else ():
+                    yield leaf, value, axis
+
+    def _relations(self) -> dict[str, dims.Size]:
+        """Sizes that follow from others: "past+seq" by its text, a cache's mask by its place."""
+        uses = list(self._names())
+        names, derived = [name for name, _, _ in uses], {}
+        for name in dict.fromkeys(names):
+            tokens = dims.parse_expression_tokens(name)
+            if tokens != {name} and not tokens.isdisjoint(names):
+                derived[name] = dims.parse(name)
+        past = [
+            n
+            for n, v, axis in uses
+            if axis == 2 and len(self._shapes[v]) == 4 and "past" in f"{v.name}{n}"
+        ]
+        lengths = [(n, v) for n, v, axis in uses if axis == 1 and len(self._shapes[v]) in (2, 3)]
+        new = [name for name, value in lengths if "mask" not in (value.name or "")]
+        for name, value in lengths if past else ():
+            if value.name == "attention_mask" and names.count(name) == 1:
+                derived[name] = symbol(past[0]) + (symbol(new[0]) if new else 1)
+        return derived
+
+    def _sizes(self, plan: Plan) -> dict[str, dims.Size]:
+        sizes: dict[str, dims.Size] = {}
+        counts = {"batch": 0, "side": 0, "length": 0}
+        for name, value, axis in self._names():
+            if name not in sizes:
+                shape = self._shapes[value]
+                image = (
+                    len(shape) >= 4
+                    and (shape[1] in (1, 3, 4) or shape[-1] in (1, 3))
+                    and "past" not in (value.name or "")
+                )
+                kind = (
+                    "batch"
+                    if not axis and len(shape) > 1
+                    else "side"
+                    if image and axis
+                    else "length"
+                )
+                if kind == "length" and len(shape) == 1 and counts["batch"]:
+                    kind = "batch"
+                sizes[name] = getattr(plan, kind) + counts[kind] * plan.spread * (
+                    32 if kind == "side" else 1
+                )
+                counts[kind] += 1
+        for name, size in self._derived.items():
+            others = {leaf: sizes.get(leaf, plan.length) for leaf in getattr(size, "leaves", ())}
+            if isinstance(result := substitute(size, others), int) and result >= 0:
+                sizes[name] = result
+        return sizes
+
+    def _contents(
+        self,
+        value: ir.Value,
+        shape: list[Any],
+        plan: Plan,
+        seed: int,
+        random: np.random.Generator,
+        lengths: list[Any],
+    ) -> Array:
+        dtype, name = value.dtype, (value.name or "").lower()
+        assert dtype is not None
+        if dtype == ir.DataType.STRING:
+            return np.asarray(random.integers(0, 10, shape)).astype(str)
+        if "mask" in name and len(shape) == 2:
+            mask = np.ones(shape)
+            mask[1::2, : shape[1] // 4] = mask[2::2, shape[1] - shape[1] // 4 :] = 0
+            return mask
+        alternating = (np.arange(np.prod(shape, dtype=int)).reshape(shape) + seed) % 2
+        if dtype == ir.DataType.BOOL:
+            return np.asarray(
+                1 - alternating if alternating.size < 3 else random.integers(0, 2, shape)
+            )
+        if not dtype.is_integer():
+            if plan.mild or alternating.size <= 4:  # Such an input is often a speed or a scale.
+                signs = 1 if plan.mild or not seed else 2 * alternating - 1
+                return np.asarray(random.uniform(0.5, 1.5, shape) * signs)
+            return np.asarray(random.standard_normal(shape))
+        if "len" in name and len(shape) < 2 and lengths:
+            return np.full(shape, lengths[0])
+        if (rows := self._rows_indexed_by(value)) is not None:
+            return np.asarray(random.integers(0, rows, shape))
+        if plan.mild:
+            return np.asarray(
+                random.integers(0, 2, shape) if alternating.size > 4 else np.ones(shape)
+            )
+        return np.asarray(
+            random.integers(-9 if dtype.is_signed() and alternating.size > 1 else 1, 10, shape)
+        )
+
+    def _rows_indexed_by(self, start: ir.Value) -> int | None:
+        """The least size of an axis that this input picks from."""
+        reached, limits = [start], []
+        for value in reached:
+            for user, position in links.uses(value):
+                if user.op_type in ("Gather", "GatherElements") and position == 1:
+                    shape = self._knowledge.facts.get(user.inputs[0], UNKNOWN).shape  # type: ignore[arg-type]
+                    rows = shape[user.attributes.get_int("axis", 0)] if shape else None
+                    limits.append(rows if isinstance(rows, int) else 1)
+                elif (
+                    not position
+                    and user.op_type in {*LAYOUT, "Cast", "Slice", "Gather"}
+                    and len(reached) < 100
+                ):
+                    reached.append(user.outputs[0])
+        return max(1, min(limits)) if limits else None

@@ -1,0 +1,66 @@
+"""How far apart two results are."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._io.tensors import Array
+
+# Of the largest magnitude in a result. Far above the type's own precision: errors add up.
+TOLERANCE = {
+    ir.DataType.DOUBLE: 1e-9,
+    ir.DataType.FLOAT: 1e-4,
+    ir.DataType.FLOAT16: 2e-2,
+    ir.DataType.BFLOAT16: 1e-1,
+}
+_MASK = 1e30  # A number this large is a mask, and must not set the scale for the others.
+
+
+def distance(
+    want: Any, got: Any, tolerance: tuple[float, float] | None = None
+) -> tuple[float, str]:
+    """The largest difference over the largest magnitude; or infinity, and what cannot be measured.
+
+    With a `tolerance` (relative, absolute) the measure is in units of it, element by element.
+    """
+    if isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys():
+        want, got = np.array(list(want.values())), np.array([got[key] for key in want])
+    if isinstance(want, list) and isinstance(got, list):
+        if len(want) != len(got):
+            return math.inf, f"has {len(got)} elements, not {len(want)}"
+        return max((distance(a, b, tolerance) for a, b in zip(want, got)), default=(0.0, ""))
+    if not isinstance(want, np.ndarray) or not isinstance(got, np.ndarray):
+        return (0.0, "") if want is None and got is None else (math.inf, "is of another kind")
+    if want.shape != got.shape:
+        return math.inf, f"has the shape {list(got.shape)}, not {list(want.shape)}"
+    if want.dtype.kind != "f" and not (tolerance and want.dtype.kind in "iu"):
+        unequal = int(np.count_nonzero(want != got))
+        return (
+            (math.inf, f"has {unequal} of {want.size} elements changed") if unequal else (0.0, "")
+        )
+    return _real_distance(want.astype(np.float64), got.astype(np.float64), tolerance)
+
+
+def _real_distance(
+    want: Array, got: Array, tolerance: tuple[float, float] | None
+) -> tuple[float, str]:
+    if (np.isnan(got) & ~np.isnan(want)).any():
+        return math.inf, "has a new NaN"
+    finite = np.isfinite(want) & np.isfinite(got)
+    if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return math.inf, "is not finite in the same places"
+    size, gap = np.abs(want[finite]), np.abs(want[finite] - got[finite])
+    if tolerance is None:
+        scale = np.maximum(size, size[size < _MASK].max(initial=0))
+    else:
+        scale = tolerance[0] * size + tolerance[1]
+    with np.errstate(divide="ignore", over="ignore"):
+        return float((gap[gap > 0] / scale[gap > 0]).max(initial=0)), ""
+
+
+def is_vacuous(result: Any) -> bool:
+    """Whether a result is all NaN, which anything broken in the same way would agree with."""
+    is_real = isinstance(result, np.ndarray) and result.dtype.kind == "f"
+    return is_real and bool(result.size and np.isnan(result).all())

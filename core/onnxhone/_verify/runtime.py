@@ -1,0 +1,99 @@
+"""Running a model in ONNX Runtime, with its optimizer off."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import onnx_ir as ir
+
+from onnxhone._errors import Error
+from onnxhone._io import traversal, writing
+from onnxhone._operators.signatures import RANDOM
+
+Feeds = Mapping[str, Any]
+
+
+class CannotRunError(Error):
+    """ONNX Runtime refuses a model, or fails on the inputs."""
+
+
+class Runner:
+    def __init__(self, model: ir.Model, title: str) -> None:
+        self.title = title
+        self._outputs = [value.name or "" for value in model.graph.outputs]
+        self._inputs = {value.name for value in model.graph.inputs}
+        self._draws = bool(random_nodes(model))
+        self._folder = tempfile.TemporaryDirectory(prefix="onnxhone-", ignore_cleanup_errors=True)
+        self._path = Path(self._folder.name, "model.onnx")
+        try:
+            writing.write(model, self._path)
+            self._session: Any = self._open()
+        except BaseException:
+            self._folder.cleanup()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session = None
+        self._folder.cleanup()
+
+    def run(self, feeds: Feeds) -> dict[str, Any]:
+        # Each run of one session draws further numbers, so a random model starts afresh.
+        session = self._session or self._open()
+        self._session = None if self._draws else session
+        try:
+            results = session.run(
+                self._outputs, {k: v for k, v in feeds.items() if k in self._inputs}
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise CannotRunError(
+                f"ONNX Runtime cannot run {self.title}: {self._cause(error)}"
+            ) from error
+        return dict(zip(self._outputs, results))
+
+    def _open(self) -> Any:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise Error("verifying needs ONNX Runtime: pip install onnxruntime") from error
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        if self._path.stat().st_size < 1 << 20:
+            options.intra_op_num_threads = 1
+        try:
+            return onnxruntime.InferenceSession(str(self._path), options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise CannotRunError(
+                f"ONNX Runtime cannot load {self.title}: {self._cause(error)}"
+            ) from error
+
+    def _cause(self, error: Exception) -> str:
+        return " ".join(str(error).replace(self._folder.name + os.sep, "").split())[:500]
+
+
+def random_nodes(model: ir.Model) -> list[ir.Node]:
+    return [
+        node
+        for node in traversal.walk(model.graph)
+        if not node.domain
+        and (node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.inputs) > 2))
+    ]
+
+
+def seed_alike(a: ir.Model, b: ir.Model) -> None:
+    """Give the random nodes of two models the same seeds: by their outputs' names, else in order."""
+    ours, theirs = (
+        {node.outputs[0].name: node for node in random_nodes(model)} for model in (a, b)
+    )
+    seeds = {name: seed for seed, name in enumerate(ours, 1)}
+    unclaimed = iter([seed for name, seed in seeds.items() if name not in theirs])
+    for name, node in (*ours.items(), *theirs.items()):
+        seed = seeds.get(name) or next(unclaimed, 0)
+        if "seed" not in node.attributes:
+            make = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+            node.attributes["seed"] = make("seed", seed)

@@ -1,0 +1,16 @@
+"""The steps of a `Pipeline`. Each is also a function from `ir.Model` to a new `ir.Model`."""
+
+from onnxhone._passes.interface import Cut, FixShapes, FreezeDefaults
+from onnxhone._passes.narrowing import NarrowTypes
+from onnxhone._passes.opsets import ConvertOpset
+from onnxhone._passes.rewriting import InlineFunctions, Rewrite
+
+__all__ = [
+    "ConvertOpset",
+    "Cut",
+    "FixShapes",
+    "FreezeDefaults",
+    "InlineFunctions",
+    "NarrowTypes",
+    "Rewrite",
+]

@@ -1,0 +1,37 @@
+"""The `cleanup` pack: it removes and simplifies, and brings in no fused operator."""
+
+import onnxhone
+from onnxhone_cleanup import (
+    arithmetic,
+    casts,
+    convolutions,
+    indexing,
+    logic,
+    matrices,
+    no_ops,
+    reshapes,
+    sequences,
+    shapes,
+    splits,
+    transposes,
+)
+
+_TOPICS = (
+    no_ops,
+    shapes,
+    reshapes,
+    transposes,
+    indexing,
+    splits,
+    sequences,
+    casts,
+    arithmetic,
+    logic,
+    matrices,
+    convolutions,
+)
+
+
+@onnxhone.hookimpl
+def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
+    return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]

@@ -1,0 +1,3 @@
+"""Placeholder."""
+
+opt_in = True
