@@ -1,3 +1,18 @@
-"""Placeholder."""
+"""The `onnxruntime` pack: it forms `com.microsoft` operators, which only ONNX Runtime runs."""
+
+import onnxhone
+from onnxhone_ort import activations, attention, operators, rotary
 
 opt_in = True
+
+_TOPICS = (activations, rotary, attention)
+
+
+@onnxhone.hookimpl
+def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
+    return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+
+
+@onnxhone.hookimpl
+def onnxhone_operators() -> list[onnxhone.Operator]:
+    return operators.OPERATORS

@@ -1,0 +1,3 @@
+from onnxhone import PatternOptimization
+
+PATTERNS: list[PatternOptimization] = []

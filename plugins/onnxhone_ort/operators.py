@@ -1,0 +1,3 @@
+from onnxhone import Operator
+
+OPERATORS: list[Operator] = []

@@ -1,0 +1,1 @@
+"""Faults that real graphs have shown in the core."""
