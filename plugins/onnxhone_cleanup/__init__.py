@@ -9,6 +9,7 @@ from onnxhone_cleanup import (
     logic,
     matrices,
     no_ops,
+    rearrangements,
     reshapes,
     sequences,
     shapes,
@@ -19,6 +20,7 @@ from onnxhone_cleanup import (
 _TOPICS = (
     no_ops,
     shapes,
+    rearrangements,
     reshapes,
     transposes,
     indexing,
