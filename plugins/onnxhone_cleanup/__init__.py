@@ -4,6 +4,7 @@ import onnxhone
 from onnxhone_cleanup import (
     arithmetic,
     casts,
+    constant_runs,
     convolutions,
     indexing,
     logic,
@@ -28,6 +29,7 @@ _TOPICS = (
     sequences,
     casts,
     arithmetic,
+    constant_runs,
     logic,
     matrices,
     convolutions,

@@ -1,3 +1,77 @@
-from onnxhone import PatternOptimization
+"""Gemm, and the layout nodes around it."""
 
-PATTERNS: list[PatternOptimization] = []
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, op, require, rule
+from onnxhone_cleanup.reshapes import RESHAPING, make_reshape
+
+
+class FlattenedGemm(PatternOptimization):
+    """Reshape(Gemm(Reshape(x), w, b)) = x @ w + b, when the Reshapes only join and part rows"""
+
+    roots = ("Reshape", "Unsqueeze")
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        gemm = g.node_before(node.inputs[0], "Gemm")
+        flatten = g.node_before(gemm.inputs[0], *RESHAPING) if gemm else None
+        if gemm is None or flatten is None:
+            return self.none(node, "the input is not a Gemm of a reshaped value")
+        _, weight, bias = (*gemm.inputs, None)[:3]
+        plain = [g.get_attribute(gemm, name) for name in ("alpha", "beta", "transA")] == [1, 1, 0]
+        require(plain, "the Gemm scales, or transposes its rows")
+        depth, width = g.get_shape(weight)
+        if g.get_attribute(gemm, "transB"):
+            depth, width = width, depth
+            own = g.is_constant(weight) and not g.is_used_more_than_once(weight)
+            require(own, "transposing the weight would take a node")
+        shape = g.get_shape(node.outputs[0])
+        require(len(shape) > 2 and shape[-1] == width, "the last Reshape does more than part rows")
+        require(g.at_least(width, 1) and g.at_least(depth, 1), "the weight may be empty")
+        require(bias is None or g.get_shape(bias)[:-1] in ((), (1,)), "the bias differs by row")
+
+        def apply(g: Builder, node: ir.Node, gemm: ir.Node, flatten: ir.Node) -> ir.Node:
+            x = make_reshape(g, flatten.inputs[0], (*shape[:-1], depth))  # type: ignore[arg-type]
+            w = weight
+            if g.get_attribute(gemm, "transB"):
+                w = g.make_node("Transpose", [weight], perm=[1, 0]).outputs[0]
+            product = g.make_node("MatMul", [x, w])
+            return product if bias is None else g.make_node("Add", [product.outputs[0], bias])
+
+        return MatchResult(self, [node, gemm, flatten], apply)
+
+
+class TransposeGemm(PatternOptimization):
+    """Gemm(Transpose(a), b) = Gemm(a, b, transA), and so for b"""
+
+    roots = ("Gemm",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        inputs, attributes, absorbed = list(node.inputs), g.get_attributes(node), []
+        for position, flag in enumerate(("transA", "transB")):
+            transpose = g.node_before(inputs[position], "Transpose")
+            if transpose is not None and g.get_attribute(transpose, "perm") == [1, 0]:
+                inputs[position] = transpose.inputs[0]
+                attributes[flag] = int(not attributes.get(flag))
+                absorbed.append(transpose)
+        if not absorbed:
+            return self.none(node, "neither factor is transposed")
+        return MatchResult(
+            self, [node, *absorbed], lambda g, *_: g.make_node("Gemm", inputs, **attributes)
+        )
+
+
+@rule(
+    lambda a, b, ta, tb, c=None, **rest: op.Transpose(
+        op.Gemm(a, b, c, transA=ta, transB=tb, **rest), perm=[1, 0]
+    )
+)
+def gemm_transpose(g: Graph, a: Any, b: Any, c: Any, ta: int, tb: int, **rest: Any) -> Any:
+    """Transpose(Gemm(a, b)) = Gemm(Transpose(b), Transpose(a))"""
+    require(not g.is_constant(b), "runtimes and quantizers want a weight on the right")
+    require(c is None or set(g.get_shape(c)) <= {1}, "the bias would need transposing")
+    return op.Gemm(b, a, c, transA=int(not tb), transB=int(not ta), **rest)
+
+
+PATTERNS: list[PatternOptimization] = [FlattenedGemm(), TransposeGemm(), gemm_transpose]

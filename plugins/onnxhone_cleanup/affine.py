@@ -1,0 +1,127 @@
+"""Nodes that compute `x * scale + shift` with constants, and when such constants may be merged."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from onnxhone import Builder, Graph, require
+
+Numbers = NDArray[np.float64]
+AFFINE = ("Mul", "Div", "Add", "Sub", "Neg")
+# In the 16-bit types, a merged constant is rounded too coarsely and overflows too soon.
+PRECISE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+
+_MOST_ELEMENTS = 1 << 16  # A larger constant is a weight, which is not read while matching.
+_FACTOR_RANGE = 2.0**40  # Factors within it overflow or vanish only on data that nearly does.
+_LARGEST_TERM = 1024.0
+_TERM_RATIO = 256.0
+_ONE = np.ones(())
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`x * scale + shift`. The arrays keep the shapes that they are broadcast from."""
+
+    x: ir.Value
+    scale: Numbers
+    shift: Numbers | None = None
+
+    @property
+    def scales(self) -> bool:
+        return bool(self.scale.ndim or self.scale != 1)
+
+    @property
+    def node_count(self) -> int:
+        """How many nodes `build` makes at most."""
+        return 1 if self.shift is None or (not self.scale.ndim and abs(self.scale) == 1) else 2
+
+    def then(self, outer: "Affine") -> "Affine":
+        """This map followed by `outer`. Ends the match if more than rounding would change."""
+        shift = outer.shift
+        if self.shift is not None:
+            require(is_moderate(outer.scale), "a factor is extreme")
+            require(_peak(self.shift) <= _LARGEST_TERM, "a large term may be meant to round")
+            moved = _combined(np.multiply, self.shift, outer.scale)
+            shift = moved if shift is None else _sum(moved, shift)
+        scale = _combined(np.multiply, self.scale, outer.scale)
+        require(all(map(is_moderate, (self.scale, outer.scale, scale))), "a factor is extreme")
+        return Affine(self.x, scale, shift)
+
+    def build(self, g: Builder) -> ir.Value:
+        y, dtype = self.x, g.get_type(self.x).numpy()
+        if self.shift is not None and self.scales and self.node_count == 1:
+            return g.make_node("Sub", [self.shift.astype(dtype), y]).outputs[0]
+        if self.scales:
+            y = g.make_node("Mul", [y, self.scale.astype(dtype)]).outputs[0]
+        if self.shift is not None:
+            y = g.make_node("Add", [y, self.shift.astype(dtype)]).outputs[0]
+        return y
+
+
+def read_affine(g: Graph, node: ir.Node | None) -> Affine | None:
+    """What a node does, if it is floating-point arithmetic on one value and a finite constant."""
+    if node is None or node.domain or node.op_type not in AFFINE:
+        return None
+    first, last = node.inputs[0], node.inputs[-1]
+    x, constant = (last, first) if g.is_constant(first) else (first, last)
+    if x is None or g.is_constant(x) or not (node.op_type == "Neg" or g.is_constant(constant)):
+        return None
+    if not g.has_type(x) or not g.get_type(x).is_floating_point():
+        return None
+    if node.op_type == "Neg":
+        return Affine(x, np.array(-1.0))
+    numbers = read_numbers(g, constant)
+    if numbers is None:
+        return None
+    if node.op_type == "Mul":
+        return Affine(x, numbers)
+    if node.op_type == "Div":
+        usable = x is first and numbers.all() and is_moderate(numbers)
+        return Affine(x, np.array(1 / numbers)) if usable else None
+    if node.op_type == "Add":
+        return Affine(x, _ONE, numbers)
+    return Affine(x, _ONE, np.array(-numbers)) if x is first else Affine(x, np.array(-1.0), numbers)
+
+
+def read_numbers(g: Graph, value: ir.Value | None) -> Numbers | None:
+    """A constant that is small, finite and not empty."""
+    if not g.is_constant(value) or not 0 < math.prod(g.get_shape(value)) <= _MOST_ELEMENTS:  # type: ignore[operator]
+        return None
+    numbers = np.array(g.get_computed_constant(value), np.float64)
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def is_moderate(factors: Numbers) -> bool:
+    sizes = np.abs(factors[factors != 0])
+    return bool(np.all((sizes <= _FACTOR_RANGE) & (sizes >= 1 / _FACTOR_RANGE)))
+
+
+def ends_gelu(g: Graph, step: Affine) -> bool:
+    """Whether this is the 0.5 of a spelt-out GELU, which fusions and runtimes look for."""
+    if step.scale.size != 1 or step.scale.item() != 0.5:
+        return False
+    product = g.node_before(step.x, "Mul")
+    sums = (g.node_before(value, "Add") for value in (product.inputs if product else [step.x]))
+    return any(g.node_before(value, "Erf", "Tanh") for add in sums if add for value in add.inputs)
+
+
+def _peak(numbers: Numbers) -> float:
+    return float(np.abs(numbers).max())
+
+
+def _combined(operation: np.ufunc, a: Numbers, b: Numbers) -> Numbers:
+    size = math.prod(np.broadcast_shapes(a.shape, b.shape))
+    require(size == max(a.size, b.size), "the merged constant would be larger than either")
+    with np.errstate(over="ignore"):
+        return np.array(operation(a, b))
+
+
+def _sum(a: Numbers, b: Numbers) -> Numbers:
+    """In (x + 1e8) - 1e8 the terms cancel, and in (x - 1) + 1e-9 one swallows the other."""
+    total = _combined(np.add, a, b)
+    peaks = [_peak(a), _peak(b), _peak(total)]
+    require(max(peaks) <= _TERM_RATIO * min(peaks), "the terms cancel, or differ too much in size")
+    return total
