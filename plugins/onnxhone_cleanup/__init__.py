@@ -4,14 +4,17 @@ import onnxhone
 from onnxhone_cleanup import (
     arithmetic,
     casts,
+    clips,
     constant_runs,
     convolutions,
     indexing,
+    layers,
     logic,
     matrices,
     no_ops,
     rearrangements,
     reshapes,
+    scales,
     sequences,
     shapes,
     splits,
@@ -31,8 +34,11 @@ _TOPICS = (
     arithmetic,
     constant_runs,
     logic,
+    clips,
     matrices,
     convolutions,
+    layers,
+    scales,
 )
 
 

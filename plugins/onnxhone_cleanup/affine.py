@@ -14,10 +14,11 @@ AFFINE = ("Mul", "Div", "Add", "Sub", "Neg")
 # In the 16-bit types, a merged constant is rounded too coarsely and overflows too soon.
 PRECISE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
-_MOST_ELEMENTS = 1 << 16  # A larger constant is a weight, which is not read while matching.
+MOST_ELEMENTS = 1 << 16  # A larger constant is a weight, which is not read while matching.
 _FACTOR_RANGE = 2.0**40  # Factors within it overflow or vanish only on data that nearly does.
 _LARGEST_TERM = 1024.0
 _TERM_RATIO = 256.0
+_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Mod", "Equal")
 _ONE = np.ones(())
 
 
@@ -43,7 +44,7 @@ class Affine:
         shift = outer.shift
         if self.shift is not None:
             require(is_moderate(outer.scale), "a factor is extreme")
-            require(_peak(self.shift) <= _LARGEST_TERM, "a large term may be meant to round")
+            require(is_modest(self.shift), "a large term may be meant to round")
             moved = _combined(np.multiply, self.shift, outer.scale)
             shift = moved if shift is None else _sum(moved, shift)
         scale = _combined(np.multiply, self.scale, outer.scale)
@@ -88,10 +89,14 @@ def read_affine(g: Graph, node: ir.Node | None) -> Affine | None:
 
 def read_numbers(g: Graph, value: ir.Value | None) -> Numbers | None:
     """A constant that is small, finite and not empty."""
-    if not g.is_constant(value) or not 0 < math.prod(g.get_shape(value)) <= _MOST_ELEMENTS:  # type: ignore[operator]
+    if not g.is_constant(value) or not 0 < element_count(g, value) <= MOST_ELEMENTS:
         return None
     numbers = np.array(g.get_computed_constant(value), np.float64)
     return numbers if np.isfinite(numbers).all() else None
+
+
+def element_count(g: Graph, constant: ir.Value | None) -> int:
+    return math.prod(size for size in g.get_shape(constant) if isinstance(size, int))
 
 
 def is_moderate(factors: Numbers) -> bool:
@@ -99,12 +104,25 @@ def is_moderate(factors: Numbers) -> bool:
     return bool(np.all((sizes <= _FACTOR_RANGE) & (sizes >= 1 / _FACTOR_RANGE)))
 
 
-def ends_gelu(g: Graph, step: Affine) -> bool:
-    """Whether this is the 0.5 of a spelt-out GELU, which fusions and runtimes look for."""
-    if step.scale.size != 1 or step.scale.item() != 0.5:
+def is_modest(terms: Numbers) -> bool:
+    """Adding a large term and taking it away again is a way to round."""
+    return _peak(terms) <= _LARGEST_TERM
+
+
+def is_rounded(g: Graph, value: ir.Value) -> bool:
+    """Whether a reader would turn a difference in the last bit into a whole step."""
+    casts = (ir.DataType(g.get_attribute(cast, "to")) for cast in g.next_nodes(value, "Cast"))
+    return bool(g.next_nodes(value, *_DISCONTINUOUS)) or any(to.is_integer() for to in casts)
+
+
+def is_half_of_gelu(g: Graph, node: ir.Node) -> bool:
+    """Whether a node is the 0.5 of a spelt-out GELU, which fusions and runtimes look for."""
+    half = {"Mul": 0.5, "Div": 2}.get(node.op_type)
+    if half is None or not any(g.is_constant_scalar(value, half) for value in node.inputs):
         return False
-    product = g.node_before(step.x, "Mul")
-    sums = (g.node_before(value, "Add") for value in (product.inputs if product else [step.x]))
+    products = [node, g.next_node(node.outputs[0], "Mul")]
+    products += [g.node_before(value, "Mul") for value in node.inputs]
+    sums = (g.node_before(value, "Add") for mul in products if mul for value in mul.inputs)
     return any(g.node_before(value, "Erf", "Tanh") for add in sums if add for value in add.inputs)
 
 

@@ -6,10 +6,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, op, require, rule
-from onnxhone_cleanup.affine import AFFINE, PRECISE, Affine, ends_gelu, read_affine
-
-# These turn a difference in the last bit into a whole step.
-_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Mod", "Equal")
+from onnxhone_cleanup.affine import (
+    AFFINE,
+    PRECISE,
+    Affine,
+    is_half_of_gelu,
+    is_rounded,
+    read_affine,
+)
 
 
 class ConstantRun(PatternOptimization):
@@ -26,19 +30,14 @@ class ConstantRun(PatternOptimization):
             step = read_affine(g, inner)
             if inner is None or step is None or g.is_used_more_than_once(merged.x):
                 return self.none(node, "the run is as short as it can be")
-            require(not ends_gelu(g, step), "the factor belongs to a GELU")
+            require(not is_half_of_gelu(g, inner), "the factor belongs to a GELU")
             outer, merged = merged, step.then(merged)
-            if g.get_type(step.x) not in PRECISE or _is_rounded(g, node.outputs[0]):
+            if g.get_type(step.x) not in PRECISE or is_rounded(g, node.outputs[0]):
                 require(_is_exact(g, step, outer), "the merged constant would round differently")
             nodes.append(inner)
         if merged is None:
             return self.none(node, "it is not floating-point arithmetic with a constant")
         return MatchResult(self, nodes, lambda g, *_: merged.build(g))
-
-
-def _is_rounded(g: Graph, value: ir.Value) -> bool:
-    casts = (ir.DataType(g.get_attribute(cast, "to")) for cast in g.next_nodes(value, "Cast"))
-    return bool(g.next_nodes(value, *_DISCONTINUOUS)) or any(to.is_integer() for to in casts)
 
 
 def _is_exact(g: Graph, inner: Affine, outer: Affine) -> bool:

@@ -1,10 +1,12 @@
-"""Gemm, and the layout nodes around it."""
+"""Gemm: the layout nodes around it, and its bias."""
 
+import functools
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, op, require, rule
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
+from onnxhone_cleanup.arithmetic import keeps_shape
 from onnxhone_cleanup.reshapes import RESHAPING, make_reshape
 
 
@@ -74,4 +76,45 @@ def gemm_transpose(g: Graph, a: Any, b: Any, c: Any, ta: int, tb: int, **rest: A
     return op.Gemm(b, a, c, transA=int(not tb), transB=int(not ta), **rest)
 
 
-PATTERNS: list[PatternOptimization] = [FlattenedGemm(), TransposeGemm(), gemm_transpose]
+class GemmAdd(PatternOptimization):
+    """Gemm(a, b) + c = Gemm(a, b, c), when c is no wider than the product"""
+
+    roots = ("Add",)
+    priority = Priority.FINISH
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        for product, term in (node.inputs, node.inputs[::-1]):
+            gemm = g.node_before(product, "Gemm")
+            if gemm is None or any(gemm.inputs[2:]) or g.is_used_more_than_once(product):
+                continue
+            if keeps_shape(g, product, term):
+                return MatchResult(self, [gemm, node], functools.partial(self.apply, term))
+        return self.none(node, "no operand is a Gemm without bias that the other one fits")
+
+    def apply(self, term: ir.Value | None, g: Builder, gemm: ir.Node, node: ir.Node) -> ir.Node:
+        attributes = g.get_attributes(gemm) | {"beta": None}
+        return g.make_node("Gemm", [*gemm.inputs[:2], term], **attributes)
+
+
+class ZeroBias(PatternOptimization):
+    """Gemm, Conv or ConvTranspose with a bias of zeros = the same without one"""
+
+    roots = ("Gemm", "Conv", "ConvTranspose")
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        if len(node.inputs) < 3 or g.get_uniform(node.inputs[2]) != 0:
+            return self.none(node, "it has no bias, or one that may not be zero")
+        require(node.op_type != "Gemm" or g.main_opset >= 11, "this opset's Gemm needs a bias")
+        return MatchResult(self, [node], self.apply)
+
+    def apply(self, g: Builder, node: ir.Node) -> ir.Node:
+        return g.make_node(node.op_type, node.inputs[:2], **g.get_attributes(node))
+
+
+PATTERNS: list[PatternOptimization] = [
+    FlattenedGemm(),
+    TransposeGemm(),
+    gemm_transpose,
+    GemmAdd(),
+    ZeroBias(),
+]
