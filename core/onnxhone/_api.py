@@ -147,9 +147,7 @@ class Job:
         self._report = Path(options["report"]) if "report" in self._options else None
         if self._report is not None:
             if self._report.suffix.lower() not in (".json", ".html", ".htm"):
-                raise Error(
-                    f"cannot tell the format of the report {self._report}: end its name in .json or .html"
-                )
+                raise Error(f"the name of the report {self._report} must end in .json or .html")
             writing.check_target(self._report)
 
     def optimized(self) -> ir.Model:

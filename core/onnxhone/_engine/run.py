@@ -1,4 +1,4 @@
-"""What all the passes of one run share: the count of rewrites, the record, and how faults are met."""
+"""What all the passes of one run share: the record, the count of rewrites and the warnings."""
 
 import logging
 import warnings

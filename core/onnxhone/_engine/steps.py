@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxhone._engine import flattening
@@ -115,11 +114,7 @@ class Steps:
         if node.op_type == "Identity" and not node.domain and not node.outputs[0].is_graph_output():
             return self._replace(node, node.inputs)
         wanted = [v for v in node.outputs if links.uses(v) or v.is_graph_output()]
-        sizes = [
-            folding.stored_size(f.dtype, f.static)
-            for v, f in zip(node.outputs, known)
-            if v in wanted
-        ]  # type: ignore[arg-type]
+        sizes = [folding.stored_size(f) for v, f in zip(node.outputs, known) if v in wanted]
         is_constant = node.op_type == "Constant" and not node.domain
         if not wanted or (max(sizes) > folding.LARGEST_FOLD and not is_constant):
             return None
@@ -145,10 +140,7 @@ class Steps:
         if node.outputs[0] in knowledge.constants:
             return [knowledge.constants[node.outputs[0]]]
         if evident:
-            return [
-                tensors.from_array(np.array(f.values, f.dtype.numpy()).reshape(f.static))
-                for f in known
-            ]  # type: ignore[union-attr, arg-type]
+            return [folding.spelled_out(fact) for fact in known]
         inputs = [knowledge.constants[value] for value in node.inputs if value]
         call, cost = knowledge.call(node), sum(getattr(tensor, "cost", 0) for tensor in inputs)
         if knowledge.is_standard(node):

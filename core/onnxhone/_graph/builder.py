@@ -13,7 +13,7 @@ from onnxhone._graph.queries import Graph
 from onnxhone._graph.sizes import SizeMaker
 from onnxhone._io import tensors
 from onnxhone._io.tensors import Array, Tensor
-from onnxhone._io.validation import misuse, schema
+from onnxhone._io.validation import attribute_type, misuse, schema
 from onnxhone._operators import signatures
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone.dims import Dim, Size
@@ -93,9 +93,11 @@ class Builder(Graph):
             return self._stage(name, tensors.from_array(checked()))
         return self._stage(name, Tensor(dtype, dims, checked, cost=1))
 
-    def make_shape(self, dims: Sequence[Size]) -> ir.Value:
-        """An int64 vector of these sizes. Declines the rewrite if nothing in scope supplies one."""
+    def make_shape(self, dims: Sequence[Size] | Size) -> ir.Value:
+        """An int64 vector of these sizes, or a scalar of one. Declines if nothing supplies a size."""
         self._sizes = self._sizes or SizeMaker(self, self._editor, self._root)
+        if isinstance(dims, int | Dim):
+            return self._sizes.scalar(dims)
         return self._sizes.vector(tuple(dims))
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
@@ -210,7 +212,7 @@ def _attribute(op_type: str, defined: Any, name: str, value: Any) -> ir.Attr:
     if defined is None:
         kind = ir.convenience.convert_attribute(name, _plain(value)).type
     elif name in defined.attributes:
-        kind = ir.AttributeType(int(defined.attributes[name].type))
+        kind = attribute_type(defined, name)
     else:
         raise InvalidRewriteError(f"{op_type} has no attribute {name!r} in this opset")
     if kind in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):

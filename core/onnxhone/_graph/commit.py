@@ -318,7 +318,7 @@ class _Plan:
             knowledge.forget(old)
 
     def _name_nodes(self) -> None:
-        """The principal old node passes its name and metadata on; other new nodes take it as a prefix."""
+        """The principal old node passes on its name and metadata; other nodes get a prefix."""
         if not self.nodes:
             return
         old = [n for n in self.matched if n.op_type in _PRINCIPAL and n in self.leaving.nodes]

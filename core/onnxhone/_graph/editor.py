@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 import onnx_ir as ir
 
@@ -151,7 +152,7 @@ class Editor:
         known = self.knowledge.facts.get(value)
         value.const_value = tensor
         if not value.is_graph_output():
-            value.type, value.shape = ir.TensorType(tensor.dtype), tensor.shape
+            value.type, value.shape = ir.TensorType(tensor.dtype), cast(ir.Shape, tensor.shape)
         graph.initializers.add(value)
         was_constant = value in self.knowledge.constants
         self.knowledge.set_constant(value, tensor)
@@ -194,7 +195,7 @@ class Editor:
             node = behind.pop()
             later = [user for value in node.outputs for user, _ in links.uses(value)]
             if node.graph in self.owner:
-                later.append(self.owner[node.graph])  # type: ignore[index]
+                later.append(self.owner[node.graph])
             for user in later:
                 if position[user] < least:
                     position[user] = least

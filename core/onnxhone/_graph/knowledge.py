@@ -158,7 +158,7 @@ class Knowledge:
         inputs = [
             None if value is None else self.facts.get(value, UNKNOWN) for value in node.inputs
         ]
-        constants = [value and self.constants.get(value) for value in node.inputs]
+        constants = [self.constants.get(value) if value else None for value in node.inputs]
         return Call(node, self.opsets.get(node.domain, 1), inputs, constants, self.nonzero)
 
     def declared(self, value: ir.Value, shape: bool = True) -> Fact:

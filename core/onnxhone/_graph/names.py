@@ -31,7 +31,7 @@ class Names:
         self._holders[name] -= 1
 
     def unshared(self, name: str | None) -> str | None:
-        """For something that moves to another scope: its name, or a new one if that is in use twice."""
+        """For what moves to another scope: its name, or a new one if that is held twice."""
         if not name or self._holders[name] <= 1:
             return name
         self.release(name)

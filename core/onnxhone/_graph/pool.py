@@ -17,7 +17,7 @@ class ConstantPool:
     def twin(
         self, graph: ir.Graph, tensor: ir.TensorProtocol, joining: ir.Value | None = None
     ) -> ir.Value | None:
-        """An initializer of `graph` that equals `tensor`. If there is none, `joining` joins the pool."""
+        """An initializer of `graph` equal to `tensor`. If there is none, `joining` is added."""
         tensor = tensor if isinstance(tensor, Tensor) else adopt(tensor)
         if tensor.cost:  # It is computed when it is written, and not before.
             return None

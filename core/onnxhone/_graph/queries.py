@@ -41,7 +41,7 @@ class Graph:
     @property
     def inputs(self) -> list[ir.Value]:
         """The inputs of the model."""
-        return self._editor.model.graph.inputs.copy()
+        return list(self._editor.model.graph.inputs)
 
     def nodes(self) -> Iterator[ir.Node]:
         """Each node of the model once, through the bodies of If, Loop and Scan."""
@@ -60,7 +60,7 @@ class Graph:
         return dtype
 
     def has_shape(self, value: Operand) -> bool:
-        """Whether the rank is known. Each size then is an int or a `Dim`, if only an unknown one."""
+        """Whether the rank is known. Each size is then an int or a `Dim`, maybe a nameless one."""
         return self._facts.get(value, UNKNOWN).shape is not None
 
     has_rank = has_shape
@@ -94,13 +94,13 @@ class Graph:
         return self._knowledge.array(value) if value and self.is_constant(value) else None
 
     def get_constant_loader(self, value: Operand) -> Callable[[], Array]:
-        """A function that reads a constant, and still works when the constant has left the graph."""
+        """A function that reads a constant, even after the constant has left the graph."""
         if value is None or not self.is_constant(value):
             raise UnknownError(f"{_name(value)} is not a constant")
         return self._knowledge.constants[value].numpy
 
     def is_constant_scalar(self, value: Operand, number: float | None = None) -> bool:
-        """Whether a value is a constant of one element, of any rank; with `number`, exactly that one."""
+        """Whether a value is a one-element constant, of any rank; with `number`, exactly that."""
         if value not in self._knowledge.constants or set(self._facts[value].shape or ()) - {1}:
             return False
         assert value is not None
@@ -113,7 +113,7 @@ class Graph:
         return self._knowledge.array(value).item()
 
     def get_uniform(self, value: Operand) -> Any:
-        """The Python number that every element equals, or None. It sees through Expand and the like."""
+        """The Python number that every element equals, or None. It sees through Expand."""
         for _ in range(8):
             if value is None:
                 return None
@@ -140,7 +140,7 @@ class Graph:
 
     def node_before(self, value: Operand, *op_types: str) -> ir.Node | None:
         """The node that produces a value, if it is one of `op_types` (or any, if none is given)."""
-        node = value and value.producer()
+        node = value.producer() if value else None
         if node is None or (op_types and operator_name(node) not in op_types):
             return None
         return node if node.graph is self._scope else None
@@ -189,7 +189,7 @@ class Graph:
     # Operators
 
     def get_attribute(self, node: ir.Node, name: str, default: Any = None) -> Any:
-        """An attribute as a Python value, or its default, be that stated in a schema or in prose."""
+        """An attribute as a Python value, or its default, whether a schema or prose states it."""
         found = operands.attribute(self._knowledge, node, name)
         return default if found is None else found
 

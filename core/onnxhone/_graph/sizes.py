@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import onnx_ir as ir
 
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError
+from onnxhone._io import traversal
 from onnxhone._operators.facts import UNKNOWN, fact
 from onnxhone.dims import Dim, Size
 from onnxhone.dims._algebra import Atom, of_atom, product
@@ -40,6 +42,18 @@ class SizeMaker:
             self._made[sizes] = self._build(sizes)
         return self._made[sizes]
 
+    def scalar(self, size: Size) -> ir.Value:
+        if isinstance(size, int):
+            return self._builder.make_initializer("size", np.array(size, np.int64))
+        if (found := self._existing((), (size,))) is not None:
+            return found
+        if self._existing((1,), (size,)) is None:
+            shapes = [shape for shape in self._inputs if size in shape]
+            if shapes:
+                shape = next((s for s in shapes if self._whole(s)), shapes[0])
+                return self._node("Gather", [self.vector(shape), shape.index(size)])
+        return self._node("Squeeze", [self.vector((size,))], axes=[0])
+
     def _build(self, sizes: tuple[Size, ...]) -> ir.Value:
         if not any(isinstance(size, Dim) for size in sizes):
             return self._builder.make_initializer("shape", np.array(sizes, np.int64))
@@ -49,7 +63,7 @@ class SizeMaker:
         if len(sizes) == 1:
             assert isinstance(sizes[0], Dim)
             return self._single(sizes[0])
-        if not all(self._from_inputs(size) for size in sizes):
+        if not all(self._near_inputs(size) for size in sizes):
             found = self._read(sizes, self._upstream)
         return found or self._node(
             "Concat", [self.vector(run) for run in self._runs(sizes)], axis=0
@@ -74,9 +88,14 @@ class SizeMaker:
         return any(_find(run, shape) is not None for shape in self._inputs)
 
     def _single(self, size: Dim) -> ir.Value:
-        if (scalar := self._existing((), (size,))) is not None:
+        scalar = self._existing((), (size,))
+        # A root that already unsqueezes the scalar can only be bettered in another way.
+        if scalar is not None and (self._root.op_type, self._root.inputs[:1]) != (
+            "Unsqueeze",
+            (scalar,),
+        ):
             return self._node("Unsqueeze", [scalar], axes=[0])
-        if not self._from_inputs(size) and (found := self._read((size,), self._upstream)):
+        if not self._near_inputs(size) and (found := self._read((size,), self._upstream)):
             return found
         if size.atom is not None:
             return self._atom(size.atom)
@@ -110,9 +129,9 @@ class SizeMaker:
             raise DeclinedError(f"no value in scope supplies the size {of_atom(atom)}")
         return self._node(op_type, [self.vector((size,)) for size in atom.operands])
 
-    def _from_inputs(self, size: Size) -> bool:
-        """Whether a size is at hand, or a few operations away from the inputs' sizes."""
-        if isinstance(size, int) or self._existing((1,), (size,)):
+    def _near_inputs(self, size: Size) -> bool:
+        """Whether a size is at most a few operations away from the inputs' sizes."""
+        if isinstance(size, int):
             return True
         given = {dim for shape in self._inputs for dim in shape}
         atoms = [atom for monomial, _ in size.terms for atom in monomial]
@@ -121,14 +140,30 @@ class SizeMaker:
         return size in given or (plain and operations <= _CHEAP_ARITHMETIC)
 
     def _existing(self, shape: tuple[int, ...], sizes: tuple[Size, ...]) -> ir.Value | None:
-        wanted, position = fact(ir.DataType.INT64, shape, sizes), self._editor.position
+        wanted = fact(ir.DataType.INT64, shape, sizes)
         for graph in self._scopes:
             value = self._editor.holders.get((graph, wanted))
-            producer = value and value.producer()
-            if producer in position and producer is not self._root and producer is not None:
-                if position[producer] <= position[self._root]:
-                    return value
+            if value is not None and self._precedes_root(value):
+                return value
         return None
+
+    def _precedes_root(self, value: ir.Value) -> bool:
+        """Positions tie after a rewrite, and a node that ties with the root may well read it."""
+        position, root = self._editor.position, self._root
+        producer = value.producer()
+        if producer is None or position.get(producer, math.inf) > position[root]:
+            return False
+        tied = [producer]
+        for node in tied:
+            if node is root or len(tied) > _SEARCHED:
+                return False
+            if position[node] == position[root]:
+                earlier = {read.producer(): None for read in traversal.all_reads(node) if read}
+                tied += [other for other in earlier if other is not None and other not in tied]
+        return True
+
+    def _whole(self, shape: tuple[Size, ...]) -> ir.Value | None:
+        return self._existing((len(shape),), shape) or self._made.get(shape)
 
     def _read(
         self, sizes: tuple[Size, ...], tensors: dict[tuple[Any, ...], ir.Value]
@@ -141,7 +176,7 @@ class SizeMaker:
             if (start := _find(sizes, shape)) is not None:
                 return self._node("Shape", [value], start=start, end=start + len(sizes))
         for shape, value in tensors.items():
-            whole = self._existing((len(shape),), shape) or self._made.get(shape)
+            whole = self._whole(shape)
             if set(sizes) <= set(shape) and (whole or self._builder.main_opset < 15):
                 self._made[shape] = whole = whole or self._node("Shape", [value])
                 return self._node("Gather", [whole, [shape.index(size) for size in sizes]])

@@ -41,7 +41,7 @@ def from_proto(proto: onnx.ModelProto, external: Resolver) -> ir.Model:
         ir_version=proto.ir_version,
         functions=functions,
         metadata_props=_metadata(proto),
-        **{name: getattr(proto, name) for name in named if proto.HasField(name)},  # type: ignore[arg-type]
+        **{name: getattr(proto, name) for name in named if proto.HasField(name)},
     )
     extras = model_extras(model)
     extras.rest.training_info.extend(proto.training_info)
@@ -63,7 +63,7 @@ class _Reader:
         self.renamed = 0
 
     def graph(self, proto: onnx.GraphProto) -> ir.Graph:
-        self.scopes.append(scope := {})
+        self.scopes.append(scope := dict[str, ir.Value]())
         inputs = [_annotate(self.define(info.name), info) for info in proto.input]
         initializers: dict[str, ir.Value] = {}
         for stored in proto.initializer:

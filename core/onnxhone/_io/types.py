@@ -27,7 +27,7 @@ def _read(serialized: bytes) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:
         return cast(ir.TypeProtocol, ProtoType(proto)), None
 
 
-def type_proto(kind: Any, shape: ir.Shape | None) -> onnx.TypeProto:
+def type_proto(kind: Any, shape: Any) -> onnx.TypeProto:
     if isinstance(kind, ProtoType):
         return kind.proto
     proto = onnx.TypeProto()

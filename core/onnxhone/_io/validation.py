@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxhone._errors import Error
 from onnxhone._io.traversal import describe, walk
 
+NEWEST = {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
 DEEPEST_CALLS = 100
 MOST_INLINED_NODES = 1_000_000
 
@@ -23,13 +24,16 @@ def validate(model: ir.Model) -> None:
 @functools.cache
 def schema(op_type: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
     """An operator's definition, or None if this opset lacks it or onnx does not know the opset."""
-    newest = onnx.defs.C.schema_version_map().get(domain, (0, 0))[1]  # type: ignore[attr-defined]
-    if version > newest:
+    if version > NEWEST.get(domain, 0):
         return None
     try:
         return onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def attribute_type(defined: onnx.defs.OpSchema, name: str) -> ir.AttributeType:
+    return ir.AttributeType(int(defined.attributes[name].type))  # type: ignore[call-overload]
 
 
 def callee(model: ir.Model, node: ir.Node) -> ir.Function | None:
@@ -72,10 +76,8 @@ def _misuse(
     for name, attribute in defined.attributes.items():
         if attribute.required and name not in given:
             return f"lacks its attribute {name!r}"
-        if given.get(name) and int(given[name]) != int(attribute.type):
-            return (
-                f"has an attribute {name!r} of type {given[name].name}, not {attribute.type.name}"
-            )
+        if given.get(name) and given[name] != (kind := attribute_type(defined, name)):
+            return f"has an attribute {name!r} of type {given[name].name}, not {kind.name}"
     return None
 
 
@@ -86,7 +88,7 @@ def _check_nodes(graph: ir.Graph, opsets: dict[str, int]) -> None:
                 continue
             raise Error(f"{describe(node)} is of the default domain, which is not imported")
         fault = misuse(node, opsets[node.domain])
-        # Optimum writes an empty roi into Resize at opsets that require one, and runtimes accept it.
+        # Exporters leave out Resize's roi at opsets that require it, and runtimes accept that.
         if fault and "'roi'" not in fault:
             raise Error(f"{describe(node)} {fault}")
 

@@ -159,7 +159,7 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
 
 
 def _remove_unused(replaced: set[str], target: Path) -> None:
-    """Remove the replaced model's data, if it has one of our names and no model beside it reads it."""
+    """Remove the replaced model's data, if it has a name of ours and no neighbour reads it."""
     series = re.compile(re.escape(target.name) + r"(\.\d+)?\.data")
     unused = {target.with_name(name) for name in replaced if series.fullmatch(name)}
     if not unused:

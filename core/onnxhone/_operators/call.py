@@ -57,7 +57,9 @@ class Call:
         self.attributes = dict(signatures.defaults(node.op_type, node.domain, opset))
         self.attributes.update((a.name, a.value) for a in node.attributes.data.values())
         self.inputs, self._nonzero = list(inputs), nonzero
-        self._constants: list[Callable[[], Array] | None] = [c and c.numpy for c in constants]
+        self._constants: list[Callable[[], Array] | None] = [
+            c.numpy if c else None for c in constants
+        ]
         self.read_constant = False
         # What the node shows of any run that gets past it.
         self.equal: list[tuple[Size, Size]] = []

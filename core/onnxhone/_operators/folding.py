@@ -75,7 +75,7 @@ def fold(
             raise UndecidedError
         return arrays
 
-    size = sum(stored_size(dtype, shape) for dtype, shape in forms)
+    size = sum(map(stored_size, outputs))
     eager = size <= (_KEPT if cost >= _DEEPEST else tensors.EAGER)
     if cost >= _DEEPEST and not eager:
         return None
@@ -93,6 +93,14 @@ def fold(
     ]
 
 
-def stored_size(dtype: ir.DataType, shape: Sequence[int]) -> int:
+def spelled_out(known: Fact) -> Tensor:
+    """The tensor of a value whose elements inference has found."""
+    assert known.dtype is not None and known.static is not None
+    return tensors.from_array(np.array(known.values, known.dtype.numpy()).reshape(known.static))
+
+
+def stored_size(known: Fact) -> int:
     """Bytes in a file; for strings, a guess."""
-    return tensors.byte_count(ir.DataType.INT64 if dtype == ir.DataType.STRING else dtype, shape)
+    assert known.dtype is not None and known.static is not None
+    is_text = known.dtype == ir.DataType.STRING
+    return tensors.byte_count(ir.DataType.INT64 if is_text else known.dtype, known.static)

@@ -106,7 +106,7 @@ def _like_indices(call: Call) -> Shape:
 
 @kernel("GatherElements")
 def _gather_elements(call: Call, x: Array, indices: Array) -> Any:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[call["axis"]] = indices
     return x[tuple(index)]
 

@@ -159,3 +159,9 @@ def _attention(call: Call) -> PerOutput:
     length = key[2] + (known(call.shape(4))[2] if call.has(4) else 0)
     caches = ([*part[:2], length, part[3]] for part in (key, value))
     return PerOutput([result, *caches, [*query[:3], length]])
+
+
+@shape_rule("STFT")
+def _short_time_fourier(call: Call) -> Shape:
+    """ONNX's own inference gives no rank for a signal of rank 2, which ONNX Runtime takes."""
+    return [call.shape()[0], None, None, 2]

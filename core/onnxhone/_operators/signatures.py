@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._io.tensors import Array
-from onnxhone._io.validation import schema
+from onnxhone._io.validation import NEWEST, schema
 
 REDUCTIONS = tuple(
     f"Reduce{kind}"
@@ -38,7 +38,7 @@ RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
     | {"Bernoulli", "Multinomial"}
 )
-NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
+NEWEST_OPSET = NEWEST[""]
 
 
 class Moved(NamedTuple):
@@ -75,8 +75,7 @@ def as_input(op_type: str, moved: Moved, value: Any, like: ir.DataType | None) -
 
 
 def newest_schema(op_type: str, domain: str = "") -> onnx.defs.OpSchema | None:
-    newest = onnx.defs.C.schema_version_map().get(domain, (0, 0))[1]  # type: ignore[attr-defined]
-    return schema(op_type, domain, newest)
+    return schema(op_type, domain, NEWEST.get(domain, 0))
 
 
 @functools.cache

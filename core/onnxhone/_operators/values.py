@@ -77,7 +77,7 @@ def _element(call: Call, operands: Sequence[Any]) -> Size | None:
     if call.op_type == "Where":
         condition, then, otherwise = operands
         if condition is None:
-            return then if then == otherwise else None  # type: ignore[no-any-return]
+            return then if then == otherwise else None
         return then if condition else otherwise  # type: ignore[no-any-return]
     return None if None in operands else _SCALAR[call.op_type](call, *operands)
 

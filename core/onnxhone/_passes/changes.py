@@ -145,7 +145,7 @@ def _split(draft: Draft) -> None:
     elif draft.falls_below(18) and draft.attributes.pop("num_outputs", None) is not None:
         axis, count = draft.get("axis"), len(draft.outputs)
         shape = draft.knowledge.facts[draft.inputs[0]].shape  # type: ignore[index]
-        if shape and shape[axis] is not None and shape[axis] % count == 0:  # type: ignore[operator]
+        if shape and shape[axis] is not None and shape[axis] % count == 0:
             return
         whole = draft.prepend("Gather", draft.prepend("Shape", draft.inputs[0]), np.array([axis]))
         part = draft.prepend(

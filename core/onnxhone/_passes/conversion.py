@@ -14,7 +14,7 @@ from onnxhone._graph.names import Names
 from onnxhone._io import tensors, traversal
 from onnxhone._io.from_proto import function_from_proto
 from onnxhone._io.to_proto import Writer
-from onnxhone._io.validation import misuse, schema
+from onnxhone._io.validation import attribute_type, misuse, schema
 from onnxhone._operators import signatures
 from onnxhone._operators.call import Table
 from onnxhone._operators.facts import UNKNOWN
@@ -75,7 +75,7 @@ class Draft:
             return self.knowledge.array(value).tolist()
         if not known.exact or not all(isinstance(size, int) for size in known.values or ()):
             raise self.fault(f"its {what} is not constant")
-        return np.reshape(known.values, known.static).tolist()  # type: ignore[arg-type]
+        return np.array(known.values).reshape(known.static or ()).tolist()
 
     def shape(self, position: int = 0) -> Sequence[Any]:
         value = self.inputs[position]
@@ -165,7 +165,7 @@ class Converter:
         links.set_outputs(result, draft.outputs)
         facts = self.knowledge.facts
         given, made = (
-            [v and facts.get(v, UNKNOWN).dtype for v in side]
+            [facts.get(v, UNKNOWN).dtype if v else None for v in side]
             for side in (draft.inputs, draft.outputs)
         )
         fault = misuse(result, self.target) or signatures.type_fault(
@@ -228,9 +228,7 @@ def _attributes(op_type: str, opset: int, values: dict[str, Any]) -> list[ir.Att
     defined = schema(op_type, "", opset)
     assert defined is not None
     return [
-        value
-        if isinstance(value, ir.Attr)
-        else ir.Attr(name, ir.AttributeType(int(defined.attributes[name].type)), value)
+        value if isinstance(value, ir.Attr) else ir.Attr(name, attribute_type(defined, name), value)
         for name, value in values.items()
         if isinstance(value, ir.Attr) or name in defined.attributes
     ]
@@ -265,14 +263,14 @@ def _drop_later_attributes(draft: Draft) -> None:
 
 
 def _function_body(draft: Draft) -> onnx.FunctionProto:
-    node, defined = draft.node, schema(draft.node.op_type, "", draft.source)
-    assert defined is not None
+    node = draft.node
+    defined: Any = schema(node.op_type, "", draft.source)  # Its stubs lack what is used here.
 
     def nearest(versions: Sequence[int]) -> int:
         return max((v for v in versions if v <= draft.source), default=versions[0])
 
     serialized = b""
-    if defined.has_context_dependent_function:  # type: ignore[attr-defined]
+    if defined.has_context_dependent_function:
         names = (
             [value.name or "" if value else "" for value in side]
             for side in (node.inputs, node.outputs)
@@ -284,14 +282,18 @@ def _function_body(draft: Draft) -> onnx.FunctionProto:
             draft.knowledge.facts.get(value, UNKNOWN) if value else UNKNOWN for value in node.inputs
         ]
         types = [to_type(known, {}).SerializeToString() for known in facts]
-        version = nearest(defined.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
+        version = nearest(defined.context_dependent_function_opset_versions)
         serialized = defined.get_context_dependent_function_with_opset_version(
             version, proto.SerializeToString(), types
-        )  # type: ignore[attr-defined]
-    elif defined.has_function:  # type: ignore[attr-defined]
+        )
+    elif defined.has_function:
         serialized = defined.get_function_with_opset_version(
             nearest(defined.function_opset_versions)
-        )  # type: ignore[attr-defined]
+        )
     if not serialized:
         raise draft.fault("that opset lacks the operator, and no function defines it")
-    return onnx.FunctionProto.FromString(serialized)
+    body = onnx.FunctionProto.FromString(serialized)
+    # It lists every optional output, but computes only those that the node asks for.
+    made = {name for inner in body.node for name in inner.output}
+    body.output[:] = [name if name in made else body.output[0] for name in body.output]
+    return body

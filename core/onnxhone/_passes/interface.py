@@ -160,7 +160,7 @@ def _size(given: Any) -> Given:
 class Cut(Pass):
     """Keep the part of the graph that computes `outputs` from `inputs`.
 
-    The model's own outputs stay if none are named, and its own inputs wherever they are still needed.
+    The model's own outputs stay if none are named, and its own inputs where they are still needed.
     """
 
     def __init__(self, inputs: str | Iterable[str] = (), outputs: str | Iterable[str] = ()) -> None:

@@ -1,8 +1,218 @@
-from onnxhone._passes.pipeline import Pass
+"""Narrowing element types."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone._engine.inlining import inline
+from onnxhone._engine.run import Run
+from onnxhone._errors import Error
+from onnxhone._graph import annotation, links
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.names import Names
+from onnxhone._graph.policy import Policy, is_weight
+from onnxhone._io import tensors, traversal
+from onnxhone._io.tensors import Array
+from onnxhone._passes import precision
+from onnxhone._passes.pipeline import Pass, infer
+from onnxhone._passes.rewriting import listed
+from onnxhone._passes.widths import TYPE_ATTRIBUTES, Widths
+
+_Type = ir.DataType
+_CHOICES = {
+    "float": {
+        "float64": _Type.DOUBLE,
+        "float32": _Type.FLOAT,
+        "float16": _Type.FLOAT16,
+        "bfloat16": _Type.BFLOAT16,
+    },
+    "signed": {f"int{bits}": ir.DataType[f"INT{bits}"] for bits in (64, 32, 16, 8)},
+    "unsigned": {f"uint{bits}": ir.DataType[f"UINT{bits}"] for bits in (64, 32, 16, 8)},
+}
+_ROWS = 1 << 20  # Elements converted at a time.
 
 
 class NarrowTypes(Pass):
-    _limits = {}
-    _narrow_io = False
+    """Narrow every value that is wider than the limit for its kind.
 
-    def __init__(self, **k): ...
+    `keep_wide` are operators, or globs of node names, that keep their types. Inputs and outputs
+    keep theirs through Casts, unless `narrow_io` is set.
+    """
+
+    def __init__(
+        self,
+        max_float_type: Any = None,
+        max_signed_type: Any = None,
+        max_unsigned_type: Any = None,
+        *,
+        keep_wide: str | Iterable[str] = (),
+        narrow_io: bool = False,
+    ) -> None:
+        given = zip(_CHOICES, (max_float_type, max_signed_type, max_unsigned_type))
+        self._limits = {kind: _limit(kind, limit) for kind, limit in given if limit is not None}
+        self._keep_wide = [glob for text in listed(keep_wide) for glob in {text, *text.split(",")}]
+        self._narrow_io = narrow_io
+        if not self._limits and (self._keep_wide or narrow_io):
+            raise Error("--keep-wide and --narrow-io need a limit, such as --max-float-type")
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        inline(model, Policy(), Run())
+        knowledge, nodes = infer(model, run), list(traversal.walk(model.graph))
+        exempt = set[ir.Node]()
+        for glob in self._keep_wide:
+            policy = Policy(keep=[glob])
+            named = [
+                node for node in nodes if policy.keeps(node.op_type) or policy.keeps(node.name)
+            ]
+            if not named and "," not in glob:
+                run.warn(f"no operator or node is called {glob!r}, so none is kept wide for it")
+            exempt.update(named)
+        widths = Widths(knowledge, self._limits, exempt, self._narrow_io)
+        _Narrower(knowledge, widths).narrow(model.graph, {})
+        if self._limits.get("float") == _Type.BFLOAT16:
+            run.warn("ONNX Runtime has no CPU kernels in bfloat16 for MatMul, Add and most others")
+        annotation.annotate(infer(model, run))
+        return model
+
+
+def _limit(kind: str, given: Any) -> ir.DataType:
+    choices = _CHOICES[kind]
+    name = getattr(given, "__name__", str(given)).lower()
+    found = choices.get({"float": "float32", "double": "float64"}.get(name, name))
+    if found is None:
+        raise Error(f"--max-{kind}-type takes one of {', '.join(choices)}, not {name}")
+    return found
+
+
+Casts = dict[tuple[ir.Value, ir.DataType], ir.Value]
+
+
+class _Narrower:
+    """Carries out what `Widths` decided, with a Cast wherever two neighbours differ."""
+
+    def __init__(self, knowledge: Knowledge, widths: Widths) -> None:
+        self._knowledge, self._widths = knowledge, widths
+        self._names = Names.of_values(traversal.graphs(knowledge.model.graph))
+        self._node_names = Names(node.name for node in traversal.walk(knowledge.model.graph))
+        self._types = {value: known.dtype for value, known in knowledge.facts.items()}
+
+    def narrow(self, graph: ir.Graph, outer: Casts) -> None:
+        casts, widths, nodes = dict(outer), self._widths, list[ir.Node]()
+        for value in graph.inputs:
+            self._retype(value, widths.given(value))
+        for value in list(graph.initializers.values()):
+            if (tensor := self._stored(value)) is not None:
+                value.const_value = tensor
+        for node in list(graph):
+            for index, read in enumerate(node.inputs):
+                wanted = widths.wanted.get((node, index))
+                if read is not None and wanted is not None and wanted != self._types.get(read):
+                    if (read, wanted) not in casts:
+                        casts[read, wanted] = self._convert(read, wanted, graph, nodes)
+                    links.set_input(node, index, casts[read, wanted])
+            for inner in traversal.subgraphs(node):
+                self.narrow(inner, casts)
+            self._narrow_outputs(node)
+            nodes.append(node)
+        for index, value in enumerate(graph.outputs):
+            wanted = widths.returned.get((graph, index))
+            if wanted is not None and wanted != self._types.get(value):
+                graph.outputs[index] = value = self._convert_output(value, wanted, graph, nodes)
+            self._retype(value, wanted)
+        links.reorder(graph, nodes)
+
+    def _retype(self, value: ir.Value, dtype: ir.DataType | None) -> None:
+        if dtype is not None:
+            self._types[value] = dtype
+            if value.type is not None and value.dtype != dtype:
+                value.type = ir.TensorType(dtype, denotation=value.type.denotation)
+
+    def _stored(self, value: ir.Value) -> tensors.Tensor | None:
+        """The tensor that a constant is to hold from now on, if that is another."""
+        tensor = self._knowledge.constants.get(value)
+        dtype = self._widths.stored(value) if tensor is not None else None
+        if tensor is None or dtype is None or dtype == tensor.dtype:
+            return None
+        self._retype(value, dtype)
+        return _converted(tensor, dtype)
+
+    def _narrow_outputs(self, node: ir.Node) -> None:
+        if node.op_type == "Constant" and not node.domain:
+            if (tensor := self._stored(node.outputs[0])) is not None:
+                node.attributes.clear()
+                node.attributes.add(ir.AttrTensor("value", tensor))
+            return
+        for value in node.outputs:
+            dtype = self._widths.made.get(value)
+            if dtype is None or dtype == self._types.get(value):
+                continue
+            self._types[value] = dtype
+            attribute = TYPE_ATTRIBUTES.get(node.op_type)
+            if attribute == "value":
+                fill = node.attributes.get_tensor("value") or tensors.from_array(
+                    np.zeros(1, np.float32)
+                )
+                node.attributes.add(ir.AttrTensor("value", _converted(fill, dtype)))
+            elif attribute is not None:
+                node.attributes.add(ir.AttrInt64(attribute, dtype))
+
+    def _convert(
+        self, value: ir.Value, dtype: ir.DataType, graph: ir.Graph, nodes: list[ir.Node]
+    ) -> ir.Value:
+        result = ir.Value(name=self._names.fresh(f"{value.name}_{dtype.name.lower()}"))
+        self._types[result], tensor = dtype, self._knowledge.constants.get(value)
+        if tensor is not None and not is_weight(tensor):
+            result.const_value = _converted(tensor, dtype)
+            graph.initializers.add(result)
+        else:
+            name = self._node_names.fresh(f"{value.name}_Cast")
+            nodes.append(
+                ir.Node(
+                    "", "Cast", [value], [ir.AttrInt64("to", dtype)], outputs=[result], name=name
+                )
+            )
+        return result
+
+    def _convert_output(
+        self, value: ir.Value, dtype: ir.DataType, graph: ir.Graph, nodes: list[ir.Node]
+    ) -> ir.Value:
+        """An output keeps its name, so it moves to the Cast, and its node gets a new value."""
+        producer, made = value.producer(), self._types.get(value)
+        if producer is None or made is None:
+            result = self._convert(value, dtype, graph, nodes)
+            result.type, result.shape = ir.TensorType(dtype), value.shape
+            return result
+        inner = ir.Value(name=self._names.fresh(f"{value.name}_{made.name.lower()}"))
+        links.set_output(producer, value.index() or 0, inner)
+        for user, index in list(links.uses(value)):
+            links.set_input(user, index, inner)
+        name = self._node_names.fresh(f"{value.name}_Cast")
+        nodes.append(
+            ir.Node("", "Cast", [inner], [ir.AttrInt64("to", dtype)], num_outputs=0, name=name)
+        )
+        links.set_outputs(nodes[-1], [value])
+        return value
+
+
+def _converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> tensors.Tensor:
+    if tensor.dtype == dtype:
+        return tensors.adopt(tensor)
+    compute = functools.partial(_convert_array, tensor.numpy, dtype)
+    if tensor.nbytes <= tensors.EAGER:
+        return tensors.from_array(compute())
+    return tensors.Tensor(dtype, tensor.shape.numpy(), compute, getattr(tensor, "cost", 0) + 1)
+
+
+def _convert_array(load: Callable[[], Array], dtype: ir.DataType) -> Array:
+    array = load()
+    if not dtype.is_floating_point():
+        return array.astype(dtype.numpy())
+    if array.size <= _ROWS:
+        return precision.clamped(array, dtype)
+    result, rows = np.empty(array.shape, dtype.numpy()), max(1, _ROWS * len(array) // array.size)
+    for start in range(0, len(array), rows):
+        result[start : start + rows] = precision.clamped(array[start : start + rows], dtype)
+    return result

@@ -43,7 +43,7 @@ class ConvertOpset(Pass):
             raise Error(
                 f"cannot lower opset {source} to {target}: the lowest target is {LOWEST_TARGET}"
             )
-        # A body is converted where it is called, since only there are its shapes and constants known.
+        # A body is converted where it is called, as only there are its shapes known.
         inline(model, Policy(), Run())
         for node in traversal.walk(model.graph):
             if callee(model, node) is not None:

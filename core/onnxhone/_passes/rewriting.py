@@ -32,7 +32,7 @@ class InlineFunctions(Pass):
 
 
 class Rewrite(Pass):
-    """Run patterns and the core steps until nothing changes. The options are those of `optimize`."""
+    """Run patterns and the core steps until nothing changes. The options are `optimize`'s."""
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error, suggestion
-from onnxhone._io.validation import schema
+from onnxhone._io.validation import NEWEST, schema
 from onnxhone._operators import signatures
 
 REST = "**"  # The key under which a pattern's `**attributes` capture travels.
@@ -120,7 +120,7 @@ class Operators:
 
 def _attribute_names(op_type: str, domain: str) -> set[str] | None:
     """The keywords that an operator takes in any opset; None for a domain that onnx lacks."""
-    if domain not in onnx.defs.C.schema_version_map():  # type: ignore[attr-defined]
+    if domain not in NEWEST:
         return None
     defined = signatures.newest_schema(op_type, domain)
     if defined is None:

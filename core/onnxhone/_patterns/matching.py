@@ -71,7 +71,7 @@ class Matcher:
         return [node.outputs[expr.index] for node in nodes if expr.index < len(node.outputs)]
 
     def _fits(self, expr: Any, value: ir.Value | None) -> bool:
-        """Whether the operators alone allow a match. Remembered, so that no order is tried twice."""
+        """Whether the operators alone allow a match. Remembered, so no order is tried twice."""
         if isinstance(expr, Choice):
             return any(self._fits(option, value) for option in expr.options)
         if not isinstance(expr, Output):
@@ -270,7 +270,7 @@ class Matcher:
             ranks, default=0
         )
 
-    def _fail(self, found: Bindings, reason: str, where: str) -> Any:
+    def _fail(self, found: Bindings, reason: str, where: str) -> Bindings | None:
         if self._explains:
             reached = sum(isinstance(key, Application) for key in found)
             if self.furthest is None or reached > self.furthest[0]:

@@ -39,11 +39,10 @@ class Explanation:
 
     def __str__(self) -> str:
         times = f"fired {len(self.fired)} time{'s' * (len(self.fired) > 1)}"
-        where = f"{times}, at {_some(rewrite.node for rewrite in self.fired)}"
-        lines = [
-            f"{self.pattern} {where if self.fired else 'did not fire'}",
-            *filter(None, [self.note]),
-        ]
+        verdict = (
+            f"{times}, at {_some(r.node for r in self.fired)}" if self.fired else "did not fire"
+        )
+        lines = [f"{self.pattern} {verdict}", *filter(None, [self.note])]
         for winner, count in Counter(conflict.winner for conflict in self.lost).most_common(3):
             nodes = _some(conflict.node for conflict in self.lost if conflict.winner == winner)
             lines.append(f"{count} of its matches lost to {winner}, at {nodes}")

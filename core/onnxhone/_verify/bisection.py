@@ -17,7 +17,7 @@ def check(
     rewrites: Sequence[Rewrite],
     replay: Callable[[int], ir.Model],
 ) -> Verification:
-    """Verify `model`, or raise an error that names the culprit. `replay(n)` stops after n rewrites."""
+    """Verify `model`, or raise and name the culprit. `replay(n)` stops after n rewrites."""
 
     def fails(count: int) -> bool:
         try:

@@ -177,13 +177,13 @@ class Verifier:
             return Check(name, number, error, tolerance, fault)
         excess, fault = distance(want, got, self._fixed)
         if excess > 1 and not fault:
-            fault = f"is off by {excess:.2g} times what rtol={self._fixed[0]} and atol={self._fixed[1]} allow"
+            fault = f"is off by {excess:.2g} times what rtol and atol allow"
         return Check(name, number, error, error / excess if excess else self._fixed[0], fault)
 
     def _allow_for_noise(
         self, verification: Verification, knowledge: Knowledge, base: float, precision: float
     ) -> None:
-        """Widen each tolerance to what the original does when its numbers move by a rounding error."""
+        """Widen each tolerance to what a rounding error in its numbers does to the original."""
         if precision not in self._noise:
             noisy = self._run_jittered(self._original, self.feeds, precision)
             self._noise[precision] = [
@@ -207,11 +207,13 @@ class Verifier:
             )
             if not inner:
                 raise Error(
-                    f"rounding noise swamps {names}, and no tensor upstream can be compared; give --rtol or --atol"
+                    f"rounding noise swamps {names}, and no tensor upstream can be compared; "
+                    "give --rtol or --atol"
                 )
             count = len({check.output for check in inner})
             verification.notes.append(
-                f"the original's own rounding noise swamps {names}, so {count} tensors upstream were "
+                f"the original's own rounding noise swamps {names}, so {count} tensors "
+                "upstream were "
                 "compared instead, each computed from the original's earlier ones"
             )
             checks += inner
@@ -267,7 +269,7 @@ class Verifier:
 
 
 def _runnable(model: ir.Model) -> ir.Model:
-    """A copy to seed and probe. ONNX Runtime refuses repeated node names, which change no result."""
+    """A copy to seed and probe. ONNX Runtime refuses repeated node names, so those go."""
     copy, seen = reading.copy(model), set[str | None]()
     if any(random_nodes(ir.Model(f.graph, ir_version=0)) for f in copy.functions.values()):
         inline(copy, Policy(), Run())

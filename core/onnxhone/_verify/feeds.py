@@ -108,9 +108,8 @@ class Generator:
         feeds: dict[str, Any] = {}
         for value, shape in shapes.items():
             array = np.asarray(self._contents(value, shape, plan, seed, random, longest))
-            array = array.astype(
-                object if value.dtype == ir.DataType.STRING else value.dtype.numpy()
-            )  # type: ignore[union-attr]
+            dtype = value.dtype or ir.DataType.FLOAT
+            array = array.astype(object if dtype == ir.DataType.STRING else dtype.numpy())
             feeds[value.name or ""] = (
                 [array, array] if isinstance(value.type, ir.SequenceType) else array
             )

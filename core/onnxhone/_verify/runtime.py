@@ -86,7 +86,7 @@ def random_nodes(model: ir.Model) -> list[ir.Node]:
 
 
 def seed_alike(a: ir.Model, b: ir.Model) -> None:
-    """Give the random nodes of two models the same seeds: by their outputs' names, else in order."""
+    """Give the random nodes of two models the same seeds: by output name, else in order."""
     ours, theirs = (
         {node.outputs[0].name: node for node in random_nodes(model)} for model in (a, b)
     )

@@ -29,7 +29,7 @@ _Type = ir.DataType
 
 
 def variants(model: ir.Model, feeds: Sets) -> Iterator[tuple[str, ir.Model, Sets]]:
-    """Each with its title and inputs. Some are not valid models; the caller finds out by running."""
+    """Each with its title and inputs. Some are not valid models, as running them will show."""
     base = Rewrite([], skip=["merge", "share"])(model)  # Constant nodes become initializers.
     base = reading.copy(base)
     kinds = (_exposed, _swapped, _resized, _retyped, _converted, _constants, _attributes)

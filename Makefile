@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test catalogue
+
+demo: .venv/verify
+	mkdir -p build
+	$(BIN)/python examples/transformer.py build/transformer.onnx
+	$(BIN)/onnxhone build/transformer.onnx build/better.onnx --verify --report build/report.html
+
+test: .venv/test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n auto
+
+catalogue: .venv/verify
+	$(BIN)/python -m tests.docs.generated
+
+# One stamp for each extra that has been installed.
+.venv/%: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
