@@ -1,9 +1,29 @@
 """The `fusions` pack: it forms the standard fused operators that the model's opset has."""
 
 import onnxhone
-from onnxhone_fusions import activations, attention, normalizations, rotary
+from onnxhone_fusions import (
+    activations,
+    attention,
+    gelu,
+    matrices,
+    norm_weights,
+    normalizations,
+    residuals,
+    rotary,
+    softmax,
+)
 
-_TOPICS = (normalizations, activations, rotary, attention)
+_TOPICS = (
+    normalizations,
+    activations,
+    residuals,
+    norm_weights,
+    gelu,
+    softmax,
+    matrices,
+    rotary,
+    attention,
+)
 
 
 @onnxhone.hookimpl

@@ -1,11 +1,11 @@
 """The `onnxruntime` pack: it forms `com.microsoft` operators, which only ONNX Runtime runs."""
 
 import onnxhone
-from onnxhone_ort import activations, attention, operators, rotary
+from onnxhone_ort import activations, attention, convolutions, matrices, operators, rotary
 
 opt_in = True
 
-_TOPICS = (activations, rotary, attention)
+_TOPICS = (activations, matrices, convolutions, rotary, attention)
 
 
 @onnxhone.hookimpl

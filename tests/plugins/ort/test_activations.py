@@ -1,0 +1,43 @@
+import pytest
+
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from onnxhone_ort.activations import ContribGelu, QuickGelu, bias_fast_gelu, bias_gelu
+from tests.plugins.fusions.spelling import model
+
+X = ["N", 8]
+ERF = "0.5 * x * (1 + Erf(x / 1.4142135))"
+TANH = "0.5 * x * (1 + Tanh(0.7978846 * (x + 0.044715 * x ** 3)))"
+
+
+@pytest.mark.parametrize(("formula", "kernel"), [(ERF, "Gelu"), (TANH, "FastGelu")])
+def test_gelu(formula, kernel):
+    assert_rewrites(ContribGelu(), model(formula, 17, x=X), [f"com.microsoft::{kernel}"])
+
+
+def test_the_standard_operator_wins():
+    assert_unchanged(ContribGelu(), model(ERF, 20, x=X))
+
+
+def test_a_bias_joins_gelu():
+    biased = model(f"x = b + x; {ERF}", 17, x=X, b=(8,))
+    assert_rewrites(bias_gelu, biased, ["com.microsoft::BiasGelu"], also=[ContribGelu()])
+
+
+def test_a_bias_joins_fast_gelu():
+    biased = model(f"x = x + b; {TANH}", 17, x=X, b=(8,))
+    assert_rewrites(bias_fast_gelu, biased, ["com.microsoft::FastGelu"], also=[ContribGelu()])
+
+
+@pytest.mark.parametrize("b", [(1,), (1, 8)])
+def test_a_bias_that_broadcasts_stays(b):
+    assert_unchanged(bias_gelu, model(f"x = x + b; {ERF}", 17, x=X, b=b), also=[ContribGelu()])
+
+
+@pytest.mark.parametrize("formula", ["x * Sigmoid(x)", "Sigmoid(1.702 * x) * x"])
+def test_quick_gelu(formula):
+    assert_rewrites(QuickGelu(), model(formula, 17, x=X), ["com.microsoft::QuickGelu"])
+
+
+@pytest.mark.parametrize("formula", ["y * Sigmoid(x)", "x * Sigmoid(x + 1)"])
+def test_other_gates_stay(formula):
+    assert_unchanged(QuickGelu(), model(formula, 17, x=X, y=X))
