@@ -6,6 +6,8 @@ import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, op, require, rule
 
+_ENDLESS = 2**31 - 1  # How exporters write "to the end" with 32-bit indices.
+
 
 class NoOp(PatternOptimization):
     """A pattern that says only when its root gives back its first input."""
@@ -38,12 +40,14 @@ def cast_no_op(g: Graph, x: Any, to: int) -> Any:
 
 
 class DropoutNoOp(NoOp):
-    """Dropout(x) = x, unless it is training"""
+    """Dropout(x) = x, unless it is training with a ratio above 0"""
 
     roots = ("Dropout",)
 
     def holds(self, g: Graph, node: ir.Node) -> None:
-        require(not g.has_side_effects(node), "it may be in training mode")
+        require(not any(map(g.is_used, node.outputs[1:])), "the mask is used")
+        drops_nothing = g.get_constant_or_attribute(node, "ratio") == 0
+        require(drops_nothing or not g.has_side_effects(node), "it may be in training mode")
 
 
 class ReshapeNoOp(NoOp):
@@ -52,7 +56,8 @@ class ReshapeNoOp(NoOp):
     roots = ("Reshape", "Flatten", "Squeeze", "Expand", "Tile")
 
     def holds(self, g: Graph, node: ir.Node) -> None:
-        require(g.same_shape(node.inputs[0], node.outputs[0]), "the shape may change")
+        ones = node.op_type == "Tile" and g.get_uniform(node.inputs[1]) == 1
+        require(ones or g.same_shape(node.inputs[0], node.outputs[0]), "the shape may change")
 
 
 class SliceNoOp(NoOp):
@@ -61,7 +66,16 @@ class SliceNoOp(NoOp):
     roots = ("Slice",)
 
     def holds(self, g: Graph, node: ir.Node) -> None:
-        require(not g.get_slices(node), "it may leave something out")
+        starts, ends, axes, steps = (
+            g.get_constant_or_attribute(node, name) for name in ("starts", "ends", "axes", "steps")
+        )
+        require(steps is not None, "the steps are not constant")
+        if starts and ends and (set(starts), set(steps)) == ({0}, {1}) and min(ends) >= _ENDLESS:
+            return
+        require(g.same_shape(node.inputs[0], node.outputs[0]), "it may leave something out")
+        shape = g.get_shape(node.inputs[0])
+        reverses = (step < 0 and (not axes or shape[axes[i]] != 1) for i, step in enumerate(steps))
+        require(not any(reverses), "it reverses an axis")
 
 
 class PadNoOp(NoOp):
@@ -81,6 +95,21 @@ class SplitNoOp(NoOp):
 
     def holds(self, g: Graph, node: ir.Node) -> None:
         require(len(node.outputs) == 1, "it has several outputs")
+
+
+class PoolNoOp(NoOp):
+    """MaxPool(x) = AveragePool(x) = x, when each window is one element and none is skipped"""
+
+    roots = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
+
+    def holds(self, g: Graph, node: ir.Node) -> None:
+        if node.op_type.startswith("Global"):
+            require(set(g.get_shape(node.inputs[0])[2:]) == {1}, "the window is larger")
+            return
+        require(set(g.get_attribute(node, "kernel_shape")) == {1}, "the window is larger")
+        require(set(g.get_attribute(node, "strides")) == {1}, "it skips elements")
+        require(not any(g.get_attribute(node, "pads")), "it pads")
+        require(not any(map(g.is_used, node.outputs[1:])), "the indices are used")
 
 
 class ReduceNoOp(PatternOptimization):
@@ -110,15 +139,21 @@ class ReduceNoOp(PatternOptimization):
 class ResizeNoOp(NoOp):
     """Resize(x) = x, when every scale is 1"""
 
-    roots = ("Resize",)
+    roots = ("Resize", "Upsample")
 
     def holds(self, g: Graph, node: ir.Node) -> None:
+        if g.main_opset < 11:
+            scales = g.get_constant_or_attribute(node, "scales", 1)
+            require(scales and set(scales) == {1}, "a scale is not 1")
+            return
         require(g.same_shape(node.inputs[0], node.outputs[0]), "the shape may change")
-        require(g.main_opset >= 11, "it is the Resize of opset 10")
         mode = g.get_attribute(node, "coordinate_transformation_mode")
         require(not mode.startswith("tf_"), "it shifts or crops")
-        by_sizes = len(node.inputs) > 3 and node.inputs[3] is not None
-        require(by_sizes or g.get_uniform(node.inputs[2]) == 1, "a scale is not 1")
+        if len(node.inputs) > 3 and node.inputs[3] is not None:
+            policy = g.get_attribute(node, "keep_aspect_ratio_policy")
+            require(policy == "stretch", "the sizes may be rounded")
+        else:
+            require(g.get_uniform(node.inputs[2]) == 1, "a scale is not 1")
 
 
 PATTERNS: list[PatternOptimization] = [
@@ -129,6 +164,7 @@ PATTERNS: list[PatternOptimization] = [
     SliceNoOp(),
     PadNoOp(),
     SplitNoOp(),
+    PoolNoOp(),
     ReduceNoOp(),
     ResizeNoOp(),
 ]

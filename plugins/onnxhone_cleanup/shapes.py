@@ -7,9 +7,20 @@ import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims, require
 
+_INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32)
+_MOST_READERS = 16
 
-class ShapeFromInputs(PatternOptimization):
-    """Sizes are read from the graph's inputs, or from values that already hold them, in fewer nodes"""
+
+def _listed(sizes: Any) -> tuple[dims.Size, ...]:
+    return sizes if isinstance(sizes, tuple) else (sizes,)
+
+
+def _input_shapes(g: Graph) -> list[tuple[dims.Size, ...]]:
+    return [g.get_shape(value) for value in g.inputs if g.has_shape(value)]
+
+
+class SizeArithmetic(PatternOptimization):
+    """Sizes are read from the graph's inputs, or from values that hold them, in fewer nodes"""
 
     roots = (
         *("Shape", "Size", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Cast"),
@@ -17,32 +28,54 @@ class ShapeFromInputs(PatternOptimization):
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
-        result = node.outputs[0]
-        sizes = g.get_symbolic_value(result)
-        if sizes is None or g.get_type(result) != ir.DataType.INT64:
+        sizes = g.get_symbolic_value(node.outputs[0])
+        if sizes is None or g.get_type(node.outputs[0]) not in _INDEX_TYPES:
             return self.none(node, "it does not give known sizes")
-        listed = sizes if isinstance(sizes, tuple) else (sizes,)
-        require(any(isinstance(size, dims.Dim) for size in listed), "the sizes are constant")
+        require(any(isinstance(size, dims.Dim) for size in _listed(sizes)), "they are constant")
         # One node on an input is as good as it gets, and lets go of whatever the old ones read.
         better = self._one_node_on_an_input(g, node, sizes)
-        return MatchResult(
-            self, [node], functools.partial(self.apply, sizes), only_if_smaller=not better
-        )
+        apply = functools.partial(self.apply, sizes)
+        return MatchResult(self, [node], apply, only_if_smaller=not better)
 
     def _one_node_on_an_input(self, g: Graph, node: ir.Node, sizes: Any) -> bool:
-        if not isinstance(sizes, tuple) or (node.op_type == "Shape" and node.inputs[0] in g.inputs):
+        if not isinstance(sizes, tuple) or g.get_type(node.outputs[0]) != ir.DataType.INT64:
             return False
-        shapes = [g.get_shape(value) for value in g.inputs if g.has_shape(value)]
+        if node.op_type == "Shape" and node.inputs[0] in g.inputs:
+            return False
         if g.main_opset < 15:
-            return sizes in shapes
+            return sizes in _input_shapes(g)
         return any(
-            shape[i : i + len(sizes)] == sizes for shape in shapes for i in range(len(shape))
+            shape[i : i + len(sizes)] == sizes
+            for shape in _input_shapes(g)
+            for i in range(len(shape))
         )
 
     def apply(self, sizes: Any, g: Builder, node: ir.Node) -> Any:
-        if isinstance(sizes, tuple):
-            return g.make_shape(sizes)
-        return g.make_node("Squeeze", [g.make_shape([sizes])], axes=[0])
+        made, dtype = g.make_shape(sizes), g.get_type(node.outputs[0])
+        return made if dtype == ir.DataType.INT64 else g.make_node("Cast", [made], to=dtype)
 
 
-PATTERNS: list[PatternOptimization] = [ShapeFromInputs()]
+class ShapeFromInputs(PatternOptimization):
+    """Parts of an inner tensor's shape are read from an input, which frees the tensor for fusion"""
+
+    roots = ("Shape",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        shape = node.outputs[0]
+        require(g.node_before(node.inputs[0]), "it is not the shape of an inner tensor")
+        require(not g.is_output(shape) and not g.is_used_by_subgraph(shape), "all of it is needed")
+        readers = g.next_nodes(shape)
+        require(0 < len(readers) <= _MOST_READERS, "it has too many readers")
+        require(all(n.op_type in ("Gather", "Slice") for n in readers), "all of it is needed")
+        require(all(n.inputs[0] is shape for n in readers), "it serves as indices")
+        parts = [g.get_symbolic_value(reader.outputs[0]) for reader in readers]
+        wanted = {size for part in parts for size in _listed(part)}
+        require(any(wanted <= set(given) for given in _input_shapes(g)), "no input has the sizes")
+        return MatchResult(self, [node, *readers], functools.partial(self.apply, parts))
+
+    def apply(self, parts: list[Any], g: Builder, _: ir.Node, *readers: ir.Node) -> None:
+        for reader, sizes in zip(readers, parts):
+            g.replace(reader.outputs[0], g.make_shape(sizes))
+
+
+PATTERNS: list[PatternOptimization] = [SizeArithmetic(), ShapeFromInputs()]

@@ -1,0 +1,267 @@
+"""Expand, Tile and ConstantOfShape: copies that broadcasting can often stand in for."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
+from onnxhone_cleanup.elementwise import BROADCASTING, UNARY
+from onnxhone_cleanup.reshapes import RESHAPING, Shape, make_reshape, padded
+
+_STRETCHING = ("Expand", "ConstantOfShape")
+_MOST_OPERANDS = 8
+# ONNX Runtime broadcasts run by run: on a large tensor, short runs are slower than an Expand.
+_LONG_RUN, _LARGE = 64, 1 << 15
+_MOST_INDICES = 256
+
+
+def _estimate(sizes: Shape) -> int:
+    return math.prod(size if isinstance(size, int) else _LONG_RUN for size in sizes)
+
+
+def _source_shape(g: Graph, stretch: ir.Node) -> Shape:
+    return () if stretch.op_type == "ConstantOfShape" else g.get_shape(stretch.inputs[0])
+
+
+def _source(g: Graph, stretch: ir.Node) -> Any:
+    if stretch.op_type == "ConstantOfShape":
+        return g.get_attribute(stretch, "value").reshape(())
+    return stretch.inputs[0]
+
+
+def _supplied(shapes: Sequence[Shape], result: Shape) -> bool:
+    """Whether each size of `result` is found in one of `shapes`, which broadcast to it."""
+    columns = zip(*(padded(shape, len(result)) for shape in shapes))
+    return max(map(len, shapes)) == len(result) and all(
+        size in column for size, column in zip(result, columns)
+    )
+
+
+def _run_length(shape: Shape, result: Shape) -> int:
+    """For how many elements in a row an operand is either read in order or stays the same."""
+    axes = [(a == 1, b) for a, b in zip(padded(shape, len(result)), result) if b != 1]
+    runs = ([size for _, size in run] for _, run in itertools.groupby(axes[::-1], lambda a: a[0]))
+    return _estimate(next(runs, []))
+
+
+class NeedlessExpand(PatternOptimization):
+    """f(Expand(x), y) = f(x, y), when broadcasting with y gives the same shape"""
+
+    roots = BROADCASTING
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        for index, value in enumerate(node.inputs[:_MOST_OPERANDS]):
+            stretch = g.node_before(value, *_STRETCHING)
+            if stretch is not None and self._is_needless(g, node, index, stretch):
+                return MatchResult(self, [node, stretch], functools.partial(_bypass, index))
+        return self.none(node, "no operand is expanded needlessly")
+
+    def _is_needless(self, g: Graph, node: ir.Node, index: int, stretch: ir.Node) -> bool:
+        shapes: list[Shape] = [g.get_shape(value) for value in node.inputs]
+        result, expanded, source = (
+            g.get_shape(node.outputs[0]),
+            shapes[index],
+            _source_shape(g, stretch),
+        )
+        shapes[index] = source
+        # An axis that the Expand leaves alone needs no other operand to supply it.
+        rank = len(result)
+        kept = zip(padded(source, rank), padded(expanded, rank), result)
+        untouched = [size if before == after else 1 for before, after, size in kept]
+        if max(map(len, shapes)) != rank or not _supplied([*shapes, untouched], result):
+            return False
+        run = _run_length(source, result)
+        return run >= min(_LONG_RUN, _run_length(expanded, result)) or _estimate(result) < _LARGE
+
+
+def _bypass(index: int, g: Builder, node: ir.Node, before: ir.Node) -> ir.Node:
+    inputs = [*node.inputs[:index], _source(g, before), *node.inputs[index + 1 :]]
+    return g.make_node(node.op_type, inputs, **g.get_attributes(node))
+
+
+class NeedlessLeadingAxes(PatternOptimization):
+    """f(Unsqueeze(x, 0), y) = f(x, y), when broadcasting with y adds those axes anyway"""
+
+    roots = (*BROADCASTING, "Expand", "MatMul")
+    priority = Priority.FINISH  # Fused operators want their masks and tables in full rank.
+    min_opset = 8
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        operands = node.inputs[: 1 if node.op_type == "Expand" else _MOST_OPERANDS]
+        for index, value in enumerate(operands):
+            before = g.node_before(value, "Unsqueeze", "Reshape")
+            if before is not None and self._is_needless(g, node, index, before):
+                return MatchResult(self, [node, before], functools.partial(_bypass, index))
+        return self.none(node, "no operand is given needless axes")
+
+    def _is_needless(self, g: Graph, node: ir.Node, index: int, before: ir.Node) -> bool:
+        source, shape = g.get_shape(before.inputs[0]), g.get_shape(before.outputs[0])
+        if padded(source, len(shape)) != shape:
+            return False
+        if node.op_type == "Expand":
+            return g.at_least(g.get_shape(node.inputs[1])[0], len(shape))
+        if node.op_type == "MatMul" and len(source) < 2:
+            return False
+        return any(g.get_rank(x) >= len(shape) for i, x in enumerate(node.inputs) if i != index)
+
+
+class ExpandLast(PatternOptimization):
+    """f(Expand(x), scalars) = Expand(f(x, scalars)), so that f works on fewer elements"""
+
+    roots = _STRETCHING
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        value = node.outputs[0]
+        user = g.next_node(value, *UNARY, *BROADCASTING)
+        if user is None or g.is_output(value) or user.inputs.count(value) > 1:
+            return self.none(node, "it does not feed one elementwise operator alone")
+        others = [x for x in user.inputs if x is not None and x is not value]
+        require(all(set(g.get_shape(x)) <= {1} for x in others), "another operand is not a scalar")
+        require(user.op_type != "Clip" or user.inputs[0] is value, "it is a bound")
+        dtype = g.get_type(user.outputs[0])
+        require(
+            dtype != ir.DataType.BFLOAT16 and dtype.numpy().kind in "biuf",
+            "Expand may lack the type",
+        )
+        require(dtype.bitwidth > 8 or not dtype.is_floating_point(), "Expand lacks the type")
+        # An Expand to no elements at all keeps a divisor of 0 from being used.
+        divides = user.op_type in ("Div", "Mod") and not dtype.is_floating_point()
+        require(not divides or all(map(g.get_uniform, user.inputs[1:])), "a divisor may be 0")
+        return MatchResult(self, [node, user], self.apply)
+
+    def apply(self, g: Builder, stretch: ir.Node, user: ir.Node) -> ir.Node:
+        inputs = [_source(g, stretch) if x is stretch.outputs[0] else x for x in user.inputs]
+        small = g.make_node(user.op_type, inputs, **g.get_attributes(user))
+        return g.make_node("Expand", [small.outputs[0], stretch.inputs[-1]], user.outputs)
+
+
+class ExpandTarget(PatternOptimization):
+    """Expand(x, sizes) needs only 1 for a size that x has, and is a Reshape if none is left"""
+
+    roots = ("Expand",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        x, given = node.inputs
+        assert x is not None
+        source, shape = g.get_shape(x), g.get_shape(node.outputs[0])
+        if padded(source, len(shape)) == shape:
+            return MatchResult(self, [node], lambda g, _: make_reshape(g, x, shape))
+        require(not g.is_constant(given), "the target is constant")
+        target = _least_target(source, shape)
+        require(tuple(target) != g.get_symbolic_value(given), "it has no size to spare")
+        return MatchResult(
+            self,
+            [node],
+            lambda g, _: g.make_node("Expand", [x, target]),
+            only_if_smaller=not all(isinstance(size, int) for size in target),
+        )
+
+
+def _least_target(source: Shape, shape: Shape) -> list[dims.Size]:
+    return [1 if had == size else size for had, size in zip(padded(source, len(shape)), shape)]
+
+
+class ExpandExpand(PatternOptimization):
+    """Expand(Expand(x)) = Expand(x)"""
+
+    roots = ("Expand",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        inner = g.node_before(node.inputs[0], *_STRETCHING)
+        if inner is None:
+            return self.none(node, "the input is not expanded")
+        source, shape = _source_shape(g, inner), g.get_shape(node.outputs[0])
+        given = g.get_symbolic_value(node.inputs[1])
+        if isinstance(given, tuple) and _supplied([source, given], shape):
+            return MatchResult(self, [node, inner], functools.partial(_bypass, 0))
+        return MatchResult(
+            self,
+            [node, inner],
+            lambda g, *_: g.make_node("Expand", [_source(g, inner), _least_target(source, shape)]),
+            only_if_smaller=True,
+        )
+
+
+class ReshapeFilled(PatternOptimization):
+    """A tensor filled with one number is made in its final shape, not reshaped or cut to it"""
+
+    roots = (*RESHAPING, "Transpose", "Slice", "Tile")
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        inner = g.node_before(node.inputs[0], "ConstantOfShape")
+        if inner is None:
+            return self.none(node, "the input does not come from ConstantOfShape")
+        return MatchResult(self, [node, inner], self.apply, only_if_smaller=True)
+
+    def apply(self, g: Builder, node: ir.Node, inner: ir.Node) -> ir.Node:
+        shape = g.make_shape(g.get_shape(node.outputs[0]))
+        return g.make_node("ConstantOfShape", [shape], **g.get_attributes(inner))
+
+
+class TileAsExpand(PatternOptimization):
+    """Tile(x) = Expand(x), when only axes of size 1 repeat and broadcasting may then do instead"""
+
+    roots = ("Tile",)
+    min_opset = 8
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        require(g.next_node(node.outputs[0], *UNARY, *BROADCASTING, "Expand"), "it saves nothing")
+        source, shape = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])
+        repeats = g.get_symbolic_value(node.inputs[1])
+        require(
+            isinstance(repeats, tuple) and len(repeats) == len(shape), "the repeats are not known"
+        )
+        assert isinstance(repeats, tuple)
+        require(all(1 in pair for pair in zip(source, repeats)), "a longer axis repeats")
+        return MatchResult(self, [node], lambda g, _: g.make_node("Expand", node.inputs))
+
+
+class RepeatAsGather(PatternOptimization):
+    """Reshape(Expand(Unsqueeze(x))) = Gather(x), when it repeats the entries of one short axis"""
+
+    roots = ("Reshape",)
+    priority = Priority.FINISH  # Attention takes grouped heads before they are repeated.
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        expand = g.node_before(node.inputs[0], "Expand")
+        first = expand and g.node_before(expand.inputs[0], "Unsqueeze", "Reshape")
+        if expand is None or first is None:
+            return self.none(node, "the input is not given an axis and expanded")
+        x = first.inputs[0]
+        source, shape = g.get_shape(x), g.get_shape(node.outputs[0])
+        changed = [i for i, (a, b) in enumerate(zip(source, shape)) if a != b]
+        require(len(source) == len(shape) and len(changed) == 1, "not just one axis changes")
+        axis = changed[0]
+        outer, count, inner, total = source[:axis], source[axis], source[axis + 1 :], shape[axis]
+        if not isinstance(count, int) or not isinstance(total, int) or not 0 < count < total:
+            return self.none(node, "the axis does not grow by a known factor")
+        require(total <= _MOST_INDICES and _estimate(inner) >= _LONG_RUN, "Gather would be slower")
+        require(
+            g.get_shape(first.outputs[0]) == (*outer, count, 1, *inner), "the new axis is elsewhere"
+        )
+        times = total // count
+        require(g.get_shape(node.inputs[0]) == (*outer, count, times, *inner), "more is expanded")
+        indices = np.repeat(np.arange(count, dtype=np.int64), times)
+        return MatchResult(
+            self,
+            [node, expand, first],
+            lambda g, *_: g.make_node("Gather", [x, indices], axis=axis),
+            only_if_smaller=True,
+        )
+
+
+PATTERNS: list[PatternOptimization] = [
+    NeedlessExpand(),
+    NeedlessLeadingAxes(),
+    ExpandLast(),
+    ExpandTarget(),
+    ExpandExpand(),
+    ReshapeFilled(),
+    TileAsExpand(),
+    RepeatAsGather(),
+]

@@ -1,0 +1,236 @@
+"""Regions of operators that work in any layout, moved to the one that needs fewer conversions."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone_cleanup import views
+from onnxhone_cleanup.reshapes import RESHAPING, padded
+
+_MOST_NODES = 48  # A larger region is moved a part at a time.
+_MOST_NEIGHBOURS = 16
+
+
+def _users(g: Graph, value: ir.Value) -> list[ir.Node] | None:
+    """All that reads a value, unless it is needed as it is or too many do."""
+    users = g.next_nodes(value)
+    pinned = len(users) > _MOST_NEIGHBOURS or g.is_used_by_subgraph(value)
+    return None if pinned else users
+
+
+class _Region:
+    """Nodes that are to work in a view, and what that saves in converters at each value."""
+
+    def __init__(self, g: Graph, view: views.View) -> None:
+        self._g, self._view = g, view
+        self.nodes: dict[ir.Node, views.Attributes] = {}
+        self.savings: dict[ir.Value, int] = {}
+
+    @property
+    def saved(self) -> int:
+        return sum(self.savings.values())
+
+    def grow(self, start: ir.Value) -> None:
+        """Take in neighbours, nearest first, and then give back those that save nothing."""
+        g, view = self._g, self._view
+        queue = list(g.shared(start, _users) or ())
+        seen, best, length = set(queue), 0, 0
+        for node in queue:
+            if len(self.nodes) == _MOST_NODES:
+                break
+            if len(node.inputs) + len(node.outputs) > _MOST_NEIGHBOURS:
+                continue
+            if (changes := views.restated(g, view, node)) is None:
+                continue
+            self._set(node, changes)
+            best, length = max((best, length), (self.saved, len(self.nodes)), key=lambda b: b[0])
+            for value in self._values(node):
+                near = [g.node_before(value), *(g.shared(value, _users) or ())]
+                fresh = [other for other in near if other is not None and other not in seen]
+                queue += fresh
+                seen.update(fresh)
+        if not best:
+            self.nodes, self.savings = {}, {}
+        for index, (node, changes) in reversed(list(enumerate(self.nodes.items()))):
+            self._set(node, None)
+            if index < length and self.saved < best:
+                self._set(node, changes)
+            best = max(best, self.saved) if index < length else best
+
+    def _set(self, node: ir.Node, changes: views.Attributes | None) -> None:
+        if changes is None:
+            del self.nodes[node]
+        else:
+            self.nodes[node] = changes
+        for value in self._values(node):
+            self.savings[value] = self._saving(value)
+
+    def _values(self, node: ir.Node) -> list[ir.Value]:
+        """The values at a node that need a converter to change layout."""
+        g = self._g
+        inputs = [x for x in views.data_inputs(node) if not (g.is_constant(x) or self._fits(x))]
+        return inputs if views.leaves_view(g, self._view, node) else [*inputs, *node.outputs]
+
+    def _fits(self, value: ir.Value) -> bool:
+        """Whether an operand of lower rank is broadcast alike in both layouts."""
+        shape, view = self._g.get_shape(value), self._view
+        viewed = view.shape(shape) or ()
+        if len(shape) == view.rank or len(shape) > len(viewed):
+            return False
+        shift = len(viewed) - view.rank
+        return all(
+            size == 1 or view.axis(axis) == axis + shift
+            for axis, size in enumerate(padded(shape, view.rank))
+        )
+
+    def _made_inside(self, value: ir.Value) -> bool:
+        return (
+            self._g.node_before(value) in self.nodes and self._g.get_rank(value) == self._view.rank
+        )
+
+    def _converts(self, node: ir.Node | None) -> bool:
+        if node is None or node.domain or node.op_type not in self._view.op_types:
+            return False
+        return self._g.has_shape(node.inputs[0]) and self._g.has_shape(node.outputs[0])
+
+    def _entrance(self, value: ir.Value) -> ir.Node | None:
+        producer = self._g.node_before(value)
+        return (
+            producer
+            if self._converts(producer) and self._g.get_rank(value) == self._view.rank
+            else None
+        )
+
+    def _outside(self, value: ir.Value) -> tuple[list[ir.Node], bool]:
+        """The converters that read a value, and whether anything else needs it as it is."""
+        users = self._g.shared(value, _users)
+        exits, needed = [], users is None or self._g.is_output(value)
+        for user in users or ():
+            if user in self.nodes:
+                needed |= value in user.inputs[len(views.data_inputs(user)) :]
+            elif self._converts(user) and user.inputs[0] is value and value not in user.inputs[1:]:
+                exits.append(user)
+            else:
+                needed = True
+        return exits, needed
+
+    def _saving(self, value: ir.Value) -> int:
+        g, view = self._g, self._view
+        exits, needed = self._outside(value)
+        if self._made_inside(value):
+            return sum(view.cancels(g, converter, False) for converter in exits) - needed
+        users = g.shared(value, _users)
+        if users is not None and not any(user in self.nodes for user in users):
+            return 0
+        if (entrance := self._entrance(value)) is None:
+            return -1 - (g.get_rank(value) < view.rank)
+        return (not exits and not needed) - (not view.cancels(g, entrance, True))
+
+    def converters(self) -> list[ir.Node]:
+        found = []
+        for value in dict.fromkeys(value for node in self.nodes for value in self._values(node)):
+            found += (
+                self._outside(value)[0] if self._made_inside(value) else [self._entrance(value)]
+            )
+        return [node for node in found if node is not None]
+
+    def apply(self, g: Builder, *_: ir.Node) -> None:
+        self._g = g
+        view, made = self._view, dict[ir.Node, ir.Node]()
+
+        @functools.cache
+        def viewed(value: ir.Value) -> ir.Value:
+            if self._made_inside(value):
+                producer = g.node_before(value)
+                assert producer is not None
+                return moved(producer).outputs[producer.outputs.index(value)]
+            if self._fits(value):
+                return value
+            if g.is_constant(value):
+                return _viewed_constant(g, view, value)
+            return view.enter(g, value, self._entrance(value))
+
+        def moved(node: ir.Node) -> ir.Node:
+            if node not in made:
+                data = [viewed(value) for value in views.data_inputs(node)]
+                operands = g.get_attributes(node) | self.nodes[node]
+                if node.op_type == "Slice" and len(node.inputs) > 1:
+                    axes = np.array(operands["axes"], g.get_type(node.inputs[1]).numpy())
+                    operands["axes"] = g.make_initializer("axes", axes)
+                inputs = [*data, *node.inputs[len(data) :]]
+                made[node] = g.make_node(
+                    node.op_type, inputs, len(node.outputs), name=node.name, **operands
+                )
+            return made[node]
+
+        for node in self.nodes:
+            for old, new in zip(node.outputs, moved(node).outputs):
+                if not self._made_inside(old):
+                    g.replace(old, new)
+                    continue
+                exits, needed = self._outside(old)
+                if needed:
+                    g.replace(old, view.leave(g, new, old, None))
+                for converter in exits:
+                    g.replace(converter.outputs[0], view.leave(g, new, old, converter))
+
+
+def _viewed_constant(g: Builder, view: views.View, value: ir.Value) -> ir.Value:
+    load, shape = g.get_constant_loader(value), view.shape(g.get_shape(value))
+    assert shape is not None
+    return g.make_lazy_initializer(
+        value.name or "", g.get_type(value), shape, lambda: view.array(load(), shape)
+    )
+
+
+class _MoveRegion(PatternOptimization):
+    # Fusions come first, as they expect the layout that exporters write.
+    priority = Priority.FINISH
+    min_opset = 7
+
+    def view(self, g: Graph, node: ir.Node) -> views.View:
+        raise NotImplementedError
+
+    def check(self, g: Graph, region: _Region) -> None:
+        """Require more of a region than that it saves nodes."""
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        if not g.next_nodes(node.outputs[0], *views.RESTATED):
+            return self.none(node, "no user works in any layout")
+        require(g.get_rank(node.outputs[0]), "the result is a scalar")
+        region = _Region(g, self.view(g, node))
+        region.grow(node.outputs[0])
+        if not region.nodes:
+            return self.none(node, "no region around it needs fewer nodes in the other layout")
+        self.check(g, region)
+        nodes = [node, *region.nodes, *region.converters()]
+        return MatchResult(self, nodes, region.apply, only_if_smaller=True)
+
+
+class TransposeRegion(_MoveRegion):
+    """f(Transpose(x), ...) = Transpose(f(x, ...)) over a whole region, where Transposes cancel"""
+
+    roots = ("Transpose",)
+
+    def view(self, g: Graph, node: ir.Node) -> views.View:
+        return views.Permuted(g, node)
+
+    def check(self, g: Graph, region: _Region) -> None:
+        moved = sum(count * math.prod(g.get_shape(x)) for x, count in region.savings.items())
+        require(g.at_least(moved, 0), "more elements might be transposed")
+
+
+class ReshapeRegion(_MoveRegion):
+    """f(Reshape(x), ...) = Reshape(f(x, ...)) over a whole region, where Reshapes cancel"""
+
+    roots = RESHAPING
+
+    def view(self, g: Graph, node: ir.Node) -> views.View:
+        return views.Regrouped(g, node)
+
+
+PATTERNS: list[PatternOptimization] = [TransposeRegion(), ReshapeRegion()]
