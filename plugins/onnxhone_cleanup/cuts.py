@@ -1,5 +1,6 @@
 """A run of positions along an axis: reading it from a node, and cutting it out of a value."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,12 @@ def cuts_of(g: Graph, node: ir.Node) -> dict[int, Cut]:
     return {axis: Cut(*bounds) for axis, bounds in g.get_slices(node).items()}
 
 
+def spans(g: Graph, parts: Sequence[ir.Value | None], axis: int) -> list[Cut]:
+    """Where each part lies when all are laid end to end along an axis."""
+    ends = itertools.accumulate((g.get_shape(part)[axis] for part in parts), initial=0)
+    return [Cut(start, stop) for start, stop in itertools.pairwise(ends)]
+
+
 def make_slice(g: Builder, x: ir.Value | None, cuts: Mapping[int, Cut]) -> ir.Value:
     """`x` cut along these axes, with constant bounds wherever they can be counted from an end."""
     assert x is not None
@@ -35,6 +42,11 @@ def make_slice(g: Builder, x: ir.Value | None, cuts: Mapping[int, Cut]) -> ir.Va
     steps = [cut.step for cut in cuts.values()]
     operands = [x, starts, stops, list(cuts), None if set(steps) == {1} else steps]
     return g.make_node("Slice", operands).outputs[0]
+
+
+def slices_freely(cut: Cut, size: dims.Size) -> bool:
+    """Whether Slice takes this cut from an axis with no node to compute the bounds."""
+    return all(isinstance(_written(bound, size), int) for bound in (cut.start, cut.stop))
 
 
 def _written(bound: dims.Size, size: dims.Size) -> dims.Size:

@@ -8,8 +8,15 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims
-from onnxhone_cleanup.cuts import cuts_of, make_split, splits_freely
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
+from onnxhone_cleanup.cuts import (
+    cuts_of,
+    make_slice,
+    make_split,
+    slices_freely,
+    spans,
+    splits_freely,
+)
 
 
 class Tile(NamedTuple):
@@ -84,4 +91,77 @@ class SlicesSplit(PatternOptimization):
                     g.replace(taker.outputs[0], part)
 
 
-PATTERNS: list[PatternOptimization] = [SlicesSplit()]
+def _only_user(g: Graph, value: ir.Value, op_type: str) -> ir.Node | None:
+    user = None if g.is_used_more_than_once(value) else g.next_node(value, op_type)
+    return user if user is not None and user.inputs[0] is value else None
+
+
+class SplitSplit(PatternOptimization):
+    """Splitting a part of a Split again along the same axis = one Split"""
+
+    roots = ("Split",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        axis, nodes, parts = g.get_axis(node), [node], list[ir.Value]()
+        for part in node.outputs:
+            later = _only_user(g, part, "Split")
+            if later is not None and g.get_axis(later) == axis:
+                nodes.append(later)
+                parts += later.outputs
+            else:
+                parts.append(part)
+        if len(nodes) == 1:
+            return self.none(node, "no part is only split again along the same axis")
+        lengths = [g.get_shape(part)[axis] for part in parts]
+
+        def apply(g: Builder, *_: ir.Node) -> None:
+            for old, new in zip(parts, make_split(g, node.inputs[0], axis, lengths)):
+                g.replace(old, new)
+
+        return MatchResult(self, nodes, apply)
+
+
+class SplitSlice(PatternOptimization):
+    """A Split of which one part is used = a Slice"""
+
+    roots = ("Split",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        used = [index for index, part in enumerate(node.outputs) if g.is_used(part)]
+        if len(used) != 1:
+            return self.none(node, "several parts are used")
+        axis, part = g.get_axis(node), node.outputs[used[0]]
+        cut = spans(g, node.outputs, axis)[used[0]]
+        require(slices_freely(cut, g.get_shape(node.inputs[0])[axis]), "its bounds vary")
+        return MatchResult(
+            self, [node], lambda g, _: g.replace(part, make_slice(g, node.inputs[0], {axis: cut}))
+        )
+
+
+class UnbindGathers(PatternOptimization):
+    """A Split into single positions that are each squeezed = a Gather for each"""
+
+    roots = ("Split",)
+    priority = Priority.FINISH
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        x, axis, squeezes = node.inputs[0], g.get_axis(node), dict[int, ir.Node]()
+        for index, part in enumerate(node.outputs):
+            if g.get_shape(part)[axis] != 1:
+                return self.none(node, "a part may be longer than 1")
+            if (squeeze := _only_user(g, part, "Squeeze")) is not None:
+                axes = g.get_constant_or_attribute(squeeze, "axes")
+                require(axes in ([axis], [axis - g.get_rank(x)]), "other axes are squeezed")
+                squeezes[index] = squeeze
+            elif g.is_used(part):
+                return self.none(node, "a part is used as it is")
+
+        def apply(g: Builder, *_: ir.Node) -> None:
+            for index, squeeze in squeezes.items():
+                g.make_node("Gather", [x, index], squeeze.outputs, axis=axis)
+
+        require(squeezes, "no part is used")
+        return MatchResult(self, [node, *squeezes.values()], apply)
+
+
+PATTERNS: list[PatternOptimization] = [SlicesSplit(), SplitSplit(), SplitSlice(), UnbindGathers()]

@@ -1,7 +1,7 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.splits import SlicesSplit
+from onnxhone_cleanup.splits import SlicesSplit, SplitSlice, SplitSplit, UnbindGathers
 
 END = 2**63 - 1
 
@@ -77,3 +77,38 @@ def test_equal_parts_of_a_symbolic_size():
 )
 def test_slices_that_do_not_tile_stay(model):
     assert_unchanged(SlicesSplit(), model)
+
+
+def test_sibling_gathers_that_keep_the_axis_become_a_split():
+    model = """g (float[N,3] x) => (float[N,1] a, float[N,2] b)
+    <int64 i = {0}, int64[2] j = {1,2}, int64[1] axes = {1}> {
+        first = Gather<axis=1>(x, i)
+        a = Unsqueeze(first, axes)
+        b = Gather<axis=1>(x, j)
+    }"""
+    assert_rewrites(SlicesSplit(), model, "Split", also="cleanup")
+
+
+def test_a_part_that_is_split_again():
+    model = """g (float[4,8] x) => (float[?,?] a, float[?,?] b, float[?,?] c) {
+        h, c = Split<axis=1, num_outputs=2>(x)
+        a, b = Split<axis=-1, num_outputs=2>(h)
+    }"""
+    assert_rewrites(SplitSplit(), model, "Split")
+    assert_unchanged(SplitSplit(), model.replace("axis=-1", "axis=0"))
+
+
+def test_a_split_with_one_used_part_is_a_slice():
+    model = "g (float[N,8] x) => (float[?,?] b) { a, b, c = Split<axis=1, num_outputs=3>(x) }"
+    assert_rewrites(SplitSlice(), model, "Slice")
+    assert_unchanged(SplitSlice(), model.replace("] b)", "] b, float[?,?] c)"))
+
+
+def test_squeezed_parts_are_gathered():
+    model = """g (float[N,3,1] x) => (float[?,?] y, float[?,?] z) <int64[1] axes = {1}> {
+        a, b, c = Split<axis=1, num_outputs=3>(x)
+        y = Squeeze(a, axes)
+        z = Squeeze(c, axes)
+    }"""
+    assert_rewrites(UnbindGathers(), model, "Gather Gather")
+    assert_unchanged(UnbindGathers(), model.replace("{1}", "{2}"))
