@@ -17,7 +17,8 @@ PRECISE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 MOST_ELEMENTS = 1 << 16  # A larger constant is a weight, which is not read while matching.
 _FACTOR_RANGE = 2.0**40  # Factors within it overflow or vanish only on data that nearly does.
 _LARGEST_TERM = 1024.0
-_TERM_RATIO = 256.0
+_TERM_RATIO = 256.0  # Between the largest elements of two terms and of their sum.
+_SWALLOWED = 2.0**-20
 _DISCONTINUOUS = ("Floor", "Ceil", "Round", "Mod", "Equal")
 _ONE = np.ones(())
 
@@ -46,7 +47,7 @@ class Affine:
             require(is_moderate(outer.scale), "a factor is extreme")
             require(is_modest(self.shift), "a large term may be meant to round")
             moved = _combined(np.multiply, self.shift, outer.scale)
-            shift = moved if shift is None else _sum(moved, shift)
+            shift = moved if shift is None else merged_terms(moved, shift)
         scale = _combined(np.multiply, self.scale, outer.scale)
         require(all(map(is_moderate, (self.scale, outer.scale, scale))), "a factor is extreme")
         return Affine(self.x, scale, shift)
@@ -137,9 +138,11 @@ def _combined(operation: np.ufunc, a: Numbers, b: Numbers) -> Numbers:
         return np.array(operation(a, b))
 
 
-def _sum(a: Numbers, b: Numbers) -> Numbers:
-    """In (x + 1e8) - 1e8 the terms cancel, and in (x - 1) + 1e-9 one swallows the other."""
+def merged_terms(a: Numbers, b: Numbers) -> Numbers:
+    """a + b, unless they cancel as in (x + 1e8) - 1e8, or one is lost as in (x - 1) + 1e-9."""
     total = _combined(np.add, a, b)
     peaks = [_peak(a), _peak(b), _peak(total)]
     require(max(peaks) <= _TERM_RATIO * min(peaks), "the terms cancel, or differ too much in size")
+    small, large = np.minimum(np.abs(a), np.abs(b)), np.maximum(np.abs(a), np.abs(b))
+    require(not np.any((small > 0) & (small < large * _SWALLOWED)), "a tiny term would be lost")
     return total

@@ -69,6 +69,7 @@ class ClampClamp(PatternOptimization):
         # Where Clip has no bound, it still turns an infinity into the last finite number.
         if math.isinf(high) or math.isinf(low):
             require(low != high, "the result is infinite")
+            require(g.main_opset >= 8, "this opset's Min and Max do not broadcast")
             return g.make_node(*(("Max", [x, low]) if high == math.inf else ("Min", [x, high])))
         return g.make_node("Clip", [x, low, high])
 

@@ -95,6 +95,7 @@ def where_as_cast(g: Graph, c: Any, x: Any, y: Any) -> Any:
     branches, dtype = (g.get_uniform(x), g.get_uniform(y)), g.get_type(x)
     negates = dtype == ir.DataType.BOOL and branches == (False, True)
     require(negates or branches == (1, 0), "the branches are not 1 and 0")
+    require(not isinstance(branches[0], complex), "Cast makes no complex numbers")
     require(keeps_shape(g, c, x, y), "the branches may widen the result")
     return op.Not(c) if negates else op.Cast(c, to=int(dtype))
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_cleanup import affine
 from onnxhone_cleanup.affine import Affine, Numbers, element_count, read_affine, read_numbers
+from onnxhone_cleanup.rebuilding import remake, remake_run
 from onnxhone_cleanup.weights import make_scaled
 
 _MOVING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Expand", "Gather")
@@ -34,6 +35,7 @@ _MOST_VISITS = 96
 _MOST_NODES = 24
 _MOST_READERS = 4
 _MOST_COPIED = 256  # Elements of a constant that others read too.
+_MOST_READ = 4096  # Elements of a constant that is looked at while matching.
 
 
 class _Hop(NamedTuple):
@@ -69,7 +71,7 @@ class _Search:
             return
         node = g.node_before(value)
         if g.is_constant(value):
-            if self._takes(value, factor):
+            if _takes(g, value, factor):
                 yield from self._routes(rest, route)
         elif node in route:
             if value in route[node].outputs and route[node].factor is factor:
@@ -99,23 +101,25 @@ class _Search:
             if columns is not None:
                 yield _Hop([value], factor, {0: columns})
 
-    def _takes(self, constant: ir.Value, factor: Numbers) -> bool:
-        count = element_count(self._g, constant)
-        if count > _MOST_COPIED and self._g.is_used_more_than_once(constant):
-            return False
-        if count > _MOST_COPIED * 16:
-            return True
-        numbers = read_numbers(self._g, constant)
-        if numbers is None or not affine.is_modest(numbers):
-            return False
-        return affine.is_moderate(np.array(np.abs(numbers * factor).max()))
-
     def _is_closed(self, route: _Route, reader: ir.Node) -> bool:
         for value in (value for hop in route.values() for value in hop.outputs):
             readers = self._g.shared(value, _readers)
             if readers is None or any(n is not reader and n not in route for n in readers):
                 return False
         return True
+
+
+def _takes(g: Graph, constant: ir.Value | None, factor: Numbers) -> bool:
+    """Whether a constant can be scaled without a large copy, and without extreme results."""
+    count = element_count(g, constant)
+    if count > _MOST_COPIED and g.is_used_more_than_once(constant):
+        return False
+    if count > _MOST_READ:
+        return True
+    numbers = read_numbers(g, constant)
+    if numbers is None or not affine.is_modest(numbers):
+        return False
+    return affine.is_moderate(np.array(np.abs(numbers * factor).max()))
 
 
 def _readers(g: Graph, value: ir.Value) -> list[ir.Node] | None:
@@ -147,24 +151,20 @@ def _follow(g: Builder, route: _Route, value: Any, factor: Numbers) -> ir.Value:
     """Stage the route's nodes anew, and give the scaled `value`."""
 
     @functools.cache
-    def remake(node: ir.Node) -> ir.Node:
+    def stage(node: ir.Node) -> ir.Node:
         hop, inputs = route[node], list(node.inputs)
         for position, own in hop.inputs.items():
             inputs[position] = scaled(inputs[position], own)
-        return _remake(g, node, inputs, [None if v in hop.outputs else v for v in node.outputs])
+        return remake(g, node, inputs, [None if v in hop.outputs else v for v in node.outputs])
 
     def scaled(value: Any, factor: Numbers) -> ir.Value:
         if g.is_constant(value):
             return make_scaled(g, value, factor)
         node = g.node_before(value)
         assert node is not None
-        return remake(node).outputs[node.outputs.index(value)]
+        return stage(node).outputs[node.outputs.index(value)]
 
     return scaled(value, factor)
-
-
-def _remake(g: Builder, node: ir.Node, inputs: Sequence[Any], outputs: Any = 1) -> ir.Node:
-    return g.make_node(node.op_type, inputs, outputs, name=node.name, **g.get_attributes(node))
 
 
 def _read_factor(g: Graph, node: ir.Node) -> Affine | None:
@@ -227,16 +227,71 @@ class FactorAcross(PatternOptimization):
         route = _Search(g).find(other, step.scale, product)
         if route is None:
             return self.none(node, "the product's other factor reaches no constants")
+        require(not affine.is_rounded(g, product.outputs[0]), "the last bit of the result matters")
 
         def apply(g: Builder, *_: ir.Node) -> None:
             inputs = list(product.inputs)
-            inputs[own], inputs[1 - own] = step.x, _follow(g, route, other, step.scale)
-            for passed in run:
-                inputs[own] = _remake(g, passed, [inputs[own], *passed.inputs[1:]]).outputs[0]
-            _remake(g, product, inputs, product.outputs)
+            inputs[own] = remake_run(g, run, node.outputs[0], step.x)
+            inputs[1 - own] = _follow(g, route, other, step.scale)
+            remake(g, product, inputs, product.outputs)
 
         nodes = [node, *run, *reversed(route), product]
         return MatchResult(self, nodes, apply, benefit=1, only_if_smaller=True)
 
 
-PATTERNS: list[PatternOptimization] = [FactorUpstream(), FactorAcross()]
+class FactorsOfParts(PatternOptimization):
+    """Concat(a * s, b) * t = Concat(a, b) * (t * [s, 1]), when t is constant or shared"""
+
+    roots = ("Mul",)
+    priority = Priority.FINISH
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        joined, other = (
+            node.inputs if g.node_before(node.inputs[0], "Concat") else node.inputs[::-1]
+        )
+        concat = g.node_before(joined, "Concat")
+        if concat is None or g.is_used_more_than_once(joined) or len(concat.inputs) > _MOST_NODES:
+            return self.none(node, "no operand is a Concat for this node alone")
+        steps = {part: _own_factor(g, part) for part in concat.inputs}
+        scaling = [g.node_before(part) for part, step in steps.items() if step]
+        require(scaling, "no part is scaled")
+        axis, shape = g.get_axis(concat), g.get_shape(joined)
+        widths: Any = [g.get_shape(part)[axis] for part in concat.inputs]
+        require(all(isinstance(width, int) for width in widths), "a part's width is not fixed")
+        require(0 < sum(widths) <= _MOST_READ, "the factors would be a large constant")
+        factors = np.repeat([s.scale if (s := steps[p]) else 1.0 for p in concat.inputs], widths)
+        factors = factors.reshape(-1, *[1] * (len(shape) - axis - 1))
+        varies = (*[1] * len(shape), *g.get_shape(other))[axis - len(shape)] == shape[axis]
+        if g.is_constant(other):
+            require(_takes(g, other, np.abs(factors).max()), "the other factor is extreme")
+            scalar = element_count(g, other) == 1
+            # A short vector along the last axis is broadcast far more slowly than a scalar.
+            require(varies or (scalar and axis < len(shape) - 1), "the factor would grow")
+        else:
+            require(varies and g.shared(other, _count_products) > 1, "nothing would be saved")
+            require(np.all(np.abs(factors) == 1), "only a sign is sure not to overflow")
+
+        def apply(g: Builder, *_: ir.Node) -> ir.Node:
+            parts = [step.x if (step := steps[part]) else part for part in concat.inputs]
+            merged = g.make_node("Mul", [other, factors.astype(g.get_type(joined).numpy())])
+            return g.make_node("Mul", [remake(g, concat, parts).outputs[0], merged.outputs[0]])
+
+        return MatchResult(self, [node, concat, *scaling], apply, benefit=1)
+
+
+def _own_factor(g: Graph, part: ir.Value | None) -> Affine | None:
+    node = g.node_before(part, "Mul", "Div", "Neg")
+    step = _read_factor(g, node) if node and not g.is_used_more_than_once(part) else None
+    return step if step and not step.scale.ndim else None
+
+
+def _count_products(g: Graph, value: ir.Value) -> int:
+    """How many products could share one signed copy of a value, that copy included."""
+    products = g.next_nodes(value, "Mul")
+    return sum(
+        any(g.is_constant(v) or g.node_before(v, "Concat") for v in mul.inputs if v is not value)
+        for mul in products
+    )
+
+
+PATTERNS: list[PatternOptimization] = [FactorUpstream(), FactorAcross(), FactorsOfParts()]

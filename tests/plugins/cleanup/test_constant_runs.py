@@ -1,0 +1,72 @@
+import pytest
+
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from onnxhone_cleanup.constant_runs import (
+    ConstantRun,
+    integer_divisors,
+    integer_factors,
+    integer_terms,
+)
+from tests.plugins.cleanup.literals import half
+
+
+def run(body, a=3, b=5, dtype="float"):
+    return f"""g ({dtype}[N,3] x) => ({dtype}[N,3] y)
+        <{dtype} a = {{{a}}}, {dtype} b = {{{b}}}, {dtype}[3] v = {{1, 2, 4}}> {{ {body} }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("t = Mul(a, x) y = Div(t, b)", "Mul"),
+        ("t = Neg(x) y = Mul(t, v)", "Mul"),
+        ("t = Add(x, a) y = Sub(t, b)", "Add"),
+        ("t = Add(x, v) y = Sub(b, t)", "Sub"),
+        ("t = Mul(x, a) u = Add(t, v) y = Mul(u, b)", "Mul Add"),
+        ("t = Sub(x, a) u = Div(t, v) y = Add(u, b)", "Mul Add"),
+    ],
+)
+def test_float_constants_merge(body, left):
+    assert_rewrites(ConstantRun, run(body), left)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        run("t = Add(x, a) y = Sub(t, b)", 1e8, 1e8),
+        run("t = Add(x, a) y = Sub(t, b)", 12582912, 12582900),
+        run("t = Sub(x, a) y = Add(t, b)", 1, 1e-9),
+        run("t = Mul(x, a) y = Mul(t, b)", 1e30, 1e-30),
+        run("t = Div(a, x) y = Mul(t, b)"),
+        run("t = Mul(x, a) y = Add(t, b)"),
+        run("t = Div(x, a) u = Mul(t, b) y = Floor(u)"),
+        run("t = Mul(x, a) y = Mul(t, b)", half(1024), half(1024), "float16"),
+        run("t = Mul(x, a) y = Mul(t, b)", half(1024), half(1 / 512), "float16"),
+        run("e = Erf(x) s = Add(e, a) p = Mul(x, s) h = Mul(p, b) y = Mul(h, v)", 1, 0.5),
+    ],
+)
+def test_constants_stay_apart_where_more_than_rounding_is_at_stake(model):
+    assert_unchanged(ConstantRun, model)
+
+
+def test_float16_factors_merge_when_that_is_exact():
+    model = run("t = Mul(x, a) y = Mul(t, b)", half(2), half(3), "float16")
+    assert_rewrites(ConstantRun, model, "Mul")
+
+
+@pytest.mark.parametrize("inner", ["Add", "Sub"])
+@pytest.mark.parametrize("outer", ["Add", "Sub"])
+def test_integer_terms_merge_and_wrap(inner, outer):
+    model = run(f"t = {inner}(x, a) y = {outer}(t, b)", 200, 100, "uint8")
+    assert_rewrites(integer_terms, model, "Sub" if inner == outer == "Sub" else "Add")
+
+
+def test_integer_factors_merge_and_wrap():
+    assert_rewrites(integer_factors, run("t = Mul(x, a) y = Mul(b, t)", 20, 30, "uint8"), "Mul")
+
+
+def test_integer_divisors_merge_unless_they_wrap():
+    body = "t = Div(x, a) y = Div(t, b)"
+    assert_rewrites(integer_divisors, run(body, 2, 3, "int32"), "Div")
+    assert_unchanged(integer_divisors, run(body, 20, 30, "uint8"))
+    assert_unchanged("cleanup", run("t = Div(x, a) y = Mul(t, a)", dtype="int32"))

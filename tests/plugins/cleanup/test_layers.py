@@ -1,0 +1,80 @@
+import pytest
+
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from onnxhone_cleanup.layers import FactorLayer, LayerAffine
+from tests.plugins.cleanup.literals import half, weights
+
+STATISTICS = weights(0.5, s=(4,), o=(4,), mean=(4,), var=(4,))
+NORMALIZE = "BatchNormalization(t, s, o, mean, var)"
+
+
+def image(layer, after, w=(4, 2, 1, 1), c=(4, 1, 1)):
+    return f"""g (float[N,4,4,4] x) => (float[N,4,?,?] y)
+        <{weights(w=w, b=(4,))}, {weights(0.5, c=c)}, {STATISTICS}, float huge = {{12582912}}>
+        {{ t = {layer} y = {after} }}"""
+
+
+def matrix(body, c=(4,)):
+    return f"""g (float[N,4] x) => (float[N,4] y)
+        <{weights(w=(4, 4), b=(1, 4))}, {weights(0.5, c=c)}, {STATISTICS}> {{ {body} }}"""
+
+
+@pytest.mark.parametrize("after", [NORMALIZE, "Div(t, c)", "Sub(c, t)"])
+@pytest.mark.parametrize(
+    "layer",
+    ["Conv<group=2>(x, w)", "ConvTranspose<group=2>(x, w, b)", NORMALIZE.replace("(t", "(x")],
+)
+def test_a_layer_absorbs_what_goes_by_channel(layer, after):
+    assert_rewrites(LayerAffine, image(layer, after), layer.split("(")[0].split("<")[0])
+
+
+@pytest.mark.parametrize("after", [NORMALIZE, "Add(t, c)"])
+@pytest.mark.parametrize("attributes", ["<alpha=2.0, beta=3.0>", "<transB=1>"])
+def test_gemm_absorbs_what_goes_by_column(attributes, after):
+    assert_rewrites(LayerAffine, matrix(f"t = Gemm{attributes}(x, w, b) y = {after}"), "Gemm")
+
+
+def test_the_new_weight_is_named_after_the_old():
+    result = assert_rewrites(LayerAffine, image("Conv<group=2>(x, w, b)", "Mul(t, c)"))
+    assert list(result.graph.node[0].input) == ["x", "w_scaled", "b_shifted"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        image("Conv<group=2>(x, w)", "Add(t, c)", c=(4,)),
+        image("Conv<group=2>(x, w)", "Div(c, t)"),
+        image("Conv<group=2>(x, w)", "Add(t, huge)"),
+    ],
+)
+def test_other_arithmetic_stays(model):
+    assert_unchanged(LayerAffine, model)
+
+
+@pytest.mark.parametrize(("weight", "factor", "folds"), [(3, 5, 1), (300, 500, 0), (1e-4, 1e-3, 0)])
+def test_a_float16_weight_must_neither_overflow_nor_vanish(weight, factor, folds):
+    model = f"""g (float16[1,1,4] x) => (float16[1,1,4] y)
+        <float16[1,1,1] w = {{{half(weight)}}}, float16 c = {{{half(factor)}}}>
+        {{ t = Conv(x, w) y = Mul(t, c) }}"""
+    if folds:
+        assert_rewrites(LayerAffine, model, "Conv")
+    else:
+        assert_unchanged(LayerAffine, model)
+
+
+@pytest.mark.parametrize("product", ["MatMul(t, w)", "Gemm(t, w, b)", "Gemm<transB=1>(t, w, b)"])
+def test_a_matrix_absorbs_the_factors_before_it(product):
+    model = matrix(f"t = Mul(x, c) y = {product}")
+    assert_rewrites(FactorLayer, model, "MatMul" if "MatMul" in product else "Gemm")
+
+
+def test_conv_absorbs_the_factors_of_ungrouped_channels():
+    model = image("Div(x, c)", "Conv<pads=[1,1,1,1]>(t, w, b)", w=(4, 4, 2, 2))
+    assert_rewrites(FactorLayer, model, "Conv")
+    assert_unchanged(FactorLayer, image("Div(x, c)", "Conv<group=2>(t, w, b)"))
+
+
+def test_a_normalization_keeps_its_scale():
+    body = """q = Mul(x, x) m = ReduceMean(q) r = Sqrt(m) n = Div(x, r)
+        t = Mul(n, c) y = MatMul(t, w)"""
+    assert_unchanged(FactorLayer, matrix(body))
