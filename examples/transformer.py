@@ -68,5 +68,9 @@ def transformer(
     return norm(x)
 
 
+def build() -> onnx.ModelProto:
+    return onnx.inliner.inline_local_functions(transformer.to_model_proto())
+
+
 if __name__ == "__main__":
-    onnx.save(onnx.inliner.inline_local_functions(transformer.to_model_proto()), sys.argv[1])
+    onnx.save(build(), sys.argv[1])

@@ -106,7 +106,7 @@ class Steps:
         known = [knowledge.facts.get(value, UNKNOWN) for value in node.outputs]
         if not known or any(f.static is None or f.dtype is None for f in known):
             return None
-        evident = all(f.exact and all(isinstance(n, int) for n in f.values or ()) for f in known)
+        evident = all(map(folding.is_evident, known))
         if not evident and not all(v is None or v in knowledge.constants for v in node.inputs):
             return None
         if knowledge.has_side_effects(node) or node.op_type in signatures.QUANTIZATION:

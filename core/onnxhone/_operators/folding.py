@@ -93,6 +93,11 @@ def fold(
     ]
 
 
+def is_evident(known: Fact) -> bool:
+    """Whether inference alone has found every element."""
+    return known.exact and all(isinstance(size, int) for size in known.values or ())
+
+
 def spelled_out(known: Fact) -> Tensor:
     """The tensor of a value whose elements inference has found."""
     assert known.dtype is not None and known.static is not None

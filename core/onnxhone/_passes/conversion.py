@@ -15,9 +15,9 @@ from onnxhone._io import tensors, traversal
 from onnxhone._io.from_proto import function_from_proto
 from onnxhone._io.to_proto import Writer
 from onnxhone._io.validation import attribute_type, misuse, schema
-from onnxhone._operators import signatures
+from onnxhone._operators import folding, signatures
 from onnxhone._operators.call import Table
-from onnxhone._operators.facts import UNKNOWN
+from onnxhone._operators.facts import UNKNOWN, is_tracked
 from onnxhone._operators.inference import to_type
 
 # What an operator needs beyond the moves and new attributes that its schemas show.
@@ -73,9 +73,9 @@ class Draft:
         known = self.knowledge.facts.get(value, UNKNOWN) if value else UNKNOWN
         if value is not None and value in self.knowledge.constants:
             return self.knowledge.array(value).tolist()
-        if not known.exact or not all(isinstance(size, int) for size in known.values or ()):
+        if not folding.is_evident(known):
             raise self.fault(f"its {what} is not constant")
-        return np.array(known.values).reshape(known.static or ()).tolist()
+        return folding.spelled_out(known).numpy().tolist()
 
     def shape(self, position: int = 0) -> Sequence[Any]:
         value = self.inputs[position]
@@ -187,8 +187,9 @@ class Converter:
         node, knowledge = draft.node, self.knowledge
         body = _function_body(draft)
         function = function_from_proto(body)
-        for name, value in signatures.defaults(node.op_type, "", draft.source).items():
-            function.attributes[name] = _attributes(node.op_type, draft.source, {name: value})[0]
+        defaults = dict(signatures.defaults(node.op_type, "", draft.source))
+        for default in _attributes(node.op_type, draft.source, defaults):
+            function.attributes.add(default)
         nodes, opset = (
             self._expander.expand(node, function),
             function.opset_imports.get("", draft.source),
@@ -196,8 +197,24 @@ class Converter:
         knowledge.opsets[""] = opset
         for new in traversal.walk(nodes):
             knowledge.update(new)
+            self._note_constants(new)
         knowledge.opsets[""] = self.source
         return [converted for new in nodes for converted in self._convert(new, graph, opset)]
+
+    def _note_constants(self, node: ir.Node) -> None:
+        """A body computes its axes from the input's rank, and they must become attributes."""
+        knowledge = self.knowledge
+        known = [knowledge.facts.get(value, UNKNOWN) for value in node.outputs]
+        if node.op_type == "Constant" or not all(is_tracked(f.dtype, f.static) for f in known):
+            return
+        results = None
+        if all(map(folding.is_evident, known)):
+            results = [folding.spelled_out(fact) for fact in known]
+        elif all(value is None or value in knowledge.constants for value in node.inputs):
+            kernel = folding.kernel_for(call := knowledge.call(node), known)
+            results = folding.fold(call, kernel, known, 0) if kernel else None
+        for value, tensor in zip(node.outputs, results or ()):
+            knowledge.set_constant(value, tensor)
 
     def new_value(self, near: ir.Node) -> ir.Value:
         return ir.Value(name=self._values.fresh(f"{near.outputs[0].name}_converted"))

@@ -1,7 +1,9 @@
 """`@rule`: a pattern written as the expression to find and a body that gives its replacement."""
 
+import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +15,16 @@ from onnxhone._graph.builder import Builder
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
 from onnxhone._graph.queries import Graph, UnknownError
 from onnxhone._patterns import scripts
-from onnxhone._patterns.expressions import REST, Application, Bound, Capture, Choice, Expr, Output
+from onnxhone._patterns.expressions import (
+    REST,
+    Application,
+    Bound,
+    Capture,
+    Choice,
+    Expr,
+    Output,
+    op,
+)
 from onnxhone._patterns.matching import FLATTENING, MIRRORED, Bindings, Matcher
 from onnxhone._patterns.nearby import REACH, holds_number
 from onnxhone._patterns.protocol import (
@@ -62,6 +73,7 @@ class Rule(PatternOptimization):
             raise Error(
                 f"rule {self._name}: the pattern captures no {name!r}{suggestion(name, captures)}"
             )
+        _check_operator_names(self._body)
         roots = [_roots(output) for output in self._outputs]
         if not roots or not all(roots):
             raise Error(f"rule {self._name}: the pattern must end in an operator")
@@ -163,6 +175,15 @@ def _trace(find: Callable[..., Any]) -> tuple[list[str], Sequence[Any]]:
             positional.append(capture)
     found = find(*positional, **keywords)
     return [p.name for p in parameters], found if isinstance(found, tuple | list) else [found]
+
+
+def _check_operator_names(body: Callable[..., Any]) -> None:
+    """The body first runs at a match, so its `op.Name` are looked up in its code now."""
+    code = getattr(body, "__code__", None)
+    for load, access in itertools.pairwise(dis.get_instructions(code) if code else ()):
+        is_op = load.opname == "LOAD_GLOBAL" and body.__globals__.get(load.argval) is op
+        if is_op and access.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            getattr(op, access.argval)
 
 
 def _roots(expr: Any) -> list[str]:

@@ -31,11 +31,10 @@ def as_function(function: Any, captures: Sequence[str] | None = None) -> Callabl
     if not is_script(function):
         return function  # type: ignore[no-any-return]
     proto = function.to_function_proto()
-    called = (
-        {(f.domain, f.name): f for f in function.to_model_proto().functions}
-        if _calls(proto)
-        else {}
+    inner = (
+        other.to_function_proto() for other in function.function_ir.get_called_functions().values()
     )
+    called = {(other.domain, other.name): other for other in inner}
     names = [*proto.input, *proto.attribute, *(a.name for a in proto.attribute_proto)]
 
     def build(*arguments: Any) -> Any:
@@ -46,10 +45,6 @@ def as_function(function: Any, captures: Sequence[str] | None = None) -> Callabl
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     build.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in shown])  # type: ignore[attr-defined]
     return build
-
-
-def _calls(proto: onnx.FunctionProto) -> bool:
-    return any(node.domain == proto.domain for node in proto.node)
 
 
 def _evaluate(

@@ -1,0 +1,51 @@
+import importlib.metadata
+import sys
+import textwrap
+
+import pytest
+
+from onnxhone._cli import main
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `onnxhone ARGUMENTS`, and gives its exit status, its output and its errors."""
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Installs a pack from its source, as pip would: a module, and metadata with an entry point."""
+    site, modules = tmp_path / "site", []
+    site.mkdir()
+    monkeypatch.syspath_prepend(site)
+
+    def install(name, source):
+        modules.append(module := f"pack_{name}")
+        (site / f"{module}.py").write_text(textwrap.dedent(source), encoding="utf-8")
+        metadata = site / f"{module}-1.0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(f"[onnxhone]\n{name} = {module}\n")
+        importlib.invalidate_caches()
+        importlib.metadata.FastPath.__new__.cache_clear()
+        return site
+
+    yield install
+    for module in modules:
+        sys.modules.pop(module, None)
+
+
+@pytest.fixture(scope="session")
+def transformer(tmp_path_factory):
+    """The path of the demo's model."""
+    from examples.transformer import build
+
+    path = tmp_path_factory.mktemp("example") / "transformer.onnx"
+    path.write_bytes(build().SerializeToString())
+    return path

@@ -1,0 +1,110 @@
+"""The test kit must reject patterns that are plausible but wrong."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import onnxhone_cleanup
+import onnxhone_fusions
+import onnxhone_ort
+from onnxhone import op, require, rule
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from tests.core.test_scheduler import RELUS, ReluRelu
+
+
+@rule(lambda x, c: x * c)
+def times_ones(g, x, c):
+    require(g.get_uniform(c) == 1)
+    return x
+
+
+@rule(lambda x, a, b: op.Cast(op.Cast(x, to=a), to=b))
+def cast_cast(x, b):
+    return op.Cast(x, to=b)
+
+
+@rule(lambda x, c: x / c)
+def by_reciprocal(g, x, c):
+    require(g.is_constant(c))
+    return x * (1 / c)
+
+
+@rule(lambda x, c: x / c)
+def by_python_reciprocal(g, x, c):
+    return x * (1 / g.get_constant_scalar(c))
+
+
+@rule(lambda x: x * op.approx(1, rtol=0.01))
+def about_one(x):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("pattern", "constants", "body", "variant"),
+    [
+        (
+            times_ones,
+            "<float[3] c = {1, 1, 1}>",
+            "t = Mul(x, c) y = Tanh(t)",
+            "axis 1 of 'x' is dynamic",
+        ),
+        (times_ones, "<float c = {1}>", "t = Mul(x, c) y = Tanh(t)", "higher rank"),
+        (cast_cast, "", "t = Cast<to=11>(x) y = Cast<to=1>(t)", "is cast to"),
+        (by_reciprocal, "<float c = {4}>", "y = Div(x, c)", "element type is INT32"),
+        (by_python_reciprocal, "<float c = {4}>", "y = Div(x, c)", "element type is INT32"),
+        (about_one, "<float c = {1}>", "t = Mul(x, c) y = Tanh(t)", "slightly off"),
+    ],
+)
+def test_wrong_patterns_are_rejected(pattern, constants, body, variant):
+    with pytest.raises(AssertionError, match=variant):
+        assert_rewrites(pattern, f"g (float[2,3] x) => (float[2,3] y) {constants} {{ {body} }}")
+
+
+def test_a_pattern_that_peeks_at_a_default_is_rejected():
+    @rule(lambda x, c: x + c)
+    def peeking(x, c):
+        stored = c.value.const_value
+        require(stored is not None and stored.shape == () and stored.numpy() == 0)
+        return x
+
+    with pytest.raises(AssertionError, match="only a default"):
+        assert_rewrites(
+            peeking, "g (float[2] x) => (float[2] y) <float c = {0}> { t = Add(x, c) y = Abs(t) }"
+        )
+
+
+def test_a_match_that_changes_something_is_rejected():
+    class Renaming(ReluRelu):
+        def match(self, g, node, matched):
+            node.name += "_seen"
+            return super().match(g, node, matched)
+
+    with pytest.raises(AssertionError, match="may only read"):
+        assert_rewrites(Renaming(), RELUS)
+
+
+def test_the_plain_checks():
+    assert len(assert_rewrites(ReluRelu(), RELUS, ["Relu"]).graph.node) == 1
+    with pytest.raises(AssertionError, match="operators left"):
+        assert_rewrites(ReluRelu(), RELUS, ["Relu", "Relu"])
+    with pytest.raises(AssertionError, match="does not come from Relu"):
+        assert_rewrites(ReluRelu(), RELUS.replace("b = Relu", "b = Abs"))
+    with pytest.raises(AssertionError, match="should not have"):
+        assert_unchanged(ReluRelu(), RELUS)
+
+
+@pytest.mark.parametrize(
+    ("pack", "folder"),
+    [(onnxhone_cleanup, "cleanup"), (onnxhone_fusions, "fusions"), (onnxhone_ort, "ort")],
+)
+def test_every_bundled_pattern_is_tested_with_the_kit(pack, folder):
+    tested = set()
+    for path in (Path(__file__).parents[1] / "plugins" / folder).glob("test_*.py"):
+        for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(call, ast.Call) and ast.unparse(call.func) == "assert_rewrites":
+                tested.add(ast.unparse(call.args[0]).partition("(")[0].rpartition(".")[2])
+    untested = [
+        p.name for p in pack.onnxhone_patterns() if tested.isdisjoint([p.name, type(p).__name__])
+    ]
+    assert not untested

@@ -1,0 +1,139 @@
+import numpy as np
+import onnx
+import pytest
+
+import onnxhone
+from onnxhone import Pipeline, passes
+from tests.models import assert_same, normal, ops, parse
+
+CONSTANTS = """<int64[1] last = {-1}, int64[2] pads = {1, 2}, float[4] twice = {1, 1, 2, 2}, float[1] two = {2},
+    float[4] shrink = {1, 1, 0.6, 0.6}, float[2] pair = {2, 3}, float[4] four = {1, 2, 3, 4}, float[5] five = {1, 2, 3, 4, 5},
+    int64[1] seven = {7}, int64[4] flat = {0, 2, -1, 2}, int64 one = {1}>"""
+
+
+def model(body, opset):
+    return parse(f"g (float[N,4,3,5] x) => (float[?,?,?,?] y) {CONSTANTS} {{ {body} }}", opset, 10)
+
+
+def convert(given, opset):
+    result = Pipeline([passes.ConvertOpset(opset)]).run(given).model
+    assert result.opset_import[0].version == opset
+    return result
+
+
+@pytest.mark.parametrize(
+    ("source", "body"),
+    [
+        (7, "y = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(x)"),
+        (7, "y = BatchNormalization<spatial=1>(x, four, four, four, four)"),
+        (9, 'y = Upsample<mode="linear">(x, twice)'),
+        (
+            9,
+            "s = Slice<starts=[1], ends=[9], axes=[2]>(x) p = Pad<pads=[0,0,1,0,0,0,0,1], value=2.0>(s) y = Clip<min=-1.0>(p)",
+        ),
+        (9, "y, i = TopK<k=2>(x)"),
+        (9, "y = Dropout<ratio=0.3>(x)"),
+        (10, "y = Resize(x, shrink)"),
+        (10, "y = Resize(x, twice)"),
+        (11, "y = Softmax(x)"),
+        (11, "y = LogSoftmax<axis=3>(x)"),
+        (
+            11,
+            "r = ReduceSum<axes=[1], keepdims=0>(x) u = Unsqueeze<axes=[0]>(r) y = ReduceMean<axes=[-1]>(u)",
+        ),
+        (11, "a, b = Split<axis=1>(x) c, y = Split<axis=2, split=[1, 2]>(b)"),
+        (18, "y = GroupNormalization<num_groups=2>(x, pair, pair)"),
+    ],
+)
+def test_raising(source, body):
+    given = model(body, source)
+    assert_same(given, convert(given, 23), 1e-4, x=normal(2, 4, 3, 5))
+
+
+@pytest.mark.parametrize("target", [13, 17])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ReduceMax(x, last)",
+        "y = ReduceMean<noop_with_empty_axes=1>(x)",
+        "a, y = Split<axis=3, num_outputs=2>(x)",
+        'y = Pad(x, pads, "", last)',
+        'y = Resize<axes=[3]>(x, "", two)',
+        'y = Resize<axes=[3]>(x, "", "", seven)',
+        "s = Shape<start=1, end=-1>(x) c = CastLike(s, x) m = ReduceSum(c) y = Add(x, m)",
+        "y = LayerNormalization(x, five, five)",
+        "y = RMSNormalization(x, five)",
+        "y = GroupNormalization<num_groups=2>(x, four, four)",
+        'g = Gelu<approximate="tanh">(x) h = HardSwish(g) y = Mish(h)',
+        "y = Trilu(x, one)",
+        "y = Attention<is_causal=1>(x, x, x)",
+    ],
+)
+def test_lowering(body, target):
+    given = model(body, 23)
+    assert_same(given, convert(given, target), 1e-4, x=normal(2, 4, 3, 5))
+
+
+def test_subgraphs_and_functions_are_converted():
+    given = parse(
+        """g (float[2,3] x, bool c) => (float[?,?] y) {
+            y = If(c) <then_branch = t () => (float[?,?] a) { a = ReduceSum<axes=[1]>(x) },
+                       else_branch = e () => (float[?,?] b) { b = local.F<k=[0]>(x) }>
+        }
+        <domain: "local", opset_import: ["": 11]> F <k> (v) => (w) { w = ReduceMax<axes: ints = @k>(v) }""",
+        11,
+        8,
+        ["local"],
+    )
+    result = convert(given, 23)
+    assert result.ir_version == 11
+    for c in (True, False):
+        assert_same(given, result, x=normal(2, 3), c=np.array(c))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (
+            "a = Cast<to=7>(five) [culprit] y = ReduceMean(x, given)",
+            "'culprit': its axes is not constant",
+        ),
+        ('[culprit] y = Pad<mode="wrap">(x, given)', "'culprit'.*wrap"),
+        ("[culprit] y = GridSample(x, x)", "'culprit'.*lacks the operator"),
+        (
+            "i = Cast<to=3>(x) [culprit] a = Add(i, i) y = Cast<to=1>(a)",
+            "'culprit'.*does not take INT8",
+        ),
+    ],
+)
+def test_what_cannot_be_lowered_is_named(body, cause):
+    given = model(body, 21)
+    given.graph.input.append(onnx.helper.make_tensor_value_info("given", 7, [8]))
+    with pytest.raises(onnxhone.Error, match=cause):
+        convert(given, 13)
+
+
+def test_allowzero_is_dropped_with_a_warning_only_where_it_may_matter():
+    assert ops(convert(model("s = Shape(x) y = Reshape<allowzero=1>(x, s)", 18), 13)) == [
+        "Shape",
+        "Reshape",
+    ]
+    with pytest.warns(onnxhone.ModelWarning, match="'turn'.*empty inputs"):
+        convert(
+            model("t = Transpose(x) s = Shape(t) [turn] y = Reshape<allowzero=1>(x, s)", 18), 13
+        )
+
+
+def test_a_missing_kernel_is_a_warning():
+    with pytest.warns(onnxhone.ModelWarning, match="'noise'.*no kernel"):
+        convert(model("[noise] y = RandomNormalLike(x)", 18), 23)
+
+
+@pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
+@pytest.mark.parametrize("target", [13, 17])
+def test_a_fused_model_goes_back_down(transformer, target):
+    fused = onnxhone.optimize(transformer, "cleanup+fusions")
+    lowered = onnxhone.optimize(fused, "cleanup+fusions", target_opset=target)
+    onnx.checker.check_model(lowered, full_check=True)
+    assert "Attention" in ops(fused)
+    assert onnxhone.verify(transformer, lowered).agree

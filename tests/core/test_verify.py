@@ -1,0 +1,118 @@
+import numpy as np
+import onnx
+import pytest
+
+import onnxhone
+from tests.models import normal, parse, with_weights
+
+WRONG = """
+import onnxhone
+from onnxhone import op, rule
+
+@rule(lambda x: op.Erf(x))
+def erf_is_tanh(x):
+    return op.Tanh(x)
+
+@onnxhone.hookimpl
+def onnxhone_patterns():
+    return [erf_is_tanh]
+"""
+
+
+def pair(body, old, new, signature="(float[N,4] x) => (float[?,?] y)", constants=""):
+    text = f"g {signature} {constants} {{ {body} }}"
+    return parse(text), parse(text.replace(old, new))
+
+
+def test_a_wrong_rule_is_caught_and_named_and_nothing_is_written(
+    install, command, transformer, tmp_path
+):
+    install("wrong", WRONG)
+    status, _, err = command(
+        transformer, tmp_path / "out.onnx", "--patterns", "cleanup+fusions+wrong", "--verify"
+    )
+    assert (status, (tmp_path / "out.onnx").exists()) == (1, False)
+    assert "pattern 'erf_is_tanh' of pack 'wrong' at node" in err
+
+
+def test_exit_statuses(command, tmp_path):
+    a, b = pair("y = Tanh(x)", "Tanh", "Erf")
+    c = parse("g (float[N,4] x) => (float[N,4] y) { y = my.Op(x) }", domains=["my"])
+    for name, model in {"a": a, "b": b, "c": c}.items():
+        onnx.save(model, tmp_path / name)
+    statuses = [
+        command("verify", tmp_path / x, tmp_path / y)[0] for x, y in ("aa", "ab", "ac", "cc")
+    ]
+    assert statuses == [0, 1, 2, 2]
+    assert command("verify", tmp_path / "a", tmp_path / "b", "--atol", "0.2")[0] == 0
+
+
+def test_each_dynamic_size_is_tried_twice():
+    a, b = pair(
+        "y = Slice(x, s, e)", "{1000}", "{2}", constants="<int64[1] s = {0}, int64[1] e = {1000}>"
+    )
+    assert "has the shape [2, 4], not [3, 4]" in str(onnxhone.verify(a, b))
+
+
+def test_a_new_nan_is_a_difference_at_any_tolerance():
+    a, b = pair("t = Abs(x) y = Sqrt(t)", "Abs", "Identity")
+    assert "new NaN" in str(onnxhone.verify(a, b, atol=1e9))
+
+
+def test_the_tolerance_follows_the_type():
+    text = "g ({0}[N,4] x) => ({0}[N,4] y) <{0} c = {{{1}}}> {{ y = Mul(x, c) }}"
+    for dtype, agree in (("float", True), ("double", False)):
+        assert (
+            onnxhone.verify(parse(text.format(dtype, 1)), parse(text.format(dtype, 1.000001))).agree
+            == agree
+        )
+
+
+def test_random_operators_draw_the_same_noise():
+    a, b = pair("unused = RandomUniformLike(x) n = RandomNormalLike(x) y = Add(x, n)", "Add", "Sub")
+    assert onnxhone.verify(a, onnxhone.optimize(a, [])).agree
+    assert not onnxhone.verify(a, b).agree
+
+
+@pytest.mark.parametrize("total", ['"past+seq"', "total"])
+def test_indices_are_valid_and_sizes_that_must_agree_do(total):
+    model = parse(f"""g (int64[B,seq] ids, float[B,1,past,4] past_key, float[B,{total}] attention_mask) => (float[?,?,?] y)
+        <int64[1] one = {{1}}, int64[1] last = {{-1}}> {{
+        e = Gather(table, ids) p = Squeeze(past_key, one) k = Concat<axis=1>(p, e)
+        m = Unsqueeze(attention_mask, last) y = Mul(k, m)
+    }}""")
+    with_weights(model, table=normal(3, 4))
+    assert len(onnxhone.verify(model, model).checks) == 3
+
+
+def test_feeds_are_asked_for_and_checked(tmp_path):
+    model = parse("g (float[N] x) => (float[37] y) <int64[1] s = {37}> { y = Reshape(x, s) }")
+    with pytest.raises(onnxhone.Error, match="give x in --feeds"):
+        onnxhone.verify(model, model)
+    np.savez(tmp_path / "right.npz", x=normal(37))
+    np.savez(tmp_path / "wrong.npz", xx=normal(37))
+    assert onnxhone.verify(model, model, feeds=tmp_path / "right.npz").agree
+    with pytest.raises(onnxhone.Error, match="did you mean 'x'"):
+        onnxhone.verify(model, model, feeds=tmp_path / "wrong.npz")
+
+
+def chaotic(first=1.0, last=1.0):
+    text = "g (float[N,16] x) => (float[N,16] y) <float huge = {1e6}> { a = MatMul(x, w) b = Mul(a, huge) s = Sin(b) y = MatMul(s, v) }"
+    return with_weights(
+        parse(text),
+        w=normal(16, 16) * np.float32(first),
+        v=normal(16, 16, seed=1) * np.float32(last),
+    )
+
+
+def test_where_noise_swamps_an_output_the_tensors_upstream_decide():
+    verification = onnxhone.verify(chaotic(), chaotic(first=1 + 2e-7))
+    assert verification.agree
+    assert "noise swamps 'y'" in str(verification)
+    assert not onnxhone.verify(chaotic(), chaotic(first=1.01)).agree
+    assert not onnxhone.verify(chaotic(), chaotic(first=1 + 2e-7, last=1.01)).agree
+
+
+def test_a_changed_interface_is_a_difference():
+    a, b = pair("y = Abs(x)", " y", " z")
+    assert "no longer an output" in str(onnxhone.verify(a, b))

@@ -1,0 +1,182 @@
+"""What is written, and that nothing is lost on the way."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxhone
+from onnxhone._io import writing
+from tests.models import assert_same, normal, ops, parse, run, with_weights
+
+X = normal(2, 64)
+
+
+def dense(seed=0, width=64):
+    text = f"g (float[N,{width}] x) => (float[N,{width}] y) {{ t = Transpose(w) m = MatMul(x, t) y = MatMul(m, v) }}"
+    return with_weights(
+        parse(text), w=normal(width, width, seed=seed), v=normal(width, width, seed=seed + 1)
+    )
+
+
+def save_external(model, path, location=None):
+    onnx.save(model, path, save_as_external_data=True, location=location or f"{path.name}.data")
+    return path
+
+
+def optimize_file(source, target, **options):
+    return onnxhone.optimize_file(source, target, patterns="cleanup", **options)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_streaming_gives_the_bytes_that_protobuf_would(tmp_path):
+    onnx.save(model := dense(width=200), tmp_path / "in.onnx")
+    optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes() == onnxhone.optimize(
+        model, "cleanup"
+    ).SerializeToString()
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_are_never_all_in_memory(tmp_path, external):
+    layers = " ".join(f"t{i} = Transpose(w{i}) h{i + 1} = MatMul(h{i}, t{i})" for i in range(24))
+    model = parse(f"g (float[N,512] h0) => (float[N,512] h24) {{ {layers} }}")
+    with_weights(model, **{f"w{i}": normal(512, 512, seed=i) for i in range(24)})
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=external)
+    optimize_file(tmp_path / "in.onnx", tmp_path / "warm.onnx")
+    tracemalloc.start()
+    report = optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert report.after.operators == {"MatMul": 24}
+    assert peak < report.before.weight_bytes / 4
+
+
+@pytest.mark.parametrize("copier", ["absent", "refusing"])
+def test_copying_does_without_the_kernels_help(tmp_path, monkeypatch, copier):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "cross-device")
+
+    if copier == "absent":
+        monkeypatch.delattr(os, "copy_file_range", raising=False)
+    else:
+        monkeypatch.setattr(os, "copy_file_range", refuse, raising=False)
+    onnx.save(model := dense(), tmp_path / "in.onnx")
+    optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert_same(model, onnx.load(tmp_path / "out.onnx"), x=X)
+
+
+def test_what_protobuf_cannot_hold_goes_to_a_data_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "LARGEST_PROTOBUF", 20_000)
+    onnx.save(model := dense(), tmp_path / "in.onnx")
+    optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert names(tmp_path) == ["in.onnx", "out.onnx", "out.onnx.data"]
+    assert_same(model, onnx.load(tmp_path / "out.onnx"), x=X)
+
+
+@pytest.mark.parametrize("suffix", ["onnxtxt", "textproto", "json"])
+def test_the_outputs_extension_chooses_a_text_format(tmp_path, suffix):
+    onnx.save(model := dense(width=4), tmp_path / "in.onnx")
+    optimize_file(tmp_path / "in.onnx", tmp_path / f"out.{suffix}")
+    assert "MatMul" in (tmp_path / f"out.{suffix}").read_text()
+    assert_same(model, onnxhone.optimize(tmp_path / f"out.{suffix}", []), x=normal(2, 4))
+
+
+def test_a_proto_returned_for_a_path_holds_its_weights(tmp_path):
+    result = onnxhone.optimize(save_external(dense(), tmp_path / "in.onnx"), "cleanup")
+    (tmp_path / "in.onnx.data").unlink()
+    assert_same(dense(), result, x=X)
+
+
+def test_in_place_leaves_one_model_and_one_data_file(tmp_path):
+    path = save_external(dense(), tmp_path / "m.onnx")
+    for data in ("m.onnx.1.data", "m.onnx.data"):
+        optimize_file(path, path)
+        assert names(tmp_path) == ["m.onnx", data]
+    assert ops(onnx.load(path)) == ["MatMul", "MatMul"]
+    assert_same(dense(), onnx.load(path), x=X)
+
+
+def test_data_that_another_model_reads_is_neither_overwritten_nor_removed(tmp_path):
+    other = save_external(dense(seed=5), tmp_path / "other.onnx", "out.onnx.data")
+    shutil.copy(other, tmp_path / "out.onnx")
+    optimize_file(save_external(dense(), tmp_path / "in.onnx"), tmp_path / "out.onnx")
+    assert_same(dense(seed=5), onnx.load(other), x=X)
+    assert_same(dense(), onnx.load(tmp_path / "out.onnx"), x=X)
+
+
+@pytest.mark.parametrize(
+    "failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()]
+)
+@pytest.mark.parametrize("call", [1, 2])
+def test_a_full_disk_or_ctrl_c_leaves_everything_as_it_was(tmp_path, monkeypatch, failure, call):
+    source, target = (
+        save_external(dense(), tmp_path / "in.onnx"),
+        save_external(dense(seed=5), tmp_path / "out.onnx"),
+    )
+    before, calls = {path: path.read_bytes() for path in tmp_path.iterdir()}, []
+
+    def fsync(_):
+        calls.append(1)
+        if len(calls) == call:
+            raise failure
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(onnxhone.Error if isinstance(failure, OSError) else KeyboardInterrupt):
+        optimize_file(source, target)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+KILLED = """
+import os, sys, onnxhone
+name, real = sys.argv[2], getattr(os, sys.argv[2])
+def die(*arguments, **options):
+    real(*arguments, **options)
+    os._exit(9)
+setattr(os, name, die)
+onnxhone.optimize_file(sys.argv[1], sys.argv[1], patterns=[])
+"""
+
+
+@pytest.mark.parametrize("moment", ["fsync", "replace"])
+def test_a_kill_leaves_a_model_that_works(tmp_path, moment):
+    path = save_external(dense(), tmp_path / "m.onnx")
+    assert subprocess.run([sys.executable, "-c", KILLED, path, moment], check=False).returncode == 9
+    np.testing.assert_allclose(run(path, x=X)[0], run(dense(), x=X)[0], 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("location", ["/etc/hostname", "a/../../w", "..\\w", "C:\\w", "link"])
+def test_data_outside_the_models_folder_is_refused(tmp_path, location):
+    (folder := tmp_path / "inner").mkdir()
+    model = onnx.load(save_external(dense(), folder / "m.onnx"), load_external_data=False)
+    (folder / "link").symlink_to((folder / "m.onnx.data").rename(tmp_path / "w"))
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = location
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(onnxhone.Error, match="outside the model's folder"):
+        optimize_file(folder / "m.onnx", tmp_path / "out.onnx")
+
+
+def test_what_onnx_ir_has_no_place_for_is_carried_along():
+    model = parse(
+        "g (float[2] x) => (float[2] y) <float[2] w = {1, 1}> { t = Mul(x, w) y = Abs(t) }"
+    )
+    model.training_info.add().update_binding.add(key="w", value="w_next")
+    model.graph.quantization_annotation.add(tensor_name="t")
+    model.graph.input[0].type.denotation = "IMAGE"
+    model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    result = onnxhone.optimize(model, "cleanup")
+    assert (ops(result), result.training_info) == (["Mul", "Abs"], model.training_info)
+    assert (result.graph.quantization_annotation, result.graph.input) == (
+        model.graph.quantization_annotation,
+        model.graph.input,
+    )
