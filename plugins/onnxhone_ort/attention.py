@@ -1,3 +1,133 @@
-from onnxhone import PatternOptimization
+"""Attention, for opsets that lack the standard operator or a kernel for it.
 
-PATTERNS: list[PatternOptimization] = []
+Both kernels add the mask as the decomposed form does, whatever its values.
+"""
+
+import functools
+
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone_cleanup.reshapes import make_reshape
+from onnxhone_fusions.attention import heads, masks
+from onnxhone_fusions.attention.block import Block, read_block
+from onnxhone_fusions.attention.bounds import lowest
+from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout
+from onnxhone_fusions.attention.masks import Mask
+from onnxhone_ort.operators import DOMAIN
+
+# The queries of a group as further positions of one head, for a kernel that knows no groups.
+_FOLDED: Layout = ("b", "gs", "hd")
+_GROUPED_HEAD_SIZES = range(8, 513, 8)
+
+
+class MultiHeadAttention(PatternOptimization):
+    """Softmax(scale * Q @ K^T + mask) @ V = com.microsoft.MultiHeadAttention(Q, K, V, mask)"""
+
+    roots = ("Softmax",)
+    priority = Priority.FUSE + 2  # After the standard operator, and after rotary embeddings.
+    min_opset = 9
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        block = read_block(g, node)
+        require(block.scores.softcap is None, "the kernel cannot cap the scores")
+        require(not block.past or _heads_alike(block), "a cache needs keys and values of one size")
+        return MatchResult(self, block.scores.nodes, functools.partial(self.apply, block))
+
+    def apply(self, block: Block, g: Builder, *nodes: ir.Node) -> None:
+        split = _heads_alike(block) and block.cost(_FOLDED, SPLIT) < block.cost(_FOLDED, MERGED)
+        query, key, value, scale, present = block.operands(g, _FOLDED, SPLIT if split else MERGED)
+        mask = masks.make_mask(g, block)
+        bias = mask and _folded(g, block, _bias(g, block, mask))
+        fused = g.make_node(
+            "MultiHeadAttention",
+            [query, key, value, None, None, bias, *block.past],
+            [None, *(() if split and not block.past else present)],
+            domain=DOMAIN,
+            num_heads=block.kv_heads,
+            scale=scale,
+        )
+        _deliver(g, block, mask, fused.outputs[0], _FOLDED)
+
+
+class GroupQueryAttention(PatternOptimization):
+    """Attention with grouped heads and no past = com.microsoft.GroupQueryAttention(Q, K, V, mask)
+
+    The kernel's own masking assumes padding on the right, so it is told that nothing is padded and
+    nothing causal. The batch and the query must not be empty. With a past the kernel would refuse
+    most batches, so MultiHeadAttention takes those blocks.
+    """
+
+    roots = ("Softmax",)
+    priority = Priority.FUSE + 2
+    min_opset = 9
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        block = read_block(g, node)
+        require(block.group > 1 or block.scores.softcap, "MultiHeadAttention does as well")
+        require(not block.past and block.total == block.length, "there are more keys than queries")
+        supported = _heads_alike(block) and block.key[0].sizes["d"] in _GROUPED_HEAD_SIZES
+        require(supported, "the kernel does not take heads of this size")
+        nodes = block.scores.nodes
+        apply = functools.partial(self.apply, block)
+        return MatchResult(self, nodes, apply, benefit=len(nodes) + 1)
+
+    def apply(self, block: Block, g: Builder, *nodes: ir.Node) -> None:
+        query, key, value, scale, present = block.operands(g, MERGED, MERGED)
+        mask = masks.make_mask(g, block)
+        bias = mask and _bias(g, block, mask)
+        length = g.make_node("Cast", [g.make_shape([block.total])], to=ir.DataType.INT32)
+        lengths = g.make_node("Expand", [*length.outputs, g.make_shape([block.batch])]).outputs[0]
+        last = g.make_node("Sub", [lengths, 1]).outputs[0]
+        # An empty batch would crash the kernel. This way it is an ordinary error, before that.
+        total = g.make_node("Gather", [lengths, 0]).outputs[0]
+        fused = g.make_node(
+            "GroupQueryAttention",
+            [query, key, value, None, None, last, total, None, None, None, bias],
+            [None, *(present or (None, None))],
+            domain=DOMAIN,
+            num_heads=block.heads,
+            kv_num_heads=block.kv_heads,
+            scale=scale,
+            softcap=block.scores.softcap,
+            causal=0,
+        )
+        _deliver(g, block, mask, fused.outputs[0], MERGED)
+
+
+def _heads_alike(block: Block) -> bool:
+    return block.key[0].sizes["d"] == block.value[0].sizes["d"]
+
+
+def _bias(g: Builder, block: Block, mask: Mask) -> ir.Value:
+    whole = masks.for_each_score(g, block, mask.value)
+    return make_reshape(g, whole, masks.four_axes(g, whole))
+
+
+def _folded(g: Builder, block: Block, bias: ir.Value) -> ir.Value:
+    """The mask for queries whose groups are folded into their positions."""
+    count = g.get_shape(bias)[1]
+    if block.group == 1:
+        return bias
+    if count == 1:
+        return g.make_node("Tile", [bias, [1, 1, block.group, 1]]).outputs[0]
+    require(count == block.heads, "the mask may or may not differ between heads")
+    return g.make_node("Reshape", [bias, [0, block.kv_heads, -1, 0]]).outputs[0]
+
+
+def _deliver(g: Builder, block: Block, mask: Mask | None, output: ir.Value, layout: Layout) -> None:
+    """A row of -inf comes out as NaN, which the original's guard would have made zeros."""
+    if mask is None or not block.scores.guarded or (mask.bounds.known and not mask.bounds.blocks):
+        block.deliver(g, output, layout)
+        return
+    output = heads.arrange(g, heads.view_of(output, layout, block.result[0].sizes), MERGED)
+    batch, count, length, _ = masks.four_axes(g, mask.value)
+    if count == 1:  # The rows are then found once for all layers.
+        top = make_reshape(g, masks.row_maxima(g, mask.value), [batch, length, 1])
+        blocked = g.make_node("Less", [top, lowest(g.get_type(output))])
+    else:
+        blocked = g.make_node("IsNaN", [output])
+    block.deliver(g, g.make_node("Where", [*blocked.outputs, 0, output]).outputs[0], MERGED)
+
+
+PATTERNS: list[PatternOptimization] = [MultiHeadAttention(), GroupQueryAttention()]

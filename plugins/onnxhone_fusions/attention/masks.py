@@ -1,0 +1,163 @@
+"""All that is added to the scores or put in their place, as one additive mask.
+
+Nothing here depends on the layer, so the nodes that layers stage for one mask are merged.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone import Builder, require
+from onnxhone_cleanup.reshapes import make_reshape
+from onnxhone_fusions.attention.block import Block
+from onnxhone_fusions.attention.bounds import ZERO, Bounds, bounds_of, bounds_of_array
+from onnxhone_fusions.attention.heads import scaling
+from onnxhone_fusions.attention.scores import Step
+
+MODERATE = 1e3  # A bias up to this size shifts the weights; it does not mask.
+_MASKING = -1e4  # A score this low gets no weight beside an ordinary one.
+_SWAMPING = -1e20  # In float32, a score that is added to this is rounded away.
+_LOWEST = np.finfo(np.float32).min
+_ALMOST_LOWEST = float(np.nextafter(_LOWEST, np.float32(0)))
+_ALMOST_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
+
+
+class Mask(NamedTuple):
+    """`value` broadcasts to [batch, heads, queries, keys]."""
+
+    value: ir.Value
+    bounds: Bounds
+
+
+def make_mask(g: Builder, block: Block) -> Mask | None:
+    """None if the scores are left as they are."""
+    steps, dtype, mask = block.scores.masking, block.scores.dtype, None
+    for step in steps:
+        require(g.get_type(step.node.outputs[0]) == dtype, "the mask has another type")
+        if step.node.op_type == "Where":
+            mask = _filled(g, block, mask, step)
+        elif step.node.op_type in ("Add", "Sub"):
+            mask = _added(g, block, mask, step)
+        elif (found := scaling(g, step.node)) is not None:
+            mask = _scaled(g, mask, found[1])
+        else:
+            mask = _clamped(g, mask, step)
+    if mask is not None and dtype == ir.DataType.FLOAT16 and len(steps) > 1:
+        require(mask.bounds.within(MODERATE), "in float16, one addend may round another away")
+    return None if mask is None or mask.bounds == ZERO else mask
+
+
+def above_lowest(g: Builder, mask: Mask) -> ir.Value:
+    """A float32 mask with the same effect, in which no element is the lowest finite value."""
+    if mask.bounds.low > _LOWEST:
+        return mask.value
+    where = g.node_before(mask.value, "Where")
+    if where is not None:
+        condition, *choices = where.inputs
+        for position, choice in enumerate(choices):
+            other = bounds_of(g, choices[1 - position])
+            if g.is_constant_scalar(choice, float(_LOWEST)) and other.low > _ALMOST_LOWEST:
+                raised = np.full((1,) * g.get_rank(choice), _ALMOST_LOWEST, np.float32)
+                choices[position] = g.make_initializer("masked", raised)
+                return _node(g, "Where", condition, *choices)
+    # This moves each element to its neighbour. Unlike Max, it keeps them apart and keeps -inf.
+    return _node(g, "Mul", mask.value, _ALMOST_ONE)
+
+
+def row_maxima(g: Builder, mask: ir.Value) -> ir.Value:
+    if g.get_rank(mask) == 0:
+        return mask
+    return g.make_node("ReduceMax", [mask], axes=[g.get_rank(mask) - 1]).outputs[0]
+
+
+def for_each_score(g: Builder, block: Block, mask: ir.Value) -> ir.Value:
+    """The mask with its last two axes whole: kernels broadcast only the others."""
+    shape = four_axes(g, mask)
+    if g.get_shape(mask)[-2:] == (block.length, block.total):
+        return mask
+    rows = 1 if shape[2] == block.length else block.length
+    if shape[3] == block.total:
+        target = g.make_shape([1, 1, rows, 1])
+    elif block.past:  # The total must not be read from the present, which the kernel will give.
+        past = g.make_shape([0, 0, 0, g.get_shape(block.past[0])[2]])
+        target = _node(g, "Add", past, g.make_shape([1, 1, rows, block.length]))
+    else:
+        target = g.make_shape([1, 1, rows, block.total])
+    return _node(g, "Expand", mask, target)
+
+
+def four_axes(g: Builder, mask: ir.Value) -> tuple[Any, ...]:
+    return (1,) * (4 - g.get_rank(mask)) + g.get_shape(mask)
+
+
+def _added(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask | None:
+    addend = step.node.inputs[1 - step.position]
+    dtype, bounds = g.get_type(addend), bounds_of(g, addend)
+    if bounds == ZERO:
+        return mask
+    value = _aligned(g, block, addend, step)
+    if step.node.op_type == "Sub":
+        value = _node(g, "Neg", value)
+        bounds = bounds.negated()
+    if mask is None:
+        return Mask(value, bounds)
+    return Mask(_node(g, "Add", mask.value, value), mask.bounds.plus(bounds, dtype))
+
+
+def _filled(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask:
+    """Where(keep, scores, fill) adds `fill`, if that rounds the scores away."""
+    filler = step.node.inputs[3 - step.position]
+    dtype, fill = g.get_type(filler), g.get_uniform(filler)
+    require(fill is not None and fill <= _MASKING, "what replaces the scores does not mask them")
+    require(fill == -math.inf or dtype == ir.DataType.FLOAT, "float16 cannot round scores away")
+    before = ZERO if mask is None else mask.bounds
+    if fill > -math.inf and step == block.scores.masking[-1] and before.within(MODERATE):
+        fill = _ALMOST_LOWEST  # Nothing competes with it, so any fill gives the same weights.
+    require(fill <= _SWAMPING, "the fill is too small to stand for replacing the scores")
+    choices = [np.zeros((), dtype.numpy()) if mask is None else mask.value]
+    choices.insert(2 - step.position, np.array(fill, dtype.numpy()))
+    value = _node(g, "Where", _aligned(g, block, step.node.inputs[0], step), *choices)
+    return Mask(value, before.either(bounds_of_array(np.array(fill))))
+
+
+def _scaled(g: Builder, mask: Mask | None, factor: float) -> Mask | None:
+    if mask is None:
+        return None
+    bounds = mask.bounds.times(Bounds(factor, factor), g.get_type(mask.value))
+    return Mask(_node(g, "Mul", mask.value, factor), bounds)
+
+
+def _clamped(g: Builder, mask: Mask | None, step: Step) -> Mask | None:
+    """Max with a number so low that only the mask can reach it."""
+    floor = g.get_uniform(step.node.inputs[1 - step.position])
+    require(floor is not None and -math.inf < floor <= _SWAMPING, "Max changes the scores")
+    if mask is None:
+        return None
+    return Mask(_node(g, "Max", mask.value, floor), Bounds(floor, max(mask.bounds.high, floor)))
+
+
+def _aligned(g: Builder, block: Block, value: ir.Value | None, step: Step) -> ir.Value:
+    """An operand of `step`, where the batch and the heads may be split in another way."""
+    assert value is not None
+    leading = g.get_shape(step.node.outputs[0])[:-2]
+    if leading == (block.batch, block.heads) or g.get_rank(value) <= 2:
+        return value
+    *own, rows, columns = (1,) * (len(leading) + 2 - g.get_rank(value)) + g.get_shape(value)
+    if leading[-1] == block.heads:
+        spanned, shape = leading[:-1], [block.batch, own[-1], rows, columns]
+    else:
+        spanned, shape = leading, [block.batch, block.heads, rows, columns]
+    if set(own[: len(spanned)]) <= {1}:
+        shape[:2] = 1, own[-1]
+    elif tuple(own[: len(spanned)]) != spanned:
+        ones = [1] * (len(leading) + 2 - len(spanned))
+        value = _node(g, "Expand", value, g.make_shape([*spanned, *ones]))
+    if block.past:  # As in `for_each_score`, the number of keys must not be asked for.
+        return _node(g, "Reshape", value, g.make_shape([*shape[:3], -1]))
+    return make_reshape(g, value, shape)
+
+
+def _node(g: Builder, op_type: str, *inputs: Any) -> ir.Value:
+    return g.make_node(op_type, inputs).outputs[0]

@@ -1,0 +1,71 @@
+"""The standard Attention operator."""
+
+import functools
+
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone_fusions.attention import masks
+from onnxhone_fusions.attention.block import Block, read_block
+from onnxhone_fusions.attention.bounds import lowest
+from onnxhone_fusions.attention.heads import MERGED, SPLIT
+
+_LAST_OPSET_WITH_KERNEL = 24
+
+
+class Attention(PatternOptimization):
+    """Softmax(scale * Q @ K^T + mask) @ V = Attention(Q, K, V, mask)
+
+    The batch, the query and the key must not be empty; the cache may be.
+    """
+
+    roots = ("Softmax",)
+    priority = Priority.FUSE + 1  # Rotary embeddings first: they leave their heads merged.
+    min_opset = 23
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        require(g.main_opset <= _LAST_OPSET_WITH_KERNEL, "ONNX Runtime has no kernel in this opset")
+        block = read_block(g, node)
+        return MatchResult(self, block.scores.nodes, functools.partial(self.apply, block))
+
+    def apply(self, block: Block, g: Builder, *nodes: ir.Node) -> None:
+        merged = block.cost(MERGED, MERGED) < block.cost(SPLIT, SPLIT)
+        layout = MERGED if merged else SPLIT
+        query, key, value, scale, present = block.operands(g, layout, layout)
+        fused = g.make_node(
+            "Attention",
+            [query, key, value, _kernel_mask(g, block), *block.past],
+            [None, *present],
+            scale=scale,
+            softcap=block.scores.softcap,
+            softmax_precision=int(ir.DataType.FLOAT) if block.scores.widened else None,
+            q_num_heads=block.heads if merged else None,
+            kv_num_heads=block.kv_heads if merged else None,
+        )
+        block.deliver(g, fused.outputs[0], layout)
+
+
+def _kernel_mask(g: Builder, block: Block) -> ir.Value | None:
+    """A mask with which fully masked rows come out as they did.
+
+    The kernel gives zeros for a row of -inf or of the lowest value. Softmax gives NaN for the one,
+    which a guard turns into zeros, and equal weights for the other.
+    """
+    mask = masks.make_mask(g, block)
+    if mask is None:
+        return None
+    value, dtype = mask.value, g.get_type(mask.value)
+    if dtype == ir.DataType.FLOAT:
+        value = masks.above_lowest(g, mask)
+    elif not mask.bounds.within(masks.MODERATE):
+        # The runtime's Add works in float32, but its kernel would round a masked row's scores away.
+        top = g.make_node("Max", [masks.row_maxima(g, value), lowest(dtype)]).outputs[0]
+        value = g.make_node("Sub", [value, top]).outputs[0]
+    if mask.bounds.blocks and not block.scores.guarded:
+        top = masks.row_maxima(g, value)
+        nan_if_blocked = g.make_node("Sub", [top, top]).outputs[0]
+        value = g.make_node("Add", [value, nan_if_blocked]).outputs[0]
+    return masks.for_each_score(g, block, value)
+
+
+PATTERNS: list[PatternOptimization] = [Attention()]

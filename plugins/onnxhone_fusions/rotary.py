@@ -1,3 +1,0 @@
-from onnxhone import PatternOptimization
-
-PATTERNS: list[PatternOptimization] = []
