@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -40,7 +40,7 @@ class Gelu(PatternOptimization):
     priority = Priority.FUSE
     min_opset = 20
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         curve, argument = _CURVES[node.op_type], read_polynomial(g, operands(node)[0])
         if argument.terms.keys() != curve.terms.keys():
             return self.none(node, "the argument is another polynomial")

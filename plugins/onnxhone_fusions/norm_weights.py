@@ -53,7 +53,7 @@ class _Absorbing(PatternOptimization):
     priority = Priority.FUSE
     op_type: str
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         transpose = sole_user(g, node.outputs[0], "Transpose")
         value = (transpose or node).outputs[0]
         if (user := sole_user(g, value, self.op_type)) is None:

@@ -14,7 +14,10 @@ import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_fusions.formulas import make_product, other_operand, sole_user
+from onnxhone_fusions.reductions import is_tiny
 from onnxhone_fusions.standardizing import ROOTS, Standardized, read_standardized
+
+_FEWEST_CHANNELS = 16
 
 
 class _Normalization(PatternOptimization):
@@ -32,8 +35,11 @@ class _Normalization(PatternOptimization):
 
     def check(self, g: Graph, found: Standardized) -> None:
         require(_has_fixed_sizes(g, found), "a normalized size is not fixed, and may be 0")
-        trailing = found.axes[0] + len(found.axes) == g.get_rank(found.x)
-        require(trailing or len(found.axes) == 1, "several inner axes are normalized")
+        shape, axis = g.get_shape(found.x), found.axes[0]
+        if axis + len(found.axes) < len(shape):
+            require(len(found.axes) == 1, "several inner axes are normalized")
+            pays = g.at_least(shape[axis], _FEWEST_CHANNELS) or is_tiny(g, found.x)
+            require(pays, "with so few channels, the Transposes cost more than the kernel saves")
 
     def make(self, g: Builder, x: ir.Value, count: int, epsilon: float) -> ir.Node:
         """The operator, over the last `count` axes."""

@@ -10,6 +10,7 @@ from onnxhone import Graph
 from onnxhone_fusions.formulas import Nodes, is_close, operands, read_product
 
 RESHAPING = ("Reshape", "Unsqueeze", "Squeeze", "Flatten")
+_FEW_ELEMENTS = 512
 
 
 class Reduction(NamedTuple):
@@ -22,6 +23,12 @@ def lines_up(g: Graph, value: ir.Value, x: ir.Value, axes: Sequence[int]) -> boo
     """Whether `value` has the shape of `x`, but size 1 on `axes`."""
     wanted = tuple(1 if axis in axes else size for axis, size in enumerate(g.get_shape(x)))
     return (1,) * (len(wanted) - g.get_rank(value)) + g.get_shape(value) == wanted
+
+
+def is_tiny(g: Graph, value: ir.Value) -> bool:
+    """Whether starting a node costs more than its work, so that fewer nodes are always faster."""
+    count = prod(g.get_shape(value))
+    return isinstance(count, int) and count <= _FEW_ELEMENTS
 
 
 def read_reduction(g: Graph, value: ir.Value, *op_types: str) -> Reduction | None:

@@ -5,6 +5,8 @@ SkipLayerNormalization, whose CPU kernel takes several times as long as the two 
 that of most optimized models and of few exported ones. It leaves a Sum alone.
 """
 
+from typing import Any
+
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
@@ -18,7 +20,7 @@ class ResidualSum(PatternOptimization):
     roots = ("LayerNormalization", "ReduceMean")
     priority = Priority.FINISH + 1  # Other patterns look for the Add.
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         x = operands(node)[0]
         if (add := g.node_before(x, "Add")) is None:
             return self.none(node, "the input is no sum")

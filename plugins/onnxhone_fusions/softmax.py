@@ -4,13 +4,13 @@ Log(Softmax(x)) is left alone: it gives -inf where LogSoftmax gives a number.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_fusions.formulas import Nodes, operands, present, require_fusable_type, sole_user
-from onnxhone_fusions.reductions import RESHAPING, Reduction, lines_up, read_reduction
+from onnxhone_fusions.reductions import RESHAPING, Reduction, is_tiny, lines_up, read_reduction
 
 _TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
@@ -30,7 +30,9 @@ def _read_sum(g: Graph, exp: ir.Node) -> _Sum:
     total = present(read_reduction(g, value, "ReduceSum"), "the axes are not constant")
     axis, *more = total.axes
     require(not more and lines_up(g, value, powers, [axis]), "the sum is not along one axis")
-    require(g.main_opset >= 13 or axis == g.get_rank(powers) - 1, "this opset has no inner axis")
+    if axis < g.get_rank(powers) - 1:
+        require(g.main_opset >= 13, "in this opset, Softmax spans all later axes")
+        require(is_tiny(g, powers), "on an inner axis, ONNX Runtime's Softmax is slower than this")
     return _Sum(value, axis, (exp, *total.nodes))
 
 
@@ -100,7 +102,7 @@ class SoftmaxShift(_Forming):
 
     roots = ("Softmax",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         (shifted,), axis = operands(node), g.get_axis(node)
         if (shift := _read_shift(g, shifted, axis)) is None:
             return self.none(node, "no maximum is subtracted")

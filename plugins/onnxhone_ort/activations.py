@@ -23,7 +23,7 @@ class ContribGelu(Gelu):
 
     min_opset = 0
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         if g.main_opset >= Gelu.min_opset:
             return self.none(node, "this opset has the standard operator")
         return super().match(g, node, matched)

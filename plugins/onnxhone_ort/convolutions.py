@@ -1,6 +1,7 @@
 """FusedConv: a convolution with its activation, and a residual sum between the two."""
 
 import functools
+from typing import Any
 
 import onnx_ir as ir
 
@@ -26,7 +27,7 @@ class FusedConv(PatternOptimization):
     roots = ("Conv",)
     priority = Priority.FINISH + 1  # Whatever Conv itself can take in has gone by then.
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         result = node.outputs[0]
         add = sole_user(g, result, "Add")
         if (activation := sole_user(g, (add or node).outputs[0], *_ACTIVATIONS)) is None:

@@ -1,7 +1,7 @@
 """FusedMatMul, for products of two computed tensors. Quantizers would not find a weight in it."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -33,7 +33,7 @@ class FusedMatMul(PatternOptimization):
     roots = ("MatMul",)
     priority = Priority.FINISH + 1  # Whatever a standard operator can take in has gone by then.
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         if any(map(g.is_constant, node.inputs)):
             return self.none(node, "an operand is a weight")
         dtype = g.get_type(node.outputs[0])

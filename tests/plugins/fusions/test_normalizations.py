@@ -72,6 +72,11 @@ def test_layer_norm_over_channels():
     assert_rewrites(LayerNormalization(), channels, expected, also=WEIGHTS)
 
 
+def test_a_norm_over_few_channels_stays():
+    images = model(statistics([1]) + "d / Sqrt(v)", x=[1, 3, 96, 96])
+    assert_unchanged(LayerNormalization(), images)
+
+
 def test_rms_norm():
     formula = "w * (x * Reciprocal(Sqrt(ReduceMean(x ** 2, [-1]) + 1e-6)))"
     assert_rewrites(RMSNormalization(), model(formula, **ROWS), "RMSNormalization", also=WEIGHTS)

@@ -32,6 +32,11 @@ def test_an_inner_axis_needs_opset_13():
     assert_unchanged(UnshiftedSoftmax(), model("e = Exp(x); e / ReduceSum(e, axes=[1])", 11, x=X))
 
 
+def test_an_inner_axis_of_a_large_tensor_stays():
+    images = model("e = Exp(x); e / ReduceSum(e, [1])", x=[1, 2, 96, 96])
+    assert_unchanged(UnshiftedSoftmax(), images)
+
+
 def test_log_softmax():
     formula = "s = x - ReduceMax(x, [2]); s - Log(ReduceSum(Exp(s), [2]))"
     assert_rewrites(LogSoftmax(), model(formula, x=X), "LogSoftmax")
