@@ -19,3 +19,16 @@ def test_the_rank_is_known_after_stft_of_a_matrix():
         y = Shape<start = 3>(spectrum)
     }""")
     assert "STFT" not in {node.op_type for node in onnxhone.optimize(model).graph.node}
+
+
+def test_uses_are_counted_without_listing_them():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+    g (float[2] x) => (float[2] y) { y = Add(x, x) }""")
+    counts = set()
+
+    class Counting(onnxhone.PatternOptimization):
+        def match(self, g, node, matched):
+            counts.add((g.count_uses(node.inputs[0]), g.count_uses(node.outputs[0])))
+
+    onnxhone.optimize(model, patterns=[Counting()])
+    assert counts == {(2, 0)}

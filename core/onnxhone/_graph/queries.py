@@ -168,6 +168,10 @@ class Graph:
     def is_used(self, value: Operand) -> bool:
         return value is not None and (bool(links.uses(value)) or value.is_graph_output())
 
+    def count_uses(self, value: Operand) -> int:
+        """How often nodes of any scope read a value. It takes no longer if there are many."""
+        return 0 if value is None else len(links.uses(value))
+
     def is_used_more_than_once(self, value: Operand) -> bool:
         """Being an output of the graph is a use, and so is being read inside a subgraph."""
         return value is not None and len(links.uses(value)) + value.is_graph_output() > 1
