@@ -14,6 +14,10 @@ from onnxhone_cleanup.elementwise import BROADCASTING, UNARY
 from onnxhone_cleanup.reshapes import RESHAPING, Shape, make_reshape, padded
 
 _STRETCHING = ("Expand", "ConstantOfShape")
+_EXPANDED_TYPES = frozenset(
+    {"BOOL", "FLOAT16", "FLOAT", "DOUBLE"}
+    | {f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+)
 _MOST_OPERANDS = 8
 # ONNX Runtime broadcasts run by run: on a large tensor, short runs are slower than an Expand.
 _LONG_RUN, _LARGE = 64, 1 << 15
@@ -111,24 +115,21 @@ class NeedlessLeadingAxes(PatternOptimization):
 
 
 class ExpandLast(PatternOptimization):
-    """f(Expand(x), scalars) = Expand(f(x, scalars)), so that f works on fewer elements"""
+    """f(Expand(x), y) = Expand(f(x, y)) if x or y is a scalar, so that f works on fewer elements"""
 
     roots = _STRETCHING
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         value = node.outputs[0]
         user = g.next_node(value, *UNARY, *BROADCASTING)
-        if user is None or g.is_output(value) or user.inputs.count(value) > 1:
+        if user is None or g.is_used_more_than_once(value) or len(user.inputs) > _MOST_OPERANDS:
             return self.none(node, "it does not feed one elementwise operator alone")
-        others = [x for x in user.inputs if x is not None and x is not value]
-        require(all(set(g.get_shape(x)) <= {1} for x in others), "another operand is not a scalar")
+        others = (g.get_shape(x) for x in user.inputs if x is not None and x is not value)
+        scalar = set(_source_shape(g, node)) <= {1} or all(set(shape) <= {1} for shape in others)
+        require(scalar, "neither it nor the other operands are scalars")
         require(user.op_type != "Clip" or user.inputs[0] is value, "it is a bound")
         dtype = g.get_type(user.outputs[0])
-        require(
-            dtype != ir.DataType.BFLOAT16 and dtype.numpy().kind in "biuf",
-            "Expand may lack the type",
-        )
-        require(dtype.bitwidth > 8 or not dtype.is_floating_point(), "Expand lacks the type")
+        require(dtype.name in _EXPANDED_TYPES, "runtimes may have no Expand for the result's type")
         # An Expand to no elements at all keeps a divisor of 0 from being used.
         divides = user.op_type in ("Div", "Mod") and not dtype.is_floating_point()
         require(not divides or all(map(g.get_uniform, user.inputs[1:])), "a divisor may be 0")

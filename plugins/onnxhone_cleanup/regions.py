@@ -9,17 +9,18 @@ import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_cleanup import views
+from onnxhone_cleanup.rearrangements import inverse
 from onnxhone_cleanup.reshapes import RESHAPING, padded
 
 _MOST_NODES = 48  # A larger region is moved a part at a time.
 _MOST_NEIGHBOURS = 16
+_RECENT_MATCHES = 4
 
 
 def _users(g: Graph, value: ir.Value) -> list[ir.Node] | None:
     """All that reads a value, unless it is needed as it is or too many do."""
-    users = g.next_nodes(value)
-    pinned = len(users) > _MOST_NEIGHBOURS or g.is_used_by_subgraph(value)
-    return None if pinned else users
+    pinned = g.count_uses(value) > _MOST_NEIGHBOURS or g.is_used_by_subgraph(value)
+    return None if pinned else g.next_nodes(value)
 
 
 class _Region:
@@ -35,31 +36,38 @@ class _Region:
         return sum(self.savings.values())
 
     def grow(self, start: ir.Value) -> None:
-        """Take in neighbours, nearest first, and then give back those that save nothing."""
-        g, view = self._g, self._view
-        queue = list(g.shared(start, _users) or ())
+        """Take in neighbours, nearest first, and keep as many as saved the most."""
+        queue = self._neighbours(start)
         seen, best, length = set(queue), 0, 0
         for node in queue:
             if len(self.nodes) == _MOST_NODES:
                 break
-            if len(node.inputs) + len(node.outputs) > _MOST_NEIGHBOURS:
-                continue
-            if (changes := views.restated(g, view, node)) is None:
+            small = len(node.inputs) + len(node.outputs) <= _MOST_NEIGHBOURS
+            if not small or (changes := views.restated(self._g, self._view, node)) is None:
                 continue
             self._set(node, changes)
-            best, length = max((best, length), (self.saved, len(self.nodes)), key=lambda b: b[0])
+            if self.saved > best:
+                best, length = self.saved, len(self.nodes)
             for value in self._values(node):
-                near = [g.node_before(value), *(g.shared(value, _users) or ())]
-                fresh = [other for other in near if other is not None and other not in seen]
+                fresh = [other for other in self._neighbours(value) if other not in seen]
                 queue += fresh
                 seen.update(fresh)
         if not best:
             self.nodes, self.savings = {}, {}
-        for index, (node, changes) in reversed(list(enumerate(self.nodes.items()))):
+        for node in list(self.nodes)[length:]:
             self._set(node, None)
-            if index < length and self.saved < best:
+
+    def trim(self) -> None:
+        """Give back each node that saves nothing, so as not to end inside a run that is fused."""
+        for node, changes in reversed(list(self.nodes.items())):
+            saved = self.saved
+            self._set(node, None)
+            if self.saved < saved:
                 self._set(node, changes)
-            best = max(best, self.saved) if index < length else best
+
+    def _neighbours(self, value: ir.Value) -> list[ir.Node]:
+        near = [self._g.node_before(value), *(_users(self._g, value) or ())]
+        return [node for node in near if node is not None]
 
     def _set(self, node: ir.Node, changes: views.Attributes | None) -> None:
         if changes is None:
@@ -107,7 +115,7 @@ class _Region:
 
     def _outside(self, value: ir.Value) -> tuple[list[ir.Node], bool]:
         """The converters that read a value, and whether anything else needs it as it is."""
-        users = self._g.shared(value, _users)
+        users = _users(self._g, value)
         exits, needed = [], users is None or self._g.is_output(value)
         for user in users or ():
             if user in self.nodes:
@@ -123,7 +131,7 @@ class _Region:
         exits, needed = self._outside(value)
         if self._made_inside(value):
             return sum(view.cancels(g, converter, False) for converter in exits) - needed
-        users = g.shared(value, _users)
+        users = _users(g, value)
         if users is not None and not any(user in self.nodes for user in users):
             return 0
         if (entrance := self._entrance(value)) is None:
@@ -131,7 +139,7 @@ class _Region:
         return (not exits and not needed) - (not view.cancels(g, entrance, True))
 
     def converters(self) -> list[ir.Node]:
-        found = []
+        found: list[ir.Node | None] = []
         for value in dict.fromkeys(value for node in self.nodes for value in self._values(node)):
             found += (
                 self._outside(value)[0] if self._made_inside(value) else [self._entrance(value)]
@@ -139,36 +147,27 @@ class _Region:
         return [node for node in found if node is not None]
 
     def apply(self, g: Builder, *_: ir.Node) -> None:
-        self._g = g
-        view, made = self._view, dict[ir.Node, ir.Node]()
+        self._g = g  # The one that matched has moved on, perhaps to another scope.
+        view, moved = self._view, dict[ir.Node, ir.Node]()
 
         @functools.cache
         def viewed(value: ir.Value) -> ir.Value:
-            if self._made_inside(value):
-                producer = g.node_before(value)
-                assert producer is not None
-                return moved(producer).outputs[producer.outputs.index(value)]
+            if (producer := g.node_before(value)) and self._made_inside(value):
+                return move(producer).outputs[producer.outputs.index(value)]
             if self._fits(value):
                 return value
             if g.is_constant(value):
                 return _viewed_constant(g, view, value)
             return view.enter(g, value, self._entrance(value))
 
-        def moved(node: ir.Node) -> ir.Node:
-            if node not in made:
+        def move(node: ir.Node) -> ir.Node:
+            if node not in moved:
                 data = [viewed(value) for value in views.data_inputs(node)]
-                operands = g.get_attributes(node) | self.nodes[node]
-                if node.op_type == "Slice" and len(node.inputs) > 1:
-                    axes = np.array(operands["axes"], g.get_type(node.inputs[1]).numpy())
-                    operands["axes"] = g.make_initializer("axes", axes)
-                inputs = [*data, *node.inputs[len(data) :]]
-                made[node] = g.make_node(
-                    node.op_type, inputs, len(node.outputs), name=node.name, **operands
-                )
-            return made[node]
+                moved[node] = _make_restated(g, node, data, self.nodes[node])
+            return moved[node]
 
         for node in self.nodes:
-            for old, new in zip(node.outputs, moved(node).outputs):
+            for old, new in zip(node.outputs, move(node).outputs):
                 if not self._made_inside(old):
                     g.replace(old, new)
                     continue
@@ -177,6 +176,17 @@ class _Region:
                     g.replace(old, view.leave(g, new, old, None))
                 for converter in exits:
                     g.replace(converter.outputs[0], view.leave(g, new, old, converter))
+
+
+def _make_restated(
+    g: Builder, node: ir.Node, data: list[ir.Value], changes: views.Attributes
+) -> ir.Node:
+    operands = g.get_attributes(node) | changes
+    if node.op_type == "Slice" and len(node.inputs) > 1:  # Its indices share one type.
+        axes = np.array(operands["axes"], g.get_type(node.inputs[1]).numpy())
+        operands["axes"] = g.make_initializer("axes", axes)
+    inputs = [*data, *node.inputs[len(data) :]]
+    return g.make_node(node.op_type, inputs, len(node.outputs), name=node.name, **operands)
 
 
 def _viewed_constant(g: Builder, view: views.View, value: ir.Value) -> ir.Value:
@@ -192,23 +202,28 @@ class _MoveRegion(PatternOptimization):
     priority = Priority.FINISH
     min_opset = 7
 
-    def view(self, g: Graph, node: ir.Node) -> views.View:
+    def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
+        """The layout on the other side of `node`, for a region after it or before it."""
         raise NotImplementedError
 
-    def check(self, g: Graph, region: _Region) -> None:
-        """Require more of a region than that it saves nodes."""
+    def pays(self, g: Graph, region: _Region) -> bool:
+        """Whether a region that saves nodes is worth moving."""
+        return True
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
-        if not g.next_nodes(node.outputs[0], *views.RESTATED):
-            return self.none(node, "no user works in any layout")
-        require(g.get_rank(node.outputs[0]), "the result is a scalar")
-        region = _Region(g, self.view(g, node))
-        region.grow(node.outputs[0])
-        if not region.nodes:
-            return self.none(node, "no region around it needs fewer nodes in the other layout")
-        self.check(g, region)
-        nodes = [node, *region.nodes, *region.converters()]
-        return MatchResult(self, nodes, region.apply, only_if_smaller=True)
+        if any(node in earlier.nodes for earlier in matched[-_RECENT_MATCHES:]):
+            return self.none(node, "it borders on a region that is already found")
+        for start, downstream in ((node.outputs[0], True), (node.inputs[0], False)):
+            near = g.next_nodes if downstream else g.node_before
+            if start is None or not near(start, *views.RESTATED) or not g.get_rank(start):
+                continue
+            region = _Region(g, self.view(g, node, downstream))
+            region.grow(start)
+            region.trim()
+            if region.nodes and self.pays(g, region):
+                nodes = [node, *region.nodes, *region.converters()]
+                return MatchResult(self, nodes, region.apply, only_if_smaller=True)
+        return self.none(node, "no region beside it is better off in the other layout")
 
 
 class TransposeRegion(_MoveRegion):
@@ -216,12 +231,15 @@ class TransposeRegion(_MoveRegion):
 
     roots = ("Transpose",)
 
-    def view(self, g: Graph, node: ir.Node) -> views.View:
-        return views.Permuted(g, node)
+    def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
+        perm = g.get_attribute(node, "perm")
+        require(perm, "the rank is not known")
+        return views.Permuted(perm if downstream else inverse(perm))
 
-    def check(self, g: Graph, region: _Region) -> None:
-        moved = sum(count * math.prod(g.get_shape(x)) for x, count in region.savings.items())
-        require(g.at_least(moved, 0), "more elements might be transposed")
+    def pays(self, g: Graph, region: _Region) -> bool:
+        """Fewer Transposes can still move more elements, as where operands are broadcast."""
+        spared = sum(count * math.prod(g.get_shape(x)) for x, count in region.savings.items())
+        return g.at_least(spared, 0)
 
 
 class ReshapeRegion(_MoveRegion):
@@ -229,8 +247,9 @@ class ReshapeRegion(_MoveRegion):
 
     roots = RESHAPING
 
-    def view(self, g: Graph, node: ir.Node) -> views.View:
-        return views.Regrouped(g, node)
+    def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
+        shapes = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])
+        return views.Regrouped(*(shapes if downstream else shapes[::-1]))
 
 
 PATTERNS: list[PatternOptimization] = [TransposeRegion(), ReshapeRegion()]

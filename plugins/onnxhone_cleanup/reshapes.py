@@ -202,12 +202,17 @@ class ReshapeStack(PatternOptimization):
         require(source[:axis] == g.get_shape(node.outputs[0])[:axis], "the outer axes change")
         require(all(g.get_shape(part.inputs[0]) == source for part in parts), "the shapes differ")
         require(all(g.same_shape(node.inputs[0], x) for x in node.inputs), "the shapes differ")
+        # A Reshape that follows may get by with a constant target where this one would not.
+        last = g.next_node(node.outputs[0], *RESHAPING)
+        if last is None or last.inputs[0] is not node.outputs[0] or g.is_output(node.outputs[0]):
+            last = node
         apply = functools.partial(self.apply, axis)
-        return MatchResult(self, [node, *parts], apply, only_if_smaller=True)
+        return MatchResult(self, [last, node, *parts], apply, only_if_smaller=True)
 
-    def apply(self, axis: int, g: Builder, node: ir.Node, *parts: ir.Node) -> ir.Value:
+    def apply(self, axis: int, g: Builder, last: ir.Node, _: ir.Node, *parts: ir.Node) -> None:
         joined = g.make_node("Concat", [part.inputs[0] for part in parts], axis=axis)
-        return make_reshape(g, joined.outputs[0], g.get_shape(node.outputs[0]))
+        result = last.outputs[0]
+        g.replace(result, make_reshape(g, joined.outputs[0], g.get_shape(result)))
 
 
 PATTERNS: list[PatternOptimization] = [

@@ -16,7 +16,7 @@ Attributes = dict[str, Any]
 
 
 class View(Protocol):
-    """The layout that a Transpose or Reshape reads, as seen from the one that it writes."""
+    """The layout on one side of a converter, a Transpose or Reshape, as seen from the other."""
 
     op_types: tuple[str, ...]  # The operators that convert between such layouts.
     rank: int  # Of the tensors as they are now.
@@ -45,9 +45,9 @@ class View(Protocol):
 class Permuted:
     op_types: tuple[str, ...] = ("Transpose",)
 
-    def __init__(self, g: Graph, transpose: ir.Node) -> None:
-        self._perm: list[int] = g.get_attribute(transpose, "perm")
-        self.rank, self._back = len(self._perm), inverse(self._perm)
+    def __init__(self, perm: list[int]) -> None:
+        """`perm` leads from the view to the present layout."""
+        self.rank, self._perm, self._back = len(perm), perm, inverse(perm)
 
     def axis(self, axis: int) -> int:
         return self._perm[axis]
@@ -88,14 +88,13 @@ class Regrouped:
 
     op_types: tuple[str, ...] = RESHAPING
 
-    def __init__(self, g: Graph, reshape: ir.Node) -> None:
-        source, shape = g.get_shape(reshape.inputs[0]), g.get_shape(reshape.outputs[0])
-        self.rank, self._head = len(shape), _common(source, shape)
-        tail = _common(source[self._head :][::-1], shape[self._head :][::-1])
+    def __init__(self, viewed: Shape, now: Shape) -> None:
+        self.rank, self._head = len(now), _common(viewed, now)
+        tail = _common(viewed[self._head :][::-1], now[self._head :][::-1])
         self._end = self.rank - tail
         self._now, self._viewed = (
-            shape[self._head : self._end],
-            source[self._head : len(source) - tail],
+            now[self._head : self._end],
+            viewed[self._head : len(viewed) - tail],
         )
 
     def axis(self, axis: int) -> int | None:

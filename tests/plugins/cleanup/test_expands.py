@@ -56,6 +56,12 @@ def test_elementwise_operators_come_before_the_expand():
     assert result.graph.node[-1].op_type == "Expand"
 
 
+def test_a_scalar_is_not_expanded_before_it_is_used():
+    body = "e = Expand(half, s) y = Mul(e, x)"
+    result = assert_rewrites(ExpandLast, model(body, z="N,1"), "Shape Mul Expand")
+    assert result.graph.node[-1].op_type == "Expand"
+
+
 def test_an_integer_divisor_is_not_used_before_it_is_expanded():
     body = "i = Cast<to=7>(x) e = Expand(i, s) y = Div(zero, e)"
     assert_unchanged(ExpandLast, model(body, y="int64[?,?]"))

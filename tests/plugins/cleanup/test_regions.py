@@ -97,3 +97,26 @@ def test_reshapes_around_a_region_cancel(body, expected):
 @pytest.mark.parametrize("body", ["r = Add(a, rows)", "r = Softmax<axis=1>(a)"])
 def test_what_tells_the_regrouped_axes_apart_stays(body):
     assert_unchanged(ReshapeRegion, regrouped(body))
+
+
+def test_parts_that_are_reshaped_alike_are_reshaped_before_the_split():
+    model = """g (float[1,6] x) => (float[3] y, float[3] z) <int64[1] first = {0}> {
+        a, b = Split<axis=1, num_outputs=2>(x)
+        y = Squeeze(a, first)
+        z = Squeeze(b, first)
+    }"""
+    assert_rewrites(ReshapeRegion, model, "Squeeze Split")
+
+
+def test_a_region_inside_a_branch_is_moved_there():
+    model = """g (float[2,3] x, bool flag) => (float[?,?] y) {
+        chosen = If(flag) <
+            then_branch = yes () => (float[?,?] t) {
+                a = Transpose(x) r = Relu(a) t = Transpose(r)
+            },
+            else_branch = no () => (float[?,?] e) { e = Neg(x) }
+        >
+        s = Softmax(chosen)
+        y = Transpose(s)
+    }"""
+    assert_rewrites(TransposeRegion, model, "If Relu Neg Softmax Transpose")
