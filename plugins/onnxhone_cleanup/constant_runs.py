@@ -1,11 +1,12 @@
 """Runs of arithmetic with constants, merged."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, MatchResult, PatternOptimization, op, require, rule
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, require
 from onnxhone_cleanup.affine import (
     AFFINE,
     PRECISE,
@@ -14,6 +15,14 @@ from onnxhone_cleanup.affine import (
     is_rounded,
     read_affine,
 )
+
+# For an outer and an inner operator on integers, the one that merges their constants.
+_MERGING = {
+    "Add": {"Add": "Add", "Sub": "Sub"},
+    "Sub": {"Add": "Sub", "Sub": "Add"},
+    "Mul": {"Mul": "Mul"},
+    "Div": {"Div": "Mul"},
+}
 
 
 class ConstantRun(PatternOptimization):
@@ -51,40 +60,36 @@ def _is_exact(g: Graph, inner: Affine, outer: Affine) -> bool:
     return bool(np.all(by_power_of_two & ((a - 1) * (b - 1) >= 0) & (held == a * b)))
 
 
-def _require_integer_constants(g: Graph, x: Any, *constants: Any) -> None:
-    require(all(map(g.is_constant_scalar, constants)), "an operand is not a constant scalar")
-    require(g.get_type(x).is_integer(), "they are not integers")
+class IntegerRun(PatternOptimization):
+    """(x ± a) ± b, (x * a) * b and (x / a) / b = one operation with a merged integer"""
+
+    roots = tuple(_MERGING)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        if not g.get_type(node.outputs[0]).is_integer():
+            return self.none(node, "they are not integers")
+        middle, b = _split_operands(g, node)
+        inner = g.node_before(middle, *_MERGING[node.op_type])
+        if inner is None or not g.is_constant_scalar(b):
+            return self.none(node, "it does not go on from a like operation with a constant")
+        x, a = _split_operands(g, inner)
+        first, second = g.get_constant_scalar(a), g.get_constant_scalar(b)
+        # Sums and products wrap alike in any order; quotients do not.
+        if node.op_type == "Div":
+            require(min(first, second) > 0, "a divisor is not positive")
+            require(first * second <= g.get_type(x).max, "the product wraps")
+
+        def apply(g: Builder, node: ir.Node, inner: ir.Node) -> ir.Node:
+            merged = g.make_node(_MERGING[node.op_type][inner.op_type], [a, b])
+            return g.make_node(inner.op_type, [x, merged.outputs[0]])
+
+        return MatchResult(self, [node, inner], apply)
 
 
-@rule(lambda x, a, b, c, d: op.either(op.either(x + a, x - b) + c, op.either(x + a, x - b) - d))
-def integer_terms(g: Graph, x: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """(x ± a) ± b = x + (±a ± b) for integers, which wrap alike in any order"""
-    _require_integer_constants(g, x, *(term for term in (a, b, c, d) if term is not None))
-    if b is None:
-        return x + (a + c if d is None else a - d)
-    return x + (c - b) if d is None else x - (b + d)
+def _split_operands(g: Graph, node: ir.Node) -> Sequence[ir.Value | None]:
+    """The two inputs, with a constant last if their order is free."""
+    swaps = node.op_type in ("Add", "Mul") and g.is_constant(node.inputs[0])
+    return node.inputs[::-1] if swaps else node.inputs
 
 
-@rule(lambda x, a, b: (x * a) * b)
-def integer_factors(g: Graph, x: Any, a: Any, b: Any) -> Any:
-    """(x * a) * b = x * (a * b) for integers, which wrap alike in any order"""
-    _require_integer_constants(g, x, a, b)
-    return x * (a * b)
-
-
-@rule(lambda x, a, b: (x / a) / b)
-def integer_divisors(g: Graph, x: Any, a: Any, b: Any) -> Any:
-    """(x / a) / b = x / (a * b) for positive integers whose product fits"""
-    _require_integer_constants(g, x, a, b)
-    first, second = g.get_constant_scalar(a), g.get_constant_scalar(b)
-    require(min(first, second) > 0, "a divisor is not positive")
-    require(first * second <= g.get_type(x).max, "the product wraps")
-    return x / (a * b)
-
-
-PATTERNS: list[PatternOptimization] = [
-    ConstantRun(),
-    integer_terms,
-    integer_factors,
-    integer_divisors,
-]
+PATTERNS: list[PatternOptimization] = [ConstantRun(), IntegerRun()]

@@ -23,7 +23,7 @@ class PadWindow(PatternOptimization):
         require(auto_pad == "NOTSET" or not any(own), "it states pads that it does not use")
         added = _spatial_pads(g, pad, len(kernel) + 2)
         pads = [a + b for a, b in zip(own, added, strict=True)]
-        attributes = g.get_attributes(node) | {"auto_pad": None, "pads": pads}
+        attributes: dict[str, Any] = g.get_attributes(node) | {"auto_pad": None, "pads": pads}
         if node.op_type == "AveragePool":
             counts_pads = g.get_attribute(node, "count_include_pad") or not any(own)
             require(counts_pads, "it leaves its own pads out of the average")

@@ -57,7 +57,7 @@ class LayerAffine(PatternOptimization):
             bias = make_bias(g, bias or weight, bias.name if bias else f"{weight.name}_bias", shift)
         if np.any(step.scale != 1):
             weight = _scale_outputs(g, layer, step.scale)
-        attributes = g.get_attributes(layer) | {"beta": None}
+        attributes: dict[str, Any] = g.get_attributes(layer) | {"beta": None}
         inputs = [x, weight, bias, *layer.inputs[3:]]
         return g.make_node(layer.op_type, inputs, name=layer.name, **attributes)
 

@@ -92,7 +92,7 @@ class GemmAdd(PatternOptimization):
         return self.none(node, "no operand is a Gemm without bias that the other one fits")
 
     def apply(self, term: ir.Value | None, g: Builder, gemm: ir.Node, node: ir.Node) -> ir.Node:
-        attributes = g.get_attributes(gemm) | {"beta": None}
+        attributes: dict[str, Any] = g.get_attributes(gemm) | {"beta": None}
         return g.make_node("Gemm", [*gemm.inputs[:2], term], **attributes)
 
 

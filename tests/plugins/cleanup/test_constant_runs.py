@@ -1,12 +1,7 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.constant_runs import (
-    ConstantRun,
-    integer_divisors,
-    integer_factors,
-    integer_terms,
-)
+from onnxhone_cleanup.constant_runs import ConstantRun, IntegerRun
 from tests.plugins.cleanup.literals import half
 
 
@@ -58,15 +53,15 @@ def test_float16_factors_merge_when_that_is_exact():
 @pytest.mark.parametrize("outer", ["Add", "Sub"])
 def test_integer_terms_merge_and_wrap(inner, outer):
     model = run(f"t = {inner}(x, a) y = {outer}(t, b)", 200, 100, "uint8")
-    assert_rewrites(integer_terms, model, "Sub" if inner == outer == "Sub" else "Add")
+    assert_rewrites(IntegerRun, model, inner)
 
 
 def test_integer_factors_merge_and_wrap():
-    assert_rewrites(integer_factors, run("t = Mul(x, a) y = Mul(b, t)", 20, 30, "uint8"), "Mul")
+    assert_rewrites(IntegerRun, run("t = Mul(x, a) y = Mul(b, t)", 20, 30, "uint8"), "Mul")
 
 
 def test_integer_divisors_merge_unless_they_wrap():
     body = "t = Div(x, a) y = Div(t, b)"
-    assert_rewrites(integer_divisors, run(body, 2, 3, "int32"), "Div")
-    assert_unchanged(integer_divisors, run(body, 20, 30, "uint8"))
-    assert_unchanged("cleanup", run("t = Div(x, a) y = Mul(t, a)", dtype="int32"))
+    assert_rewrites(IntegerRun, run(body, 2, 3, "int32"), "Div")
+    assert_unchanged(IntegerRun, run(body, 20, 30, "uint8"))
+    assert_unchanged(IntegerRun, run("t = Div(x, a) y = Mul(t, a)", dtype="int32"))
