@@ -17,6 +17,11 @@ def _static(shape: tuple[dims.Size, ...]) -> list[int] | None:
     return sizes if len(sizes) == len(shape) else None
 
 
+def _is_table(g: Graph, value: ir.Value | None) -> bool:
+    """Whether a value is a constant of numbers, which a lazy initializer can be made from."""
+    return g.is_constant(value) and g.get_type(value) != ir.DataType.STRING
+
+
 def _within(indices: Any, size: dims.Size) -> bool:
     return isinstance(size, int) and bool(((-size <= indices) & (indices < size)).all())
 
@@ -47,7 +52,7 @@ class GatherReshape(PatternOptimization):
 
     roots = RESHAPING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         gather = g.node_before(node.inputs[0], "Gather")
         if gather is None or g.is_used_more_than_once(node.inputs[0]):
             return self.none(node, "the input is not a Gather of its own")
@@ -59,7 +64,7 @@ class GatherReshape(PatternOptimization):
         if g.is_constant(indices) and end >= axis and shape[end:] == after:
             which, old, new = 1, picks, shape[axis:end]
         else:
-            require(g.is_constant(table) and not g.is_used_more_than_once(table), "no own table")
+            require(_is_table(g, table) and not g.is_used_more_than_once(table), "no own table")
             require(shape[axis : axis + len(picks)] == picks, "the axes of the indices change")
             which, old = 0, g.get_shape(table)
             new = (*old[: axis + 1], *shape[axis + len(picks) :])
@@ -83,9 +88,9 @@ class GatherThroughIndices(PatternOptimization):
 
     roots = ("Gather",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         table, pick = node.inputs[0], g.node_before(node.inputs[1], "Gather", "Slice")
-        if pick is None or not g.is_constant(table) or not g.is_constant(pick.inputs[0]):
+        if pick is None or not _is_table(g, table) or not g.is_constant(pick.inputs[0]):
             return self.none(node, "the table or the ids are not constant")
         require(g.get_axis(node) == 0, "it does not pick rows")
         rows, *row = g.get_shape(table)
@@ -115,9 +120,9 @@ class GatherOneRow(PatternOptimization):
     roots = ("Gather",)
     min_opset = 8
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         table, indices = node.inputs
-        if not g.is_constant(table) or g.is_constant(indices):
+        if not _is_table(g, table) or g.is_constant(indices):
             return self.none(node, "the table is not constant, or the indices are")
         index, axis, sizes = _uniform(g, indices), g.get_axis(node), g.get_shape(table)
         require(index is not None, "the indices may differ")
@@ -144,7 +149,7 @@ class PickFromUniform(PatternOptimization):
     roots = _PICKING
     min_opset = 8
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         number = _uniform(g, node.inputs[0])
         if number is None:
             return self.none(node, "the elements may differ")

@@ -44,7 +44,7 @@ class PadPad(PatternOptimization):
 
     roots = ("Pad",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         inner = g.node_before(node.inputs[0], "Pad")
         if inner is None:
             return self.none(node, "the input is not padded")
@@ -62,7 +62,7 @@ class SlicePad(PatternOptimization):
 
     roots = ("Slice",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         pad = g.node_before(node.inputs[0], "Pad")
         if pad is None:
             return self.none(node, "the input is not padded")
@@ -92,7 +92,7 @@ class ConcatPad(PatternOptimization):
     roots = ("Concat",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         if len(node.inputs) > 3 or g.get_type(node.outputs[0]) not in _FLOATS:
             return self.none(node, "it has too many parts, or is not of floats")
         fills = [g.get_uniform(part) for part in node.inputs]

@@ -119,7 +119,7 @@ class SequenceAtConstruct(PatternOptimization):
 
     roots = ("SequenceAt",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         construct = g.node_before(node.inputs[0], "SequenceConstruct")
         if construct is None:
             return self.none(node, "the elements of the sequence are not known")
@@ -128,7 +128,7 @@ class SequenceAtConstruct(PatternOptimization):
         return MatchResult(self, [node], lambda g, node: element)
 
 
-@rule(lambda *xs: op.SequenceLength(op.either(op.SequenceConstruct(*xs), op.SequenceEmpty())))
+@rule(lambda *xs: op.SequenceLength(op.SequenceConstruct(*xs)))
 def sequence_length(*xs: Any) -> Any:
     """SequenceLength(SequenceConstruct(xs)) = len(xs)"""
     return len(xs)
@@ -139,7 +139,7 @@ class ConcatFromConstruct(PatternOptimization):
 
     roots = ("ConcatFromSequence",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         construct = g.node_before(node.inputs[0], "SequenceConstruct")
         if construct is None:
             return self.none(node, "the elements of the sequence are not known")

@@ -16,6 +16,10 @@ _MOST_ELEMENTS = 1 << 22
 _SHORTEST_ROW = 16  # Gather copies row by row, which is slow for shorter ones.
 
 
+def _reshaped(g: Graph, node: ir.Node, x: Any) -> list[Any]:
+    return [x]  # Every result is given the shape of its value afterwards.
+
+
 def _sliced(g: Graph, node: ir.Node, x: Any) -> list[Any]:
     cuts = cuts_of(g, node)
     require(0 not in cuts, "it cuts the leading axis")
@@ -41,7 +45,7 @@ def _transposed(g: Graph, node: ir.Node, x: Any) -> list[Any]:
 
 # None of these mixes the items of the leading axis, so following one item tells about all.
 _MOVES: dict[str, Callable[..., list[Any]]] = {
-    **dict.fromkeys(RESHAPING, lambda g, node, x: [x]),
+    **dict.fromkeys(RESHAPING, _reshaped),
     "Slice": _sliced,
     "Split": _split,
     "Concat": _joined,
@@ -69,7 +73,7 @@ class ShuffleGather(PatternOptimization):
     roots = ("Concat",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
         if len(node.inputs) > _MOST_NODES or not all(
             g.node_before(part, *_MOVES) for part in node.inputs
         ):

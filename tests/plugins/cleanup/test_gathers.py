@@ -82,3 +82,12 @@ def test_picking_from_equal_elements_needs_no_indices():
     model = """g (int64[2] i) => (float[2] y) <float[3] same = {4,4,4}> { y = Gather(same, i) }"""
     assert_rewrites(PickFromUniform(), model, [])
     assert_unchanged(PickFromUniform(), model.replace("4,4,4", "4,4,5"))
+
+
+def test_a_table_of_strings_stays():
+    model = """g (int64[N] i) => (string[?,?] y)
+    <string[2] table = {"a","b"}, int64[1] axes = {1}> {
+        t = Gather(table, i)
+        y = Unsqueeze(t, axes)
+    }"""
+    assert_unchanged(GatherReshape(), model)
