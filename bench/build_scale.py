@@ -4,7 +4,7 @@ python -m bench.build_scale FOLDER N [N ...]
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx
@@ -54,6 +54,14 @@ def branches(n: int) -> Iterator[str]:
     yield f"y = Neg(y{n // 4 - 1})"
 
 
+FAMILIES = (stack, chain, fan, branches)
+
+
+def model(family: Callable[[int], Iterator[str]], size: int) -> onnx.ModelProto:
+    body = "\n".join(family(size))
+    return onnx.parser.parse_model(f"{HEAD} {family.__name__} {SIGNATURE} {CONSTANTS} {{ {body} }}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench.build_scale",
@@ -65,10 +73,8 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for size in arguments.sizes:
-        for family in (stack, chain, fan, branches):
-            name, body = family.__name__, "\n".join(family(size))
-            model = onnx.parser.parse_model(f"{HEAD} {name} {SIGNATURE} {CONSTANTS} {{ {body} }}")
-            onnx.save(model, arguments.folder / f"{name}_{size}.onnx")
+        for family in FAMILIES:
+            onnx.save(model(family, size), arguments.folder / f"{family.__name__}_{size}.onnx")
 
 
 if __name__ == "__main__":

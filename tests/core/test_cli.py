@@ -60,7 +60,7 @@ def test_version_and_help_do_not_import_onnx():
 
 
 def test_a_plain_run_imports_nothing_that_it_does_not_use(transformer, tmp_path):
-    code = "import sys; from onnxhone._cli import main; main(sys.argv[1:]); print({'onnxscript', 'onnxruntime', 'rich'} & sys.modules.keys())"
+    code = "import sys; from onnxhone._cli import main; main(sys.argv[1:]); print({'onnxscript', 'onnxruntime', 'rich', 'sympy'} & sys.modules.keys())"
     arguments = [sys.executable, "-c", code, transformer, tmp_path / "out.onnx", "-q", *PACKS]
     assert subprocess.run(arguments, capture_output=True, text=True, check=True).stdout == "set()\n"
 
@@ -121,3 +121,12 @@ def test_inspect(command, transformer, tmp_path):
         for line in command("inspect", transformer, tmp_path / "out.onnx")[1].splitlines()
     ]
     assert ["Attention", "-", "1"] in rows
+
+
+def test_a_pack_can_still_use_sympy_through_onnx_ir():
+    code = (
+        "from onnxhone._cli import deferring; deferring.import_onnx_ir(); import onnx_ir as ir;"
+        "print((ir.SymbolicDim('n + 1') * 2).simplify()); import sympy.abc; print(sympy.abc.x)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout == "2*n + 2\nx\n"

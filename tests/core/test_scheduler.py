@@ -141,7 +141,7 @@ def test_rules_that_undo_each_other_are_stopped():
         return x + x
 
     model = parse("g (float[N] x) => (float[N] y) { y = Add(x, x) }")
-    with pytest.warns(onnxhone.PackWarning, match="user:back rewrites in a loop with user:there"):
+    with pytest.warns(onnxhone.PackWarning, match="user:there rewrites in a loop with user:back"):
         assert_same(model, onnxhone.optimize(model, [there, back]), x=normal(3))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from onnxhone import __version__
-from onnxhone._cli import options
+from onnxhone._cli import deferring, options
 
 _EXAMPLES = """\b
 Examples:
@@ -52,6 +52,7 @@ def optimize(
     source: str, target: str, external_data: bool, quiet: bool, no_annotations: bool, **given: Any
 ) -> None:
     """Optimize the model IN and write it to OUT."""
+    deferring.import_onnx_ir()
     from onnxhone._api import Job
     from onnxhone._report.text import summary
 

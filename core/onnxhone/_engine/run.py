@@ -11,7 +11,7 @@ from onnxhone._errors import Error, ModelWarning, PackWarning, one_line
 from onnxhone._io.traversal import label
 from onnxhone._operators.custom import Operator
 from onnxhone._packs.discovery import Pack
-from onnxhone._packs.selection import Entry
+from onnxhone._packs.selection import CORE, CORE_STEPS, Entry
 from onnxhone._patterns.protocol import Miss
 
 _LOG = logging.getLogger("onnxhone")
@@ -63,7 +63,9 @@ class Run:
     def tally(self, pack: str, name: str) -> Tally:
         key = f"{pack}:{name}"
         if key not in self.report.patterns:
-            self.report.patterns[key] = Tally(pack, name)
+            self.report.patterns[key] = Tally(
+                pack, name, identity=CORE_STEPS.get(name, "") if pack == CORE else ""
+            )
         return self.report.patterns[key]
 
     def record(
@@ -79,7 +81,9 @@ class Run:
         rewrites.append(event)
         tally.fired += 1
         tally.nodes_saved += sum(node.op_type != "Constant" for node in removed) - len(added)
-        if tally.example is None and removed:
+        if removed and (
+            tally.example is None or tally.example[0][0].op_type == "Constant" != removed[0].op_type
+        ):
             tally.example = (
                 [*map(sketch, removed[:_MOST_DRAWN])],
                 [*map(sketch, added[:_MOST_DRAWN])],

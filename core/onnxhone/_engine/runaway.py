@@ -30,7 +30,7 @@ class Runaways:
         self._idle[entry] += 1
         self._added[entry] += growth
         if value is not None and self._at[value][entry] > _MOST_REPEATS:
-            others = [other for other, count in self._at[value].items() if count > 2]
+            others = [other for other, count in self._at.pop(value).items() if count > 2]
         elif self._added[entry] > self._most_added or self._idle[entry] > self._most_idle:
             others = self._recent
         else:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from onnxhone._engine.index import Index
 from onnxhone._engine.record import Conflict
 from onnxhone._engine.run import Run
 from onnxhone._engine.runaway import Runaways
@@ -22,49 +23,19 @@ from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
 from onnxhone._graph.queries import Graph, UnknownError
 from onnxhone._io.traversal import describe, label
-from onnxhone._operators.custom import operator_key
 from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._packs.selection import Entry, Selection
-from onnxhone._patterns.nearby import nearby
 from onnxhone._patterns.protocol import MatchResult, Miss, UnmetError, listener
-from onnxhone._patterns.rule import Rule
 from onnxhone.dims._algebra import TooComplexError
 
 _GIVING_UP = (DeclinedError, UnknownError, UnmetError, TooComplexError)
 _CORE_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
-_FEW_RULES = 12  # With more on one operator, looking around the node first pays.
 
 
 class Match(NamedTuple):
     entry: Entry
     root: ir.Node
     result: MatchResult
-
-
-class Index:
-    """Patterns by the operator of their root."""
-
-    def __init__(self, entries: Sequence[Entry], watched: bool = False) -> None:
-        self._anywhere = [entry for entry in entries if not entry.item.roots]
-        self._rooted = defaultdict[tuple[str, str], list[Entry]](self._anywhere.copy)
-        for entry in entries:
-            roots = entry.item.roots
-            for root in dict.fromkeys([roots] if isinstance(roots, str) else roots):
-                self._rooted[operator_key(root)].append(entry)
-        rules = {
-            key: sum(isinstance(e.item, Rule) for e in some) for key, some in self._rooted.items()
-        }
-        self._crowded = {key for key, count in rules.items() if count > _FEW_RULES and not watched}
-        self._admitted: dict[tuple[tuple[str, str], frozenset[Any]], list[Entry]] = {}
-
-    def candidates(self, g: Graph, node: ir.Node) -> list[Entry]:
-        key = node.domain, node.op_type
-        if key not in self._crowded:
-            return self._rooted.get(key, self._anywhere)
-        around = nearby(g, node)
-        if (key, around) not in self._admitted:
-            self._admitted[key, around] = [e for e in self._rooted[key] if e.item._admits(around)]
-        return self._admitted[key, around]
 
 
 class Scheduler:
@@ -84,19 +55,22 @@ class Scheduler:
     def run(self) -> None:
         editor, run = self._editor, self._run
         inferred_at = self._start_over()
-        stages = sorted({entry.item.priority for entry in self._usable})
-        active = self._index([])
-        for stage in stages:
-            active = self._index([entry for entry in self._usable if entry.item.priority <= stage])
-            joining = self._index([entry for entry in self._usable if entry.item.priority == stage])
-            changed = self._sweep(joining, active)
-            while changed and stage != stages[-1]:
-                changed = self._sweep(active, active)
+        active, quiet = self._index([]), True
+        for stage in sorted({entry.item.priority for entry in self._usable}):
+            joining = self._index([e for e in self._usable if e.item.priority == stage])
+            matches = self._survey(joining)
+            # Lower stages must be quiet first, but a sweep to prove it is wasted if nothing waits.
+            if matches and not quiet:
+                while self._converge(self._survey(active), active):
+                    matches = []
+                matches, quiet = matches or self._survey(joining), True
+            active = self._index([e for e in self._usable if e.item.priority <= stage])
+            quiet = not self._converge(matches, active) and quiet
         # The last sweep starts from fresh inference, as a later run on the result would.
         while editor.version != inferred_at and not run.stopped:
             editor.sort()
             inferred_at = self._start_over()
-            self._sweep(active, active)
+            self._converge(self._survey(active), active)
         if editor.version != inferred_at:
             editor.sort()
             editor.knowledge.refresh()
@@ -105,15 +79,13 @@ class Scheduler:
         """For each higher opset, the patterns that would match there, and how often."""
         found = defaultdict[int, Counter[str]](Counter)
         silent, self._run = self._run, Run(silent=True)
-        for match in (
-            self._collect(self._g.nodes(), self._index(self._too_new)) if self._too_new else ()
-        ):
+        for match in self._survey(self._index(self._too_new)):
             found[match.entry.item.min_opset][match.entry.name] += 1
         self._run = silent
         return found
 
     def _index(self, entries: Sequence[Entry]) -> Index:
-        return Index(entries, bool(self._watched))
+        return Index(entries, self._watched)
 
     def _start_over(self) -> int:
         editor = self._editor
@@ -127,19 +99,19 @@ class Scheduler:
         self._steps.settle()
         return version
 
-    def _sweep(self, first: Index, active: Index) -> bool:
-        """Try `first` on every node, then follow the changes. Says whether there were any."""
+    def _survey(self, index: Index) -> list[Match]:
+        """A sweep: the matches of some patterns in the whole graph."""
+        return [] if self._run.stopped else self._collect(self._g.nodes(), index)
+
+    def _converge(self, matches: list[Match], active: Index) -> bool:
+        """Apply matches, then those near the changes, and so on. Says whether anything changed."""
         editor, version = self._editor, self._editor.version
-        nodes, index = list(self._g.nodes()), first
-        while nodes and not self._run.stopped:
+        while matches and not self._run.stopped:
             editor.dirty.clear()
-            self._apply_all(self._collect(nodes, index))
+            self._apply_all(matches)
             self._steps.settle()
-            position = editor.position
-            nodes, index = (
-                sorted(filter(position.__contains__, editor.dirty), key=position.__getitem__),
-                active,
-            )
+            near = filter(editor.position.__contains__, editor.dirty)
+            matches = self._collect(sorted(near, key=editor.position.__getitem__), active)
         return editor.version != version
 
     def _collect(self, nodes: Iterable[ir.Node], index: Index) -> list[Match]:

@@ -25,7 +25,7 @@ from onnxhone._packs.selection import CORE
 class Steps:
     def __init__(self, editor: Editor, run: Run, enabled: frozenset[str]) -> None:
         self._editor, self._knowledge, self._run = editor, editor.knowledge, run
-        self._enabled = enabled
+        self._enabled, self._sharing = enabled, run.tally(CORE, "share")
         self._first_with: dict[Hashable, ir.Node] = {}
         table: list[tuple[str, bool, Callable[[ir.Node], Change | None]]] = [
             ("prune", False, self._prune),
@@ -49,7 +49,9 @@ class Steps:
         editor, run = self._editor, self._run
         while not run.stopped:
             if editor.new_constants:
+                start = time.perf_counter()
                 self._tidy_constant(editor.new_constants.pop())
+                self._sharing.seconds += time.perf_counter() - start
                 continue
             node = editor.dequeue()
             if node is None:
@@ -80,12 +82,10 @@ class Steps:
             if "prune" in self._enabled:
                 editor.drop_constant(value)
                 self._run.record(self._run.tally(CORE, "prune"), value.name or "")
-        elif editor.pool and not any(user.op_type in signatures.QUANTIZATION for user, _ in users):
-            twin = editor.pool.twin(graph, self._knowledge.constants[value], value)
-            if twin is not None:
-                editor.redirect(value, twin)
-                editor.drop_constant(value)
-                self._run.record(self._run.tally(CORE, "share"), value.name or "")
+        elif (twin := self._twin(value, graph)) is not None:
+            editor.redirect(value, twin)
+            editor.drop_constant(value)
+            self._run.record(self._sharing, value.name or "")
 
     def _prune(self, node: ir.Node) -> Change | None:
         for value in node.outputs:
@@ -103,8 +103,12 @@ class Steps:
 
     def _fold(self, node: ir.Node) -> Change | None:
         editor, knowledge = self._editor, self._knowledge
+        if not node.outputs or knowledge.facts.get(node.outputs[0], UNKNOWN).static is None:
+            return None
+        if node.op_type == "Constant":
+            return self._lift(node)
         known = [knowledge.facts.get(value, UNKNOWN) for value in node.outputs]
-        if not known or any(f.static is None or f.dtype is None for f in known):
+        if any(f.static is None or f.dtype is None for f in known):
             return None
         evident = all(map(folding.is_evident, known))
         if not evident and not all(v is None or v in knowledge.constants for v in node.inputs):
@@ -115,12 +119,11 @@ class Steps:
             return self._replace(node, node.inputs)
         wanted = [v for v in node.outputs if links.uses(v) or v.is_graph_output()]
         sizes = [folding.stored_size(f) for v, f in zip(node.outputs, known) if v in wanted]
-        is_constant = node.op_type == "Constant" and not node.domain
-        if not wanted or (max(sizes) > folding.LARGEST_FOLD and not is_constant):
+        if not wanted or max(sizes) > folding.LARGEST_FOLD:
             return None
         leaving = commit.fallout(editor, wanted)
         commit.check_kept(editor, wanted, leaving)
-        growth = 0 if is_constant else commit.growth(editor, sum(sizes), leaving)
+        growth = commit.growth(editor, sum(sizes), leaving)
         results = self._compute(node, known, evident)
         if results is None:
             return None
@@ -133,16 +136,44 @@ class Steps:
                 editor.make_constant(value, graph, tensor)
         return Change(list(leaving.nodes), ())
 
+    def _lift(self, node: ir.Node) -> Change | None:
+        """A Constant becomes an initializer, or leaves its users to an equal one.
+
+        Half the nodes of some exports are Constants, so this takes the shortest way.
+        """
+        editor, value, graph = self._editor, node.outputs[0], node.graph
+        tensor = self._knowledge.constants.get(value)
+        if (
+            tensor is None
+            or graph is None
+            or (editor.policy.keeps_anything and editor.policy.keeps_node(node))
+        ):
+            return None
+        twin = self._twin(value, graph)
+        if twin is not None:
+            editor.redirect(value, twin)
+        editor.remove(node)
+        if twin is None:
+            editor.make_constant(value, graph, tensor)
+        return Change([node], ())
+
+    def _twin(self, value: ir.Value, graph: ir.Graph) -> ir.Value | None:
+        pool, users = self._editor.pool, links.uses(value)
+        quantized = any(user.op_type in signatures.QUANTIZATION for user, _ in users)
+        if pool is None or quantized or value.is_graph_output():
+            return None
+        return pool.twin(
+            graph, self._knowledge.constants[value], value if value.is_initializer() else None
+        )
+
     def _compute(
         self, node: ir.Node, known: list[Fact], evident: bool
     ) -> Sequence[ir.TensorProtocol] | None:
         knowledge = self._knowledge
-        if node.outputs[0] in knowledge.constants:
-            return [knowledge.constants[node.outputs[0]]]
         if evident:
             return [folding.spelled_out(fact) for fact in known]
         inputs = [knowledge.constants[value] for value in node.inputs if value]
-        call, cost = knowledge.call(node), sum(getattr(tensor, "cost", 0) for tensor in inputs)
+        call = knowledge.call(node)
         if knowledge.is_standard(node):
             if node.op_type in RESHAPING and isinstance(source := inputs[0], tensors.StoredTensor):
                 return [
@@ -151,7 +182,7 @@ class Steps:
                     )
                 ]
             function = None if node.domain else folding.kernel_for(call, known)
-            return folding.fold(call, function, known, cost) if function else None
+            return folding.fold(call, function, inputs, known) if function else None
         operator = knowledge.operators.get(operator_name(node))
         if operator is None or (custom := operator.fold) is None:
             return None
@@ -160,7 +191,7 @@ class Steps:
             return list(custom(list(arrays), call.attributes))
 
         try:
-            return folding.fold(call, function_of_pack, known, cost)
+            return folding.fold(call, function_of_pack, inputs, known)
         except Exception as error:
             knowledge.on_fault(operator, f"raised on {traversal.describe(node)}: {one_line(error)}")
             return None

@@ -127,7 +127,10 @@ class Editor:
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Make the users of `old` read `new`."""
         facts = self.knowledge.facts
-        self.changed(old, facts.get(old) is not facts.get(new) or new in self.knowledge.constants)
+        constants = self.knowledge.constants
+        self.changed(
+            old, facts.get(old) is not facts.get(new) or (new in constants and old not in constants)
+        )
         producer = new.producer()
         for user, index in list(links.uses(old)):
             links.set_input(user, index, new)
@@ -151,7 +154,7 @@ class Editor:
         self._vacate(value)
         known = self.knowledge.facts.get(value)
         value.const_value = tensor
-        if not value.is_graph_output():
+        if not value.is_graph_output() or value.type is None:
             value.type, value.shape = ir.TensorType(tensor.dtype), cast(ir.Shape, tensor.shape)
         graph.initializers.add(value)
         was_constant = value in self.knowledge.constants

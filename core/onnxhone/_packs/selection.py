@@ -11,7 +11,14 @@ from onnxhone._patterns.adapter import as_patterns
 from onnxhone._patterns.protocol import PatternOptimization
 
 CORE = "core"
-CORE_STEPS = ("inline", "fold", "merge", "share", "flatten", "prune")
+CORE_STEPS = {
+    "inline": "A call of a local function = the function's nodes",
+    "fold": "A node whose result is known = a constant",
+    "merge": "Nodes that give the same result are one",
+    "share": "Equal initializers are one",
+    "flatten": "An If or Loop whose course is known = the nodes that run",
+    "prune": "What no output needs goes",
+}
 USER = "user"  # The pack of a pattern that was passed in directly.
 
 

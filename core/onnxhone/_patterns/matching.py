@@ -20,6 +20,7 @@ Bindings = dict[str | Application, Any]
 # Guards can reject each of the 2**n ways to read n commutative nodes; the search ends before that.
 _MOST_STEPS = 4000
 FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")  # Before opset 13, over all axes from `axis` on.
+_INVOLVED = frozenset([*FLATTENING, *signatures.MOVED])
 _MIRRORED = {"Less": "Greater", "LessOrEqual": "GreaterOrEqual"}
 MIRRORED = _MIRRORED | {b: a for a, b in _MIRRORED.items()}
 
@@ -80,7 +81,7 @@ class Matcher:
         if (fits := self._fitting.get(key)) is None:
             node = self.g.node_before(value)
             fits = self._fitting[key] = node is not None and any(
-                _has_variadic(expr.application)
+                has_variadic(expr.application)
                 or all(map(self._fits, expr.application.inputs, order))
                 for order in _orders(expr.application, node)
             )
@@ -173,6 +174,9 @@ class Matcher:
         self, application: Application, node: ir.Node, found: Bindings
     ) -> Bindings | None:
         g, where = self.g, application.location
+        bare = not (application.attributes or node.attributes.data or node.op_type in _INVOLVED)
+        if bare and len(node.inputs) <= len(application.inputs):
+            return found
         positions = signatures.input_positions(node.op_type, node.domain)
         names = {position: name for name, position in positions.items()}
         wanted = dict(application.attributes)
@@ -198,7 +202,7 @@ class Matcher:
         ]
         if rest is not None:
             found[rest.name], others = {n: g.get_attribute(node, n) for n in others}, []
-        for position, value in enumerate(() if _has_variadic(application) else node.inputs):
+        for position, value in enumerate(() if has_variadic(application) else node.inputs):
             if value is not None and position not in covered:
                 others.append(names.get(position, f"input {position}"))
         for name in others:
@@ -301,5 +305,5 @@ def _is_named_literal(application: Application, position: int) -> bool:
     return expr is not None and not isinstance(expr, Expr)
 
 
-def _has_variadic(application: Application) -> bool:
+def has_variadic(application: Application) -> bool:
     return any(isinstance(expr, Capture) and expr.variadic for expr in application.inputs)

@@ -61,10 +61,6 @@ class PatternOptimization:
     def _identity(self) -> str:
         return first_line(type(self).__doc__)
 
-    def _admits(self, nearby: frozenset[Any]) -> bool:
-        """Whether a match is possible, given the operators and numbers just upstream of a root."""
-        return True
-
 
 class MatchResult:
     """The nodes that a pattern found, and the function that stages their replacement.

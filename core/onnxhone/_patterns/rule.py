@@ -26,7 +26,7 @@ from onnxhone._patterns.expressions import (
     op,
 )
 from onnxhone._patterns.matching import FLATTENING, MIRRORED, Bindings, Matcher
-from onnxhone._patterns.nearby import REACH, holds_number
+from onnxhone._patterns.nearby import REACH, could_read, holds_number, needed
 from onnxhone._patterns.protocol import (
     MatchResult,
     Miss,
@@ -79,7 +79,7 @@ class Rule(PatternOptimization):
             raise Error(f"rule {self._name}: the pattern must end in an operator")
         self.roots = tuple(dict.fromkeys(roots[0]))
         self._size = len({part for output in self._outputs for part in _applications(output)})
-        needs = _needs(self._outputs[0], REACH + 1)
+        needs = needed(self._outputs[0], REACH + 1)
         self._operators = frozenset(need for need in needs if isinstance(need, str))
         self._numbers = [need for need in needs if not isinstance(need, str)]
 
@@ -90,7 +90,12 @@ class Rule(PatternOptimization):
     def _identity(self) -> str:
         return first_line(self.__doc__)
 
+    def _reads(self, operands: tuple[str, ...]) -> bool:
+        """Whether a match is possible at a root whose inputs come from these operators."""
+        return could_read(self._outputs[0], operands)
+
     def _admits(self, nearby: frozenset[Any]) -> bool:
+        """Whether a match is possible, given the operators and numbers just upstream of a root."""
         return self._operators <= nearby and all(holds_number(nearby, n) for n in self._numbers)
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
@@ -205,21 +210,6 @@ def _applications(expr: Any, seen: set[Application] | None = None) -> Iterator[A
         yield expr.application
         for operand in expr.application.inputs:
             yield from _applications(operand, seen)
-
-
-def _needs(expr: Any, depth: int) -> frozenset[Any]:
-    """The operators and numbers that every match has within `depth` steps of its root."""
-    if not depth:
-        return frozenset()
-    if isinstance(expr, Choice):
-        return frozenset.intersection(*(_needs(option, depth) for option in expr.options))
-    if not isinstance(expr, Output):
-        return frozenset([expr] if isinstance(expr, int | float) else [])
-    application = expr.application
-    plain = application.op_type not in ("Clip", "Pad", "Dropout", "TopK", "DFT")
-    operands = [e for e in application.inputs if plain or isinstance(e, Expr)]
-    own = frozenset([] if application.name in MIRRORED else [application.name])
-    return own.union(*(_needs(operand, depth - 1) for operand in operands))
 
 
 def _stage(olds: list[ir.Value], result: Any, g: Builder, *_: ir.Node) -> None:

@@ -84,7 +84,7 @@ def _operators(report: Report) -> Markup:
     rows = [(name, before[name], after[name]) for name, _ in ranked[:_MOST_ROWS]]
     if rest := [name for name, _ in ranked[_MOST_ROWS:]]:
         rows.append(
-            (f"{len(rest)} others", sum(before[n] for n in rest), sum(after[n] for n in rest))
+            (f"others ({len(rest)})", sum(before[n] for n in rest), sum(after[n] for n in rest))
         )
     longest = max((max(row[1:]) for row in rows), default=1)
 
@@ -154,7 +154,7 @@ def _example(tally: Tally) -> Markup:
         return _tag(
             "article",
             heading,
-            _tag("p", "It changed constants or the whole model, not single nodes."),
+            _tag("p", tally.identity or "It works on the whole model."),
         )
     sides = (
         _tag(
