@@ -1,5 +1,6 @@
 """What a pack can teach onnxhone about an operator of another domain."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Operator:
     side_effects: bool = False
 
 
+@functools.cache
 def operator_key(name: str) -> tuple[str, str]:
     """The domain and type in "Op" or "domain::Op"."""
     domain, _, op_type = name.rpartition("::")

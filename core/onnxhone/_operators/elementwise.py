@@ -30,8 +30,10 @@ BROADCASTING = frozenset(
 )
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
+    "Acos": np.arccos,
     "Add": np.add,
     "And": np.logical_and,
+    "Asin": np.arcsin,
     "Atan": np.arctan,
     "BitwiseAnd": np.bitwise_and,
     "BitwiseNot": np.invert,
@@ -64,6 +66,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
     "Sum": lambda *xs: functools.reduce(np.add, xs),
+    "Tan": np.tan,
     "Tanh": np.tanh,
     "Where": np.where,
     "Xor": np.logical_xor,
@@ -85,6 +88,12 @@ def _broadcast(call: Call) -> Shape:
 @kernel(*_FUNCTIONS)
 def _apply(call: Call, *inputs: Array) -> Any:
     return _FUNCTIONS[call.op_type](*inputs)
+
+
+@kernel("IsInf")
+def _is_infinite(call: Call, x: Array) -> Any:
+    wanted = np.where(x > 0, call["detect_positive"], call["detect_negative"])
+    return np.isinf(x) & (wanted != 0)
 
 
 @kernel("Div")

@@ -29,6 +29,24 @@ _NATIVE = frozenset(
 ) - {ir.DataType.COMPLEX64, ir.DataType.COMPLEX128}
 _CASTABLE = _NATIVE | {ir.DataType.BFLOAT16}
 
+_SMOOTH = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Tanh"}
+    | {"Sum", "ReduceSum", "ReduceMean"}
+)
+
+
+class _Rounded(Tensor):
+    """A float16 result that keeps its float32 value, for the next fold to go on from.
+
+    ONNX Runtime takes a run of float16 arithmetic in float32, and rounds once at its end.
+    """
+
+    __slots__ = ("unrounded",)
+
+    def __init__(self, rounded: Array, unrounded: Array) -> None:
+        super().__init__(ir.DataType.FLOAT16, rounded.shape, lambda: rounded)
+        self.unrounded = unrounded
+
 
 def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     """The tensor that a Constant node holds."""
@@ -56,12 +74,13 @@ def kernel_for(call: Call, outputs: Sequence[Fact]) -> Callable[..., Any] | None
 
 
 def fold(
-    call: Call, function: Callable[..., Any], outputs: Sequence[Fact], cost: int
+    call: Call,
+    function: Callable[..., Any],
+    inputs: Sequence[ir.TensorProtocol],
+    outputs: Sequence[Fact],
 ) -> list[Tensor] | None:
-    """The outputs, deferred if they are large; None if the kernel has no certain answer.
-
-    `cost` is the sum of the inputs' costs.
-    """
+    """The outputs, deferred if they are large; None if the kernel has no certain answer."""
+    cost = sum(getattr(tensor, "cost", 0) for tensor in inputs)
     forms = [(f.dtype, f.static) for f in outputs if f.dtype and f.static is not None]
 
     def compute() -> list[Array]:
@@ -79,8 +98,11 @@ def fold(
     eager = size <= (_KEPT if cost >= _DEEPEST else tensors.EAGER)
     if cost >= _DEEPEST and not eager:
         return None
+    smooth = call.op_type in _SMOOTH and function is kernel[call.op_type]
     narrows_floats = call.op_type == "Cast" and forms[0][0].is_floating_point()
     try:
+        if eager and smooth and forms[0][0] == ir.DataType.FLOAT16:
+            return [_fold_in_float32(call, function, inputs)]
         if eager:  # Copied, since a view would keep all of what it was cut from.
             return [tensors.from_array(array.copy()) for array in compute()]
         if call.op_type not in _SURE and not narrows_floats:
@@ -91,6 +113,22 @@ def fold(
         Tensor(dtype, shape, functools.partial(lambda i: compute()[i], index), cost + 1)
         for index, (dtype, shape) in enumerate(forms)
     ]
+
+
+def _fold_in_float32(
+    call: Call, function: Callable[..., Any], inputs: Sequence[ir.TensorProtocol]
+) -> Tensor:
+    arrays = [
+        x.astype(np.float32) if x is not None and x.dtype == np.float16 else x
+        for x in call.arrays()
+    ]
+    for position, tensor in enumerate(inputs):
+        if isinstance(tensor, _Rounded):
+            arrays[position] = tensor.unrounded
+    with np.errstate(all="ignore"):
+        unrounded = np.asarray(function(call, *arrays), np.float32)
+        rounded = unrounded.astype(np.float16)
+    return _Rounded(rounded, np.where(np.isfinite(rounded), unrounded, rounded))
 
 
 def is_evident(known: Fact) -> bool:

@@ -1,8 +1,10 @@
 """Operators that pick or place elements by position."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxhone._io.tensors import Array
 from onnxhone._operators.call import (
@@ -151,7 +153,16 @@ def _cumsum(call: Call, x: Array, axis: Array) -> Array:
 
 @shape_rule("NonZero")
 def _nonzero(call: Call) -> Shape:
-    return [len(call.shape()) or None, None]
+    rank, given = len(call.shape()), call.inputs[0]
+    with contextlib.suppress(UndecidedError):
+        if given and given.dtype != ir.DataType.STRING:
+            return [rank or None, int(np.count_nonzero(call.constant(0)))]
+    return [rank or None, None]
+
+
+@kernel("NonZero")
+def _find_nonzero(call: Call, x: Array) -> Array:
+    return np.array(np.nonzero(x))
 
 
 @shape_rule("TopK")

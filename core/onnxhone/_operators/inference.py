@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxhone._io.to_proto import Writer
 from onnxhone._io.validation import schema
-from onnxhone._operators import elementwise, indexing, layers, layout, signatures, values
+from onnxhone._operators import elementwise, indexing, layers, layout, resizing, signatures, values
 from onnxhone._operators.call import (
     Call,
     ContradictionError,
@@ -22,12 +22,21 @@ from onnxhone._operators.call import (
 from onnxhone._operators.facts import UNKNOWN, Fact, fact, is_tracked
 from onnxhone.dims import Dim, Size
 
-__all__ = ["Outcome", "elementwise", "from_type", "indexing", "infer", "layers", "layout"]
+__all__ = [
+    "Outcome",
+    "elementwise",
+    "from_type",
+    "indexing",
+    "infer",
+    "layers",
+    "layout",
+    "resizing",
+]
 
 # A rule that meets operands of the wrong length or rank gives up, like one that lacks a fact.
 GIVING_UP = (UndecidedError, ArithmeticError, ValueError, IndexError, KeyError)
 # What ONNX's own inference gives for these is not always what ONNX Runtime computes.
-_TYPE_ONLY = frozenset({"STFT", "MaxUnpool"})
+_TYPE_ONLY = frozenset({"MaxUnpool"})
 
 
 class Outcome(NamedTuple):

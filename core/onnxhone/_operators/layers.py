@@ -1,15 +1,10 @@
 """Shapes of neural network layers."""
 
-import math
-
-import numpy as np
-
 from onnxhone._operators.call import (
     Call,
     PerOutput,
     Shape,
     UndecidedError,
-    axes_of,
     axis_of,
     known,
     shape_rule,
@@ -89,52 +84,36 @@ def _pool(call: Call) -> Shape:
     return [*call.shape()[:2], *(_slide(call, *w) for w in _windows(call, call["kernel_shape"]))]
 
 
+def _spread(
+    call: Call, size: Size | None, reach: Size, stride: int, padding: int, extra: int
+) -> Size | None:
+    if size is None:
+        return None
+    if call["auto_pad"].startswith("SAME"):
+        # Runtimes differ on output_padding here, and where the padding would be negative.
+        return size * stride if not extra and call.at_least(reach, stride) else None
+    return (size - 1) * stride + extra + reach - padding
+
+
 @shape_rule("ConvTranspose")
 def _conv_transpose(call: Call) -> Shape:
     _, filters, *kernel = known(call.shape(1))
     extras = call["output_padding"] or [0] * len(kernel)
-    explicit = not call["auto_pad"].startswith("SAME")
-    spatial = [
-        (size - 1) * stride + extra + reach - padding if explicit and size is not None else None
-        for (size, reach, stride, padding), extra in zip(_windows(call, kernel), extras)
-    ]
+    spatial = [_spread(call, *w, extra) for w, extra in zip(_windows(call, kernel), extras)]
     if call["output_shape"]:
         spatial = list(call["output_shape"][-len(kernel) :])
     return [call.shape()[0], filters * call["group"], *spatial]
 
 
-@shape_rule("Resize", "Upsample")
-def _resized(call: Call) -> Shape:
-    shape = list(call.shape())
-    axes = axes_of(call["axes"] or range(len(shape)), len(shape))
-    try:
-        if call.has(3) and call.sizes(3):
-            if call["keep_aspect_ratio_policy"] != "stretch":
-                raise UndecidedError
-            sizes = list(call.sizes(3))
-        elif call["coordinate_transformation_mode"] == "tf_crop_and_resize":
-            raise UndecidedError
-        else:
-            scales = call.constant(1 if call.opset < 11 else 2).tolist()
-            sizes = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
-    except UndecidedError:
-        sizes = [None] * len(axes)
-    for axis, size in zip(axes, sizes, strict=True):
-        shape[axis] = size
-    return shape
-
-
-def _scaled(size: Size | None, scale: float) -> Size | None:
-    if isinstance(size, int):  # Runtimes multiply in float or in double.
-        exact = math.floor(size * scale)
-        return exact if exact == int(np.float32(size) * np.float32(scale)) else None
-    numerator, denominator = scale.as_integer_ratio()
-    return None if size is None or denominator > 64 else size * numerator // denominator
-
-
 @shape_rule("GridSample")
 def _grid_sample(call: Call) -> Shape:
     return [*call.shape()[:2], *call.shape(1)[1:-1]]
+
+
+@shape_rule("AffineGrid")
+def _affine_grid(call: Call) -> Shape:
+    batch, _, *spatial = call.sizes(1)
+    return [batch, *spatial, len(spatial)]
 
 
 @shape_rule("LSTM", "GRU", "RNN")
@@ -164,4 +143,12 @@ def _attention(call: Call) -> PerOutput:
 @shape_rule("STFT")
 def _short_time_fourier(call: Call) -> Shape:
     """ONNX's own inference gives no rank for a signal of rank 2, which ONNX Runtime takes."""
-    return [call.shape()[0], None, None, 2]
+    batch, length, *_ = call.shape()
+    try:
+        frame, step = known([*(call.sizes(3) if call.has(3) else call.shape(2)), *call.sizes(1)])
+    except UndecidedError:
+        return [batch, None, None, 2]
+    # On a signal shorter than a frame, ONNX Runtime rounds the count of frames towards zero.
+    fits = length is not None and call.at_least(length, frame)
+    frames = (length - frame) // step + 1 if length is not None and fits else None
+    return [batch, frames, frame // 2 + 1 if call["onesided"] else frame, 2]

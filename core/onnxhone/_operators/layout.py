@@ -247,6 +247,8 @@ def _range_length(call: Call) -> Shape:
 
 @kernel("Range")
 def _range(call: Call, start: Array, limit: Array, step: Array) -> Array:
+    if start.dtype == np.float16:  # Its sums are taken in another type.
+        raise UndecidedError
     length = math.ceil((limit.item() - start.item()) / step.item())
     # Summed step by step, as the operator's definition and ONNX Runtime do.
     steps = np.full(max(length, 0), step.item(), start.dtype)

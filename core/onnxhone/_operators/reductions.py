@@ -1,6 +1,6 @@
 """Operators that sum over axes: reductions and products of matrices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from onnxhone._operators.call import (
     kernel,
     shape_rule,
 )
+from onnxhone._operators.elementwise import require_exact_as_double
 from onnxhone._operators.signatures import REDUCTIONS
 from onnxhone.dims import Size
 
@@ -51,9 +52,12 @@ def _reduced(call: Call) -> Shape:
 @kernel(*_FUNCTIONS)
 def _reduce(call: Call, x: Array, _: Array | None = None) -> Any:
     # Runtimes differ on nothing, on NaN in a maximum, and on integers that round or overflow.
-    if not x.size or np.isnan(x).any():
+    axes = tuple(reduced_axes(call))
+    if not x.size or np.isnan(x).any() or (call["noop_with_empty_axes"] and not axes):
         raise UndecidedError
-    how = {"axis": tuple(reduced_axes(call)), "keepdims": bool(call["keepdims"])}
+    if x.dtype.kind != "f":
+        require_exact_as_double(np.abs(x.astype(np.float64)).sum(axes))
+    how = {"axis": axes, "keepdims": bool(call["keepdims"])}
     result = _FUNCTIONS[call.op_type](x.astype(np.float64), **how)
     if x.dtype.kind != "f" and ((result != np.trunc(result)) | (np.abs(result) >= 2**31)).any():
         raise UndecidedError
@@ -93,10 +97,19 @@ def _gemm(call: Call, a: Array, b: Array, c: Array | None = None) -> Any:
 @shape_rule("Einsum")
 def _einsum(call: Call) -> Shape:
     left, arrow, right = call["equation"].replace(" ", "").partition("->")
-    if not arrow or "." in left:
-        raise UndecidedError
-    sizes: dict[str, Size | None] = {}
+    left, right = left.replace("...", "."), right.replace("...", ".")
+    if not arrow:
+        right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    sizes: dict[str, Sequence[Size | None]] = {".": ()}
     for position, letters in enumerate(left.split(",")):
-        for letter, size in zip(letters, call.shape(position), strict=True):
-            (sizes[letter],) = broadcast_shapes([sizes.get(letter, 1)], [size])
-    return [sizes[letter] for letter in right]
+        rest = call.shape(position)
+        dotted = len(rest) - len(letters) + 1
+        if dotted < 0 or (dotted != 1 and "." not in letters):
+            raise UndecidedError
+        for letter in letters:
+            count = dotted if letter == "." else 1
+            sizes[letter], rest = (
+                broadcast_shapes(sizes.get(letter, ()), rest[:count]),
+                rest[count:],
+            )
+    return [size for letter in right for size in sizes[letter]]

@@ -57,7 +57,7 @@ def _compute(call: Call, shape: tuple[int, ...]) -> list[Sequence[Size | None]]:
         result = kernel[op_type](call, _array(call, 0), *operands)
     elif op_type in _REDUCING and len(reduced_axes(call)) == len(call.shape()) and call.sizes(0):
         result = _REDUCING[op_type](known(call.sizes(0)))
-    elif op_type in _SCALAR:
+    elif op_type in _SCALAR and not call["broadcast"]:
         arrays = np.broadcast_arrays(*(_array(call, i) for i in range(len(call.inputs))))
         return [[_element(call, column) for column in zip(*(array.flat for array in arrays))]]
     else:

@@ -212,7 +212,7 @@ class Converter:
             results = [folding.spelled_out(fact) for fact in known]
         elif all(value is None or value in knowledge.constants for value in node.inputs):
             kernel = folding.kernel_for(call := knowledge.call(node), known)
-            results = folding.fold(call, kernel, known, 0) if kernel else None
+            results = folding.fold(call, kernel, (), known) if kernel else None
         for value, tensor in zip(node.outputs, results or ()):
             knowledge.set_constant(value, tensor)
 
