@@ -13,7 +13,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from onnxhone._errors import Error
-from onnxhone._io import tensors, wire
+from onnxhone._io import encoding, tensors, wire
 from onnxhone._io.carried import model_extras
 from onnxhone._io.from_proto import from_proto
 from onnxhone._io.to_proto import to_proto
@@ -71,7 +71,7 @@ def parse(path: Path, own_location: str) -> onnx.ModelProto:
             return _parse_text(path, form)
         slim = wire.without_weights(file, path.stat().st_size, own_location, tensors.LARGE)
     try:
-        return onnx.ModelProto.FromString(slim)
+        return encoding.parse_model(slim)
     except DecodeError as error:
         too_deep = "depth" in str(error).lower()
         raise Error(wire.TOO_DEEP if too_deep else "it is corrupt, or not an ONNX model") from error

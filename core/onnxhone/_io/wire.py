@@ -11,11 +11,13 @@ T = TypeVar("T")
 # For each message that can lead to a tensor: the fields that do, and their messages.
 _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
-    "function": {7: "node"},
+    "function": {7: "node", 11: "attribute"},
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
+_ONE_TENSOR, _ATTRIBUTE_TYPE = 5, 20
+_HOLDING_TYPES = {4, 5, 9, 10}  # TENSOR, GRAPH, TENSORS and GRAPHS
 _DATA_TYPE, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 2, 9, 13, 14
 # Packed float_data and double_data hold the same bytes as raw_data: field number by data type.
 _PACKED_LIKE_RAW = {1: 4, 11: 10}
@@ -69,7 +71,10 @@ def without_weights(file: BinaryIO, size: int, location: str, least: int) -> byt
         if kind == "tensor":
             return tensor(start, end)
         inner, parts = _LEADS_TO_TENSORS[kind], []
-        for field in [f for f in _fields(file, start, end) if f.end - f.payload >= least]:
+        fields = list(_fields(file, start, end))
+        if kind == "attribute" and not _is_plain_holder(fields):
+            return read(start, end)
+        for field in [f for f in fields if f.end - f.payload >= least]:
             if field.delimited and field.number in inner:
                 body = message(inner[field.number], field.payload, field.end, depth + 1)
                 parts += [read(start, field.start), _delimited(field.number, body)]
@@ -77,6 +82,13 @@ def without_weights(file: BinaryIO, size: int, location: str, least: int) -> byt
         return b"".join([*parts, read(start, end)])
 
     return message("model", 0, size, 0)
+
+
+def _is_plain_holder(attribute: list[Field]) -> bool:
+    """An attribute without a type is carried whole, and protobuf merges a tensor's parts."""
+    types = {field.value for field in attribute if field.number == _ATTRIBUTE_TYPE}
+    parts = sum(field.number == _ONE_TENSOR for field in attribute)
+    return bool(types) and types <= _HOLDING_TYPES and parts <= 1
 
 
 def with_weights(
