@@ -32,3 +32,33 @@ def test_uses_are_counted_without_listing_them():
 
     onnxhone.optimize(model, patterns=[Counting()])
     assert counts == {(2, 0)}
+
+
+def test_a_branch_without_declared_types_may_fold_to_a_constant():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+    g (bool c) => (float[1] y) <float[1] w = {1}> {
+        y = If<then_branch=t () => (a) { a = Neg(w) }, else_branch=e () => (b) { b = Exp(w) }>(c)
+    }""")
+    onnx.checker.check_model(onnxhone.optimize(model, "none"), full_check=True)
+
+
+def test_text_that_is_not_utf8_is_escaped(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+    )
+    model.graph.node[0].doc_string = "caf?"
+    (tmp_path / "in.onnx").write_bytes(model.SerializeToString().replace(b"caf?", b"caf\xe9"))
+    assert onnxhone.optimize(tmp_path / "in.onnx").graph.node[0].doc_string == "caf\\xe9"
+
+
+def test_a_second_run_does_not_depend_on_the_order_in_which_uses_arose():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+    g (float[N,1,8] x, float[N,1,1,8] past) => (float[N,1,1,8] a, float[N,1,2,8] y)
+    <float[8] bias = {1, 2, 3, 4, 5, 6, 7, 8},
+     int64[3] rest = {0, 1, 8}, int64[4] to = {0, 0, 1, 8}> {
+        first = Add(x, bias)  batch = Shape<end = 1>(x)  target = Concat<axis = 0>(batch, rest)
+        a = Reshape(first, target)
+        second = Add(x, bias)  b = Reshape(second, to)  y = Concat<axis = 2>(past, b)
+    }""")
+    once = onnxhone.optimize(model, "cleanup")
+    assert onnxhone.optimize(once, "cleanup") == once

@@ -59,6 +59,7 @@ class Editor:
 
     def _number(self) -> None:
         self.position = {node: i for i, node in enumerate(traversal.walk(self.model.graph))}
+        links.order_uses(self.position)  # So that a later run on the result matches alike.
         self.owner = {graph: node for node in self.position for graph in traversal.subgraphs(node)}
 
     def enqueue(self, node: ir.Node) -> None:

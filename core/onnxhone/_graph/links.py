@@ -82,5 +82,14 @@ def reorder(graph: ir.Graph, nodes: Sequence[ir.Node]) -> None:
     graph._nodes = type(graph._nodes)(nodes)
 
 
+def order_uses(nodes: Iterable[ir.Node]) -> None:
+    """List each value's uses in the order of these nodes, whatever changes led to them."""
+    for node in nodes:
+        for index, value in enumerate(node._inputs):
+            if value is not None and len(value._uses) > 1:
+                value._remove_usage(node, index)
+                value._add_usage(node, index)
+
+
 def forget_use(value: ir.Value, user: ir.Node, index: int) -> None:
     value._remove_usage(user, index)
