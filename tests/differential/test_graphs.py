@@ -1,0 +1,34 @@
+"""Generated graphs. ONNXHONE_GRAPHS=20000 ONNXHONE_SEED=1 makes this a long run."""
+
+from collections import Counter
+
+import hypothesis
+import pytest
+from hypothesis import strategies
+
+from tests.differential import properties
+from tests.differential.settings import GRAPHS, SEED
+
+pytestmark = pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
+
+
+def test_generated_graphs():
+    """`properties.check(seed)` repeats a failure, and `generate(seed).model` is its graph."""
+    tested = Counter()
+
+    # A smaller seed gives no smaller graph, so there is nothing to shrink.
+    @hypothesis.seed(SEED)
+    @hypothesis.settings(
+        max_examples=GRAPHS,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategies.binary(min_size=8, max_size=8).map(int.from_bytes))
+    def check(seed):
+        tested[properties.check(seed)] += 1
+
+    check()
+    print(f"{tested[True]} graphs were tested, and {tested[False]} did not run")
+    assert tested[True] > 0.9 * GRAPHS

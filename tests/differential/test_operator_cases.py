@@ -1,0 +1,166 @@
+"""ONNX's own operator cases: what ONNX Runtime gets right before, it gets right after."""
+
+import functools
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case import node as node_cases
+
+import onnxhone
+from tests.differential import annotations
+from tests.differential.runtime import (
+    NEWEST_OPSET,
+    RefusedError,
+    Session,
+    copy_of,
+    exposed,
+    objection,
+)
+from tests.differential.settings import LONG, optimize
+
+pytestmark = pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
+
+STRIDE = 1 if LONG else 7
+# Its own tolerance is one float16 place, and the runtime's Attention kernel is two places off.
+TWO_PLACES = {"test_attention_4d_causal_fp16_expanded": 2 * float(np.finfo(np.float16).eps)}
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        found = node_cases.collect_testcases(None)
+    return sorted(found, key=lambda case: case.name)[::STRIDE]
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def operators(graph):
+    for node in graph.node:
+        if not node.domain:
+            yield node.op_type
+        for attribute in node.attribute:
+            yield from operators(attribute.g)
+
+
+def loadable(model):
+    """The model at an opset that ONNX Runtime loads, unless that changes an operator."""
+    model = copy_of(model)
+    for entry in model.opset_import:
+        if not entry.domain and entry.version > NEWEST_OPSET:
+            schemas = [onnx.defs.get_schema(op, entry.version) for op in operators(model.graph)]
+            if all(schema.since_version <= NEWEST_OPSET for schema in schemas):
+                entry.version = NEWEST_OPSET
+    model.ir_version = min(model.ir_version, 13)
+    return model
+
+
+def as_it_is(model, feeds):
+    return model, feeds
+
+
+def constant(model, feeds, names=None):
+    """The inputs as initializers, so that folding computes the outputs."""
+    names = (
+        [name for name in feeds if isinstance(feeds[name], np.ndarray)] if names is None else names
+    )
+    left = [given for given in model.graph.input if given.name not in names]
+    del model.graph.input[:]
+    model.graph.input.extend(left)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(feeds[n], n) for n in names)
+    model.ir_version = max(model.ir_version, 4)
+    return model, {given.name: feeds[given.name] for given in left}
+
+
+def dynamic(model, feeds):
+    """The first input with named sizes and the others constant, so that shape rules have work."""
+    for given in model.graph.input[:1]:
+        for axis, dim in enumerate(given.type.tensor_type.shape.dim):
+            dim.dim_param = f"n{axis}"
+    others = [name for name in list(feeds)[1:] if isinstance(feeds[name], np.ndarray)]
+    return measured(*constant(model, feeds, others))
+
+
+def measured(model, feeds):
+    """The outputs as inner values, which are annotated, and their shapes as further outputs."""
+    graph = model.graph
+    if all(entry.domain for entry in model.opset_import):
+        model.opset_import.add(version=18)
+    for output in [output for output in graph.output if output.type.HasField("tensor_type")]:
+        shape = f"{output.name}/shape"
+        graph.node.append(onnx.helper.make_node("Shape", [output.name], [shape]))
+        graph.output.append(onnx.helper.make_tensor_value_info(shape, 7, [None]))
+    return model, feeds
+
+
+def matches(actual, expected, case):
+    if isinstance(expected, list):
+        return len(actual) == len(expected) and all(
+            matches(a, e, case) for a, e in zip(actual, expected)
+        )
+    if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
+        return type(actual) is type(expected) and actual == expected
+    if actual.shape != expected.shape:
+        return False
+    if expected.dtype.kind == "f" and actual.dtype == expected.dtype:
+        rtol = TWO_PLACES.get(case.name, case.rtol)
+        return np.allclose(actual, expected, rtol, case.atol, equal_nan=True)
+    return np.array_equal(actual, expected)
+
+
+def check(case, variant, options):
+    """Returns what became of the case, or raises."""
+    inputs, outputs = ([as_array(value) for value in side] for side in case.data_sets[0])
+    graph = case.model.graph
+    feeds = {given.name: value for given, value in zip(graph.input, inputs)}
+    model, feeds = variant(loadable(case.model), feeds)
+    expected = {output.name: value for output, value in zip(graph.output, outputs)}
+    try:
+        before = Session(model).run(feeds)
+    except RefusedError:
+        before = None
+    try:
+        result = optimize(model, **options)
+    except onnxhone.Error:
+        if options or objection(model):
+            return "refused"
+        raise
+    assert not (fault := objection(result)) or objection(model), fault
+    if before is None or not all(matches(before[n], e, case) for n, e in expected.items()):
+        return "only checked"
+    values = Session(exposed(result)).run(feeds)
+    annotations.assert_true(result, feeds, values)
+    after = Session(result).run(feeds)
+    for name, value in (before | expected).items():
+        assert matches(after[name], value, case), f"{name} is {after[name]}, not {value}"
+    return "compared"
+
+
+def check_all(variant, **options):
+    outcomes, faults = Counter(), []
+    for case in cases():
+        try:
+            outcomes[check(case, variant, options)] += 1
+        except Exception as error:
+            faults.append(f"{case.name}: {error!r:.400}")
+    print(variant.__name__, options, dict(outcomes))
+    assert not faults, "\n".join(faults)
+    assert outcomes["compared"] > len(cases()) / 4
+
+
+@pytest.mark.parametrize("variant", [as_it_is, constant, dynamic, measured])
+def test_results_stay(variant):
+    check_all(variant)
+
+
+@pytest.mark.skipif(not LONG, reason="part of the long run")
+@pytest.mark.parametrize("opset", [13, 23])
+@pytest.mark.parametrize("variant", [as_it_is, dynamic])
+def test_another_opset_gives_the_same_results_or_is_refused(variant, opset):
+    check_all(variant, target_opset=opset)
