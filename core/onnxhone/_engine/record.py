@@ -1,7 +1,7 @@
 """What a run did."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,22 +83,25 @@ class Report:
 def census(model: ir.Model) -> Census:
     operators = Counter(map(operator_name, traversal.walk(model.graph)))
     del operators["Constant"]
-    weight_bytes = sum(tensor.nbytes for _, tensor in weights(model))
     opset, file_bytes = model.opset_imports.get(""), model_extras(model).bytes_on_disk
-    return Census(dict(operators.most_common()), opset, weight_bytes, file_bytes)
+    return Census(dict(operators.most_common()), opset, weight_bytes(model), file_bytes)
 
 
-def weights(model: ir.Model) -> list[tuple[str, ir.TensorProtocol]]:
-    """Every initializer and Constant, by name."""
-    found: list[tuple[str | None, ir.TensorProtocol | None]] = []
-    for graph in traversal.graphs(model.graph):
-        found += [(name, value.const_value) for name, value in graph.initializers.items()]
-        found += [
-            (n.outputs[0].name, constant_of(n))
-            for n in graph
-            if n.op_type == "Constant" and not n.domain
-        ]
-    return [(name or "", tensor) for name, tensor in found if tensor is not None]
+def weight_bytes(model: ir.Model) -> int:
+    return sum(tensor.nbytes for _, tensor in weights(model.graph))
+
+
+def weights(graph: ir.Graph) -> Iterator[tuple[str, ir.TensorProtocol]]:
+    """Every initializer and Constant in a graph and its subgraphs, by name."""
+    for name, value in graph.initializers.items():
+        if value.const_value is not None:
+            yield name, value.const_value
+    for node in graph:
+        if operator_name(node) != "Constant":
+            for inner in traversal.subgraphs(node):
+                yield from weights(inner)
+        elif (tensor := constant_of(node)) is not None:
+            yield node.outputs[0].name or "", tensor
 
 
 def sketch(node: ir.Node) -> Sketch:

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._engine.inlining import inline
-from onnxhone._engine.record import weights
+from onnxhone._engine.record import weight_bytes
 from onnxhone._engine.run import Run
 from onnxhone._engine.scheduler import Scheduler
 from onnxhone._errors import Error, one_line, suggestion
@@ -87,7 +87,7 @@ class Rewrite(Pass):
                 for s in onnx.defs.get_all_schemas()
                 if not s.domain and not schema(s.name, "", opset)
             ]
-        size = sum(tensor.nbytes for _, tensor in weights(model))
+        size = weight_bytes(model)
         policy = Policy(avoided, self._keep, self._fold_limit, size, model_extras(model).pinned)
         editor = Editor(infer(model, run, fresh=False), policy, "share" in selection.steps)
         scheduler = Scheduler(editor, selection, run, opset)

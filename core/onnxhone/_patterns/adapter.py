@@ -51,12 +51,12 @@ class ScriptRule(PatternOptimization):
         rule, model = self._rule, g._editor.model
         found = rule.match(model, node.graph, node, check_nodes_are_removable=rule.remove_nodes)
         if not found:
-            return self.none(node, getattr(found, "reason", "") or "the rule's condition is false")  # type: ignore[no-any-return]
+            return self.none(node, getattr(found, "reason", "") or "the rule's condition is false")
         read = [value for inner in found.nodes for value in inner.inputs if value]
         if any(value.const_value is not None and not g.is_constant(value) for value in read):
-            return self.none(node, "the rule would take an input's default for a constant")  # type: ignore[no-any-return]
+            return self.none(node, "the rule would take an input's default for a constant")
         if any(inner.graph is not node.graph for inner in found.nodes):
-            return self.none(node, "the match crosses a scope")  # type: ignore[no-any-return]
+            return self.none(node, "the match crosses a scope")
         return MatchResult(
             self, found.nodes if rule.remove_nodes else [node], functools.partial(self.apply, node)
         )

@@ -223,6 +223,8 @@ class Matcher:
         return default is not None and self._same(node, name, default, actual)
 
     def _same(self, node: ir.Node, name: str, wanted: Any, actual: Any) -> bool:
+        if wanted is actual:
+            return True
         if wanted is None or actual is None or isinstance(actual, str):
             return bool(wanted == actual)
         if isinstance(wanted, Approx):

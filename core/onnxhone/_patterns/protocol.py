@@ -52,7 +52,7 @@ class PatternOptimization:
         """Only reads. `matched` holds this pattern's earlier matches of the round."""
         raise NotImplementedError(f"{self.name} has no method match")
 
-    def none(self, node: ir.Node | None = None, reason: str = "") -> Any:
+    def none(self, node: ir.Node | None = None, reason: str = "") -> MatchResult | None:
         """No match: returns None. `onnxhone explain` shows the reason and the caller's line."""
         if (listen := listener.get()) is not None:
             listen(Miss(node, str(reason) or "no reason given", caller()))

@@ -17,7 +17,7 @@ def describe(model: ir.Model, path: str) -> dict[str, Any]:
     def interface(values: Sequence[ir.Value]) -> list[dict[str, Any]]:
         return [{"name": v.name, "type": type_text(type_proto(v.type, v.shape))} for v in values]
 
-    counted, stored = census(model), weights(model)
+    counted, stored = census(model), list(weights(model.graph))
     parameters, sizes = Counter[str](), Counter[str]()
     for _, tensor in stored:
         parameters[tensor.dtype.name.lower()] += tensor.size

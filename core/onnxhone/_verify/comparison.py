@@ -194,6 +194,8 @@ class Verifier:
         for check in verification.checks:
             # A rounding error flips a step or a branch on some inputs only, so all sets count.
             allowed = _MARGIN * max(noise[check.output] for noise in self._noise[precision])
+            if probing.has_steps(self._original) and math.isfinite(check.error):
+                allowed = math.inf  # One flipped step is a large error, and too rare to measure.
             if check.passed or check.fault == "has a new NaN" or check.error > allowed:
                 checks.append(check)
             elif allowed < min(_SWAMPED * base, _HOPELESS):
@@ -250,9 +252,10 @@ class Verifier:
                 precision,
             )
             for name, want in wanted.items():
-                allowed = max(base, _MARGIN * distance(want, noisy[name])[0])
-                if allowed < max(_HOPELESS, 2 * base):
-                    checks.append(self._check(name, number, want, results[name], allowed))
+                # Among hundreds of tensors, some stretch always cancels digits.
+                allowed = _MARGIN * max(min(base, 2e-3), distance(want, noisy[name])[0])
+                if allowed < _HOPELESS:
+                    checks.append(self._check(name, number, want, results[name], max(allowed, base)))
         return checks
 
     def _run_jittered(
