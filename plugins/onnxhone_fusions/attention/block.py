@@ -114,16 +114,17 @@ def read_block(g: Graph, softmax: ir.Node) -> Block:
     results = _view(result, "sd", {**sizes, "s": length, "d": value_width})
     block = Block(
         scores,
-        batch,
-        count // group,
-        group,
-        length,
-        total,
-        heads.sources(g, queries, scaled=True),
-        *([view for view in views if not view.has("g")] for views in (keys, values)),
-        heads.destinations(g, results),
+        batch=batch,
+        kv_heads=count // group,
+        group=group,
+        length=length,
+        total=total,
+        query=heads.sources(g, queries, scaled=True),
+        key=[view for view in keys if not view.has("g")],
+        value=[view for view in values if not view.has("g")],
+        result=heads.destinations(g, results),
+        exclusive=frozenset([*_exclusive(g, keys), *_exclusive(g, values)]),
     )
-    block.exclusive = frozenset([*_exclusive(g, keys), *_exclusive(g, values)])
     return _with_cache(g, block)
 
 

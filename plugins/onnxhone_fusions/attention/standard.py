@@ -16,7 +16,9 @@ _LAST_OPSET_WITH_KERNEL = 24
 class Attention(PatternOptimization):
     """Softmax(scale * Q @ K^T + mask) @ V = Attention(Q, K, V, mask)
 
-    The batch, the query and the key must not be empty; the cache may be.
+    The batch, the query and the key must not be empty; the cache may be. Scores are taken to be
+    finite and far above -1e4. Where nothing is known of a float32 mask and no guard follows
+    Softmax, a row that the caller fills with -inf gives zeros where it gave NaN.
     """
 
     roots = ("Softmax",)

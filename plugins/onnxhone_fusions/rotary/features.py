@@ -69,7 +69,7 @@ def _adds_unit_axis(g: Graph, short: ir.Value | None, long: ir.Value | None) -> 
 def _member(g: Graph, value: ir.Value | None) -> tuple[ir.Value, int] | None:
     """The tensor with a last axis of size 2 that `value` is one element of, and which."""
     node = g.node_before(value, "Gather", "Split", "Slice")
-    pairs = node and node.inputs[0]
+    pairs = node.inputs[0] if node else None
     if node is None or pairs is None or g.get_rank(pairs) < 4 or g.get_shape(pairs)[-1] != 2:
         return None
     if node.op_type == "Gather":

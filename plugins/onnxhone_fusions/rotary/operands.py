@@ -1,6 +1,6 @@
 """A rotation's operands in the layouts that kernels take."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -26,7 +26,7 @@ class Operands(NamedTuple):
     sizes: Sizes
 
     @property
-    def attributes(self) -> dict[str, dims.Size | None]:
+    def attributes(self) -> dict[str, Any]:
         """Those of the standard operator, which `com.microsoft` shares."""
         partial = self.rotation.width != self.sizes["d"]
         return {

@@ -88,7 +88,8 @@ def _with_same_columns(g: Graph, value: ir.Value) -> ir.Value | None:
 
 def _doubles_all(g: Graph, value: ir.Value) -> bool:
     if (array := g.get_computed_constant(value)) is not None:
-        return np.array_equal(*np.split(array, 2, axis=-1))
+        first, second = np.split(array, 2, axis=-1)
+        return np.array_equal(first, second)
     return _twice(g, value) is not None
 
 
@@ -107,7 +108,7 @@ def _doubles_each(g: Graph, value: ir.Value) -> bool:
 def _each_twice(g: Graph, value: ir.Value) -> ir.Value | None:
     """The tensor with a last axis of size 1 whose elements `value` holds twice each."""
     flat = g.node_before(value, "Reshape")
-    pairs = flat and flat.inputs[0]
+    pairs = flat.inputs[0] if flat else None
     if pairs is None or not g.has_shape(pairs) or g.get_shape(pairs)[-1:] != (2,):
         return None
     expand = g.node_before(pairs, "Expand")
