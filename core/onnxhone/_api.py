@@ -157,9 +157,7 @@ class Job:
         if self._options.get("verify") or self._pick("feeds", "rtol", "atol"):
             report = self.run.report
             self.run.progress("verifying", len(report.rewrites))
-            original = apply_all(
-                self._interface_passes(), load(self._source), Run(stop_after=0, silent=True)
-            )
+            original = apply_all(self._interface_passes(), load(self._source), Run(silent=True))
             verifier = Verifier(
                 original, **self._pick("feeds", "rtol", "atol"), converts=self._narrowing._narrow_io
             )

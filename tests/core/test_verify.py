@@ -116,3 +116,19 @@ def test_where_noise_swamps_an_output_the_tensors_upstream_decide():
 def test_a_changed_interface_is_a_difference():
     a, b = pair("y = Abs(x)", " y", " z")
     assert "no longer an output" in str(onnxhone.verify(a, b))
+
+
+def test_a_flipped_quantization_step_is_no_difference_but_a_changed_weight_is():
+    def quantized(nudge=1.0, last=1.0):
+        text = """g (float[N,64] x) => (float[N,64] y) <float step = {0.05}, int8 zero = {0}> {
+            a = MatMul(x, w) q = QuantizeLinear(a, step, zero) d = DequantizeLinear(q, step, zero) y = MatMul(d, v)
+        }"""
+        return with_weights(
+            parse(text),
+            w=normal(64, 64) * np.float32(nudge / 8),
+            v=normal(64, 64, seed=1) * np.float32(last),
+        )
+
+    feeds = {"x": normal(200, 64, seed=2)}
+    assert "tensors upstream" in str(onnxhone.verify(quantized(), quantized(1.00002), feeds=feeds))
+    assert not onnxhone.verify(quantized(), quantized(last=1.01), feeds=feeds).agree

@@ -13,6 +13,7 @@ import pytest
 
 import onnxhone
 from onnxhone._io import writing
+from tests.core.test_scheduler import on
 from tests.models import assert_same, normal, ops, parse, run, with_weights
 
 X = normal(2, 64)
@@ -180,3 +181,18 @@ def test_what_onnx_ir_has_no_place_for_is_carried_along():
         model.graph.quantization_annotation,
         model.graph.input,
     )
+
+
+def test_a_deferred_constant_that_fails_is_an_error_and_leaves_no_file(tmp_path):
+    def apply(g, node):
+        return g.make_lazy_initializer("late", np.float32, (128, 128), lambda: 1 / 0)
+
+    onnx.save(dense(width=128), tmp_path / "in.onnx")
+    with pytest.raises(onnxhone.Error, match=r"'late' failed: ZeroDivisionError"):
+        onnxhone.optimize_file(
+            tmp_path / "in.onnx",
+            tmp_path / "out.onnx",
+            patterns=[on("Transpose", apply)],
+            skip="fold",
+        )
+    assert names(tmp_path) == ["in.onnx"]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone._errors import Error, one_line
 from onnxhone._graph import links
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
@@ -84,12 +85,15 @@ class Builder(Graph):
         dims = tuple(int(size) for size in shape if not isinstance(size, Dim))
 
         def checked() -> Array:
-            array = np.asarray(compute(), dtype.numpy())
+            try:
+                array = np.asarray(compute(), dtype.numpy())
+            except Exception as error:
+                raise Error(f"a pattern's constant {name!r} failed: {one_line(error)}") from error
             if array.shape != tuple(shape):
-                raise InvalidRewriteError(f"{name!r} was promised as {dims}, but is {array.shape}")
+                raise Error(f"a pattern promised {name!r} as {dims}, but it is {array.shape}")
             return array
 
-        if tensors.byte_count(dtype, dims) <= tensors.EAGER:
+        if dtype == ir.DataType.STRING or tensors.byte_count(dtype, dims) <= tensors.EAGER:
             return self._stage(name, tensors.from_array(checked()))
         return self._stage(name, Tensor(dtype, dims, checked, cost=1))
 
