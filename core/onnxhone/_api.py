@@ -130,8 +130,8 @@ class Job:
             )
         self._source, self._start = source, time.perf_counter()
         self._options = {name: value for name, value in options.items() if value is not None}
-        if self._options.get("stop_after", 0) < 0:
-            raise Error("stop_after cannot be negative")
+        if not isinstance(count := self._options.get("stop_after", 0), int) or count < 0:
+            raise Error(f"stop_after is a number of rewrites, not {count!r}")
         self.run = Run(self._options.get("strict", False), self._options.get("stop_after"))
         self._rewrite = Rewrite(
             **self._pick("patterns", "skip", "avoid_op", "keep", "fold_limit", "annotations")

@@ -90,3 +90,20 @@ def test_inputs_that_are_still_needed_stay_and_new_ones_can_be_fixed():
     with pytest.warns(onnxhone.ModelWarning, match="also depend on the inputs \\['z'\\]"):
         result = onnxhone.optimize(dense(), [], inputs=["t"], dim={"batch": 1})
     assert declared(result.graph.input) == {"t": [1, 5], "z": [1, 3]}
+
+
+def test_names_can_be_exchanged():
+    model = parse("g (float[a,b] x, float[a,b] z) => (float[a,b] y) { y = Add(x, z) }")
+    result = onnxhone.optimize(model, [], input_shape={"x": ["b", 3]})
+    assert list(declared([*result.graph.input, *result.graph.output]).values()) == [["b", 3]] * 3
+
+
+def test_a_size_reaches_into_expressions_and_must_fit_them_and_defaults():
+    model = parse(
+        'g (float[p] k, float[s] x, float["p + s"] z) => (float["p + s"] y) <float[2] k = {1, 2}> { c = Concat<axis=0>(k, x) y = Add(c, z) }'
+    )
+    assert declared(onnxhone.optimize(model, [], dim="s=1").graph.output) == {"y": ["p+1"]}
+    with pytest.raises(onnxhone.Error, match="both 1 and 5"):
+        onnxhone.optimize(model, [], input_shape=["k:2", "x:3", "z:1"])
+    with pytest.raises(onnxhone.Error, match="p=3 contradicts the default of 'k'"):
+        onnxhone.optimize(model, [], dim="p=3")

@@ -156,3 +156,8 @@ def test_the_options_combine(transformer, opset):
     )
     assert (output.dtype, output.shape) == (np.float32, (2, 5, 32))
     assert result.ByteSize() < 0.7 * transformer.stat().st_size
+
+
+def test_the_axes_of_pad_stay_as_the_checker_wants_them():
+    text = 'g (int64[N,4] x) => (int64[N,7] y) <int64[2] p = {1, 2}, int64[1] last = {-1}> { y = Pad(x, p, "", last) }'
+    assert types(narrow(parse(text), max_signed_type="int32"))["last"] == INT64

@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common
@@ -52,7 +53,7 @@ def test_a_pass_that_breaks_the_model_is_named():
         model.graph.remove(model.graph[0])
         return model
 
-    with pytest.raises(onnxhone.Error, match="drop_a_node left an invalid model.*'i'"):
+    with pytest.raises(onnxhone.Error, match=r"drop_a_node left an invalid model.*'i'"):
         Pipeline([drop_a_node]).run(model())
 
 
@@ -79,3 +80,25 @@ def test_slips_are_named():
 def test_library_calls_print_nothing(capfd):
     onnxhone.optimize(model(), "cleanup", verify=True)
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_old_ir_model_keeps_constants_as_nodes_in_its_subgraphs():
+    old = parse(
+        """g (float[2] x, bool c) => (float[2] y) {
+        y = If(c) <then_branch = t () => (float[2] a) { k = Constant<value = float[2] {1, 2}>() a = Add(x, k) },
+                   else_branch = e () => (float[2] b) { b = Neg(x) }>
+    }""",
+        8,
+        3,
+    )
+    assert_same(
+        old, ir.to_proto(onnxhone.optimize(ir.from_proto(old), [])), x=normal(2), c=np.array(True)
+    )
+
+
+def test_an_ir_model_with_strings_can_be_serialized_afterwards():
+    given = parse("""g (int64[N] i) => (string[N] y) <string[2] a = {"größe", ""}> {
+        b = Constant<value_strings = ["x"]>() c = Concat<axis=0>(a, b) y = Gather(c, i)
+    }""")
+    result = ir.to_proto(onnxhone.optimize(ir.from_proto(given), []))
+    assert list(result.graph.initializer[0].string_data) == ["größe".encode(), b"", b"x"]

@@ -307,3 +307,30 @@ def test_a_shipped_rule_does_not_take_a_default_for_a_constant():
         common.mul_by_1_rule,
         graph("t = Mul(x, one) y = Abs(t)", "float one = {1}", "float[2,3] x, float one"),
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "body", "opset", "left"),
+    [
+        (rule(lambda x: op.Exp(x))(lambda x: math.e**x), "y = Exp(x)", 18, ["Pow"]),
+        (
+            rule(lambda x: op.ReduceMean(x, axes=[0]))(
+                lambda g, x: op.ReduceSum(x, axes=[0]) / g.get_shape(x)[0]
+            ),
+            "y = ReduceMean<axes=[0]>(x)",
+            17,
+            ["ReduceSum", "Shape", "Squeeze", "Cast", "Div"],
+        ),
+        (
+            rule(lambda x: op.Relu(x))(lambda x: op.Where(x <= 0, 0, x)),
+            "y = Relu(x)",
+            11,
+            ["Less", "Equal", "Or", "Where"],
+        ),
+    ],
+)
+def test_numbers_sizes_and_comparisons_in_a_replacement(pattern, body, opset, left):
+    model = parse(graph(body, inputs="float[N,3] x"), opset)
+    result = onnxhone.optimize(model, [pattern], strict=True)
+    assert sorted(ops(result)) == sorted(left)
+    assert_same(model, result, x=normal(2, 3))

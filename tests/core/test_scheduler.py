@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import onnxhone
@@ -118,6 +119,10 @@ def fail(g, node):
         (lambda g, n: [g.make_node("Neg", g.next_node(n.outputs[0]).outputs, n.outputs)], "cycle"),
         (lambda g, n: [g.make_node("Neg", n.inputs, n.outputs, alpha=1.0)], "no attribute 'alpha'"),
         (lambda g, n: [g.make_node("Not", n.inputs, n.outputs)], "does not take FLOAT"),
+        (lambda g, n: [g.make_node("Softmax", n.inputs, n.outputs, axis=5)], "axis 5"),
+        (lambda g, n: [g.make_node("Pad", [*n.inputs, [0, 0]], n.outputs, mode=3)], "type STRING"),
+        (lambda g, n: [g.make_node("Neg", ["x"], n.outputs)], "not 'x'"),
+        (lambda g, n: [ir.Node("", "Neg", [])], "made by g.make_node"),
         (lambda g, n: [], "replaces no value"),
         (fail, "ValueError: oops"),
     ],

@@ -188,7 +188,9 @@ def test_a_deferred_constant_that_fails_is_an_error_and_leaves_no_file(tmp_path)
         return g.make_lazy_initializer("late", np.float32, (128, 128), lambda: 1 / 0)
 
     onnx.save(dense(width=128), tmp_path / "in.onnx")
-    with pytest.raises(onnxhone.Error, match=r"'late' failed: ZeroDivisionError"):
+    with pytest.raises(
+        onnxhone.Error, match=r"'late' of pattern user:Every failed: ZeroDivisionError"
+    ):
         onnxhone.optimize_file(
             tmp_path / "in.onnx",
             tmp_path / "out.onnx",

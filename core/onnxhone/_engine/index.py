@@ -24,8 +24,7 @@ class Index:
         self._anywhere = [entry for entry in entries if not entry.item.roots]
         self._rooted = defaultdict[tuple[str, str], list[Entry]](self._anywhere.copy)
         for entry in entries:
-            roots = [entry.item.roots] if isinstance(entry.item.roots, str) else entry.item.roots
-            for key in dict.fromkeys(map(operator_key, roots)):
+            for key in dict.fromkeys(map(operator_key, entry.item._root_names())):
                 self._rooted[key].append(entry)
         self._rules = {e for e in entries if isinstance(e.item, Rule) and e not in watched}
         self._ruled = {

@@ -194,7 +194,7 @@ class Scheduler:
         entry, root, result = match
         tally, start = self._tallies[entry], time.perf_counter()
         builder, name, first = (
-            Builder(self._editor, root),
+            Builder(self._editor, root, f"pattern {entry}"),
             label(root),
             next(iter(root.outputs), None),
         )
@@ -242,6 +242,8 @@ class Scheduler:
 def _take(builder: Builder, root: ir.Node, returned: Any) -> None:
     """Read what `apply` returned, unless it has already said what replaces what."""
     items = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if any(isinstance(item, ir.Node) and item.name is None for item in items):
+        raise InvalidRewriteError("a new node must be made by g.make_node")
     if items and all(isinstance(item, ir.Value) for item in items):
         values = items
     elif not builder._replacements and items and isinstance(items[-1], ir.Node):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error, one_line
@@ -19,13 +20,16 @@ from onnxhone._operators import signatures
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone.dims import Dim, Size
 
+# The kinds of numpy array that a value for each kind of attribute may make.
+_ATTRIBUTE_KINDS = {"INT": "biu", "FLOAT": "biuf", "STRING": "SU"}
+
 
 class Builder(Graph):
     """The queries also answer for what has been staged."""
 
-    def __init__(self, editor: Editor, root: ir.Node) -> None:
+    def __init__(self, editor: Editor, root: ir.Node, author: str = "a core step") -> None:
         super().__init__(editor, root.graph)
-        self._root = root
+        self._root, self._author = root, author
         self._nodes: list[ir.Node] = []
         self._constants: dict[ir.Value, Tensor] = {}
         self._replacements: dict[ir.Value, ir.Value] = {}
@@ -84,13 +88,16 @@ class Builder(Graph):
         dtype = ir.DataType(dtype) if isinstance(dtype, int) else tensors.data_type(np.dtype(dtype))
         dims = tuple(int(size) for size in shape if not isinstance(size, Dim))
 
+        author = self._author
+
         def checked() -> Array:
             try:
                 array = np.asarray(compute(), dtype.numpy())
             except Exception as error:
-                raise Error(f"a pattern's constant {name!r} failed: {one_line(error)}") from error
+                cause = one_line(error)
+                raise Error(f"the constant {name!r} of {author} failed: {cause}") from error
             if array.shape != tuple(shape):
-                raise Error(f"a pattern promised {name!r} as {dims}, but it is {array.shape}")
+                raise Error(f"{author} promised {name!r} as {dims}, but it is {array.shape}")
             return array
 
         if dtype == ir.DataType.STRING or tensors.byte_count(dtype, dims) <= tensors.EAGER:
@@ -177,8 +184,12 @@ class Builder(Graph):
             return operand
         if isinstance(operand, np.ndarray | np.generic):
             return self.make_initializer("constant", operand)
-        if _holds_values(operand):
-            return self.make_shape(operand)
+        if isinstance(operand, Dim) or _holds_values(operand):
+            sizes = self.make_shape(operand)
+            fits = dtype in (None, ir.DataType.INT64)
+            return sizes if fits else self.make_node("Cast", [sizes], to=dtype).outputs[0]
+        if np.asarray(operand).dtype.kind not in "biuf":
+            raise InvalidRewriteError(f"an input is a value, an array or numbers, not {operand!r}")
         if dtype is None:
             raise DeclinedError(f"the type that {operand!r} should have is not known")
         with np.errstate(over="ignore"):
@@ -196,6 +207,20 @@ class Builder(Graph):
         if fault:
             raise InvalidRewriteError(f"the new {node.op_type} {fault}")
         outcome = self._knowledge.outcome(node)
+        axis, shape = (
+            node.attributes.get("axis"),
+            self._facts.get(node.inputs[0], UNKNOWN).shape if node.inputs else None,
+        )
+        # Some operators take the place after the last axis, too.
+        if (
+            standard
+            and axis
+            and shape is not None
+            and not -len(shape) - 1 <= axis.value <= len(shape)
+        ):
+            raise InvalidRewriteError(
+                f"the new {node.op_type} has the axis {axis.value}, but a rank of {len(shape)}"
+            )
         # In a branch that never runs, the old nodes can contradict themselves too.
         if outcome.contradiction and not self._knowledge.outcome(self._root).contradiction:
             raise InvalidRewriteError(f"the new {node.op_type} {outcome.contradiction}")
@@ -222,14 +247,24 @@ def _attribute(op_type: str, defined: Any, name: str, value: Any) -> ir.Attr:
     if kind in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
         raise InvalidRewriteError("a pattern cannot make a node that holds a subgraph")
     if kind is ir.AttributeType.TENSOR:
-        is_array = isinstance(value, np.ndarray)
-        return ir.Attr(name, kind, tensors.from_array(value) if is_array else tensors.adopt(value))
+        return ir.Attr(name, kind, _tensor(value))
+    given = np.asarray(value)
+    kinds = _ATTRIBUTE_KINDS.get(kind.name.removesuffix("S"))
+    if kinds and given.size and given.dtype.kind not in kinds:
+        raise InvalidRewriteError(f"{op_type}'s {name} is of type {kind.name}, unlike {value!r}")
     if kind in (ir.AttributeType.INT, ir.AttributeType.FLOAT) and np.ndim(value):
         (value,) = np.ravel(value)
     # Rounded as the file will round it, so that it reads the same before and after saving.
     rounded = kind in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS)
     with np.errstate(over="ignore"):
         return ir.Attr(name, kind, np.array(value, np.float32).tolist() if rounded else value)
+
+
+def _tensor(value: Any) -> Tensor:
+    if isinstance(value, onnx.TensorProto):
+        return tensors.ProtoTensor(value)
+    is_array = isinstance(value, np.ndarray | np.generic)
+    return tensors.from_array(np.asarray(value)) if is_array else tensors.adopt(value)
 
 
 def _plain(value: Any) -> Any:

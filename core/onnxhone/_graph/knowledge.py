@@ -23,7 +23,7 @@ from onnxhone.dims import Dim, Size
 from onnxhone.dims._algebra import Atom, substitute, symbol, unknown
 
 # Written for "some size": two of them need not be equal.
-_PLACEHOLDERS = frozenset({"", "?", "-1", "*", "None"})
+PLACEHOLDERS = frozenset({"", "?", "-1", "*", "None"})
 _GENERATED_NAME = re.compile(r"(s|u|unk__|DYN\w*?)\d+")
 _MOST_PASSES = 4
 
@@ -260,7 +260,7 @@ class Knowledge:
 
     def _input(self, value: ir.Value) -> Fact:
         for dim in value.shape or ():
-            if not isinstance(dim, int) and dim.value and dim.value not in _PLACEHOLDERS:
+            if not isinstance(dim, int) and dim.value and dim.value not in PLACEHOLDERS:
                 self._names[dim.value] = substitute(symbol(dim.value), self._equal)
         return self.declared(value)
 

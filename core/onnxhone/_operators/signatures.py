@@ -182,8 +182,10 @@ def literal_types(
     bound, _ = _bind(op_type, domain, version, tuple(inputs))
 
     def choose(variable: str) -> ir.DataType | None:
-        if variable in bound or variable == formals[0]:
-            return bound.get(variable)
+        if variable in bound:
+            return bound[variable]
+        if variable == formals[0]:
+            return beside if op_type == "Pow" else None
         if ir.DataType.FLOAT not in allowed[variable]:
             return ir.DataType.INT64
         return (

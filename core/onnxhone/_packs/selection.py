@@ -56,7 +56,9 @@ def name_of(item: Any) -> str:
 
 
 def split_names(names: str | Iterable[str]) -> list[str]:
-    texts = [names] if isinstance(names, str) else names
+    texts = [names] if isinstance(names, str) else list(names)
+    if wrong := [text for text in texts if not isinstance(text, str)]:
+        raise Error(f"a name is wanted here, not {wrong[0]!r}")
     return [name for text in texts for name in re.split(r"[+,\s]+", text) if name]
 
 

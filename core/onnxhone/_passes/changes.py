@@ -36,6 +36,27 @@ def _batch_norm(draft: Draft) -> None:
         draft.attributes.pop("spatial", None)
 
 
+@change("LayerNormalization")
+def _layer_norm(draft: Draft) -> None:
+    """ONNX's own body subtracts two means of squares, which cancel, and fails on an empty input."""
+    x, scale, bias = map(draft.input, range(3))
+    shape = draft.knowledge.facts[x].shape if x else None
+    if not draft.falls_below(17) or not shape or any(value.name for value in draft.outputs[1:]):
+        return
+    dtype, axes = draft.dtype(), list(range(len(shape)))[draft.get("axis") :]
+    wide = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    x = draft.prepend("Cast", x, to=int(wide))
+    centered = draft.prepend("Sub", x, draft.prepend("ReduceMean", x, axes=axes))
+    square = draft.prepend("Pow", centered, np.array(2, wide.numpy()))
+    epsilon = np.array(draft.get("epsilon"), wide.numpy())
+    variance = draft.prepend("Add", draft.prepend("ReduceMean", square, axes=axes), epsilon)
+    standard = draft.prepend("Div", centered, draft.prepend("Sqrt", variance))
+    draft.op_type, draft.attributes = "Mul", {}
+    draft.inputs = [draft.prepend("Cast", standard, to=int(dtype)), scale]
+    if bias is not None:
+        draft.append("Add", bias)
+
+
 @change("Upsample", "Resize")
 def _resize(draft: Draft) -> None:
     empty = np.zeros(0, np.float32)

@@ -9,7 +9,7 @@ from onnxhone import dims
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error, suggestion
 from onnxhone._graph import annotation, links
-from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.knowledge import PLACEHOLDERS, Knowledge
 from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras
 from onnxhone._operators.facts import UNKNOWN
@@ -49,29 +49,41 @@ class FixShapes(Pass):
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
         graph, inputs = model.graph, {value.name or "": value for value in model.graph.inputs}
-        names = {
-            str(d.value)
-            for v in inputs.values()
-            for d in v.shape or ()
-            if not isinstance(d, int) and d.value
-        }
-        names |= {token for name in names for token in dims.parse_expression_tokens(name)}
+        declared = (dim for value in inputs.values() for dim in value.shape or ())
+        bare = {str(dim) for dim in declared if not isinstance(dim, int) and not _unnamed(dim)}
+        names = bare.union(*map(dims.parse_expression_tokens, bare))
         given = {size for shape in self._shapes.values() for size in shape if isinstance(size, str)}
         for name in sorted(self._sizes.keys() - names - given):
             raise Error(f"no input has a dimension called {name!r}{suggestion(name, names)}")
         for name in sorted(self._shapes.keys() - inputs.keys()):
             raise Error(f"the model has no input {name!r}{suggestion(name, inputs)}")
         faulty, sizes = set(infer(model, run).contradictions), dict(self._sizes)
-        for name, shape in self._shapes.items():
-            _fix_input(
-                inputs[name], [sizes.get(n, n) if isinstance(n, str) else n for n in shape], sizes
-            )
-        for inner in traversal.graphs(graph):
-            for value in traversal.values(inner):
-                if value.shape is not None and not value.shape.is_static():
-                    value.shape = ir.Shape(
-                        [_resolved(dim, sizes) for dim in value.shape], frozen=True
-                    )
+        fixed = {
+            inputs[name]: [sizes.get(n, n) if isinstance(n, str) else n for n in shape]
+            for name, shape in self._shapes.items()
+        }
+        for value, shape in fixed.items():
+            _learn_sizes(value, shape, sizes)
+        for name, size in sizes.items():
+            others = {other: n for other, n in sizes.items() if other != name}
+            implied = _resolved(ir.SymbolicDim(name), others, bare)
+            if isinstance(implied, int) and isinstance(size, int) and implied != size:
+                raise Error(f"{self._request()} makes {name} both {size} and {implied}")
+        for value in (
+            value for inner in traversal.graphs(graph) for value in traversal.values(inner)
+        ):
+            if value in fixed:
+                value.shape = ir.Shape(fixed[value], frozen=True)
+            elif value.shape is not None and not value.shape.is_static():
+                value.shape = ir.Shape(
+                    [_resolved(d, sizes, bare) for d in value.shape], frozen=True
+                )
+        for name, value in inputs.items():
+            held = value.const_value.shape.numpy() if value.const_value else ()
+            if any(isinstance(a, int) and 0 <= a != b for a, b in zip(value.shape or (), held)):
+                raise Error(
+                    f"{self._request()} contradicts the default of {name!r}, of shape {list(held)}"
+                )
         knowledge = infer(model, run)
         for node, fault in knowledge.contradictions.items():
             if node not in faulty:
@@ -98,11 +110,11 @@ class FixShapes(Pass):
 
 
 def _unnamed(dim: int | ir.SymbolicDim) -> bool:
-    return dim < 0 if isinstance(dim, int) else dim.value in (None, "", "?")
+    return dim < 0 if isinstance(dim, int) else dim.value is None or dim.value in PLACEHOLDERS
 
 
-def _fix_input(value: ir.Value, shape: list[Given], sizes: dict[str, Given]) -> None:
-    """Set an input's shape, and note in `sizes` what that says of the names it had."""
+def _learn_sizes(value: ir.Value, shape: list[Given], sizes: dict[str, Given]) -> None:
+    """Note in `sizes` what an input's new shape says of the names that it had."""
     declared = value.shape
     asked = f"the shape {','.join(map(str, shape))} for {value.name!r}"
     if declared is not None and len(declared) != len(shape):
@@ -118,16 +130,16 @@ def _fix_input(value: ir.Value, shape: list[Given], sizes: dict[str, Given]) -> 
             raise Error(
                 f"{asked} makes {old.value} {new}, but it is already {sizes[str(old.value)]}"
             )
-    value.shape = ir.Shape(shape, frozen=True)
 
 
-def _resolved(dim: int | ir.SymbolicDim, sizes: Mapping[str, Given]) -> Any:
+def _resolved(dim: int | ir.SymbolicDim, sizes: Mapping[str, Given], names: set[str]) -> Any:
     if isinstance(dim, int) or dim.value is None:
         return dim
     if dim.value in sizes:
         return sizes[dim.value]
     # "batch-size" is one name unless every part of it is known to be a name.
-    if not dims.parse_expression_tokens(dim.value) <= sizes.keys():
+    tokens = dims.parse_expression_tokens(dim.value)
+    if not tokens <= names | sizes.keys() or tokens.isdisjoint(sizes):
         return dim
     text = dims.rename_dynamic_expression(
         dim.value, {name: str(size) for name, size in sizes.items()}
@@ -150,7 +162,7 @@ def _pairs(given: Any, separator: str, example: str) -> dict[str, Any]:
 
 def _size(given: Any) -> Given:
     text = str(given).strip().strip("[]() ")
-    if text.isdecimal():
+    if text.isdecimal() and int(text) < 2**63:
         return int(text)
     if not text or not (text[0].isalpha() or text[0] == "_"):
         raise Error(f"{given!r} is neither a size nor a name for one")
@@ -184,6 +196,10 @@ class Cut(Pass):
         for value in (*inputs, *outputs):
             if not (value.is_graph_input() or value.is_graph_output()):
                 annotation.publish(value, knowledge.facts[value])
+                if value.shape is None and knowledge.facts[value].dtype:
+                    run.warn(
+                        f"the rank of {value.name!r} is not known, which onnx.checker objects to"
+                    )
         for value in inputs:
             if (producer := value.producer()) is not None:
                 links.set_output(

@@ -60,6 +60,7 @@ class NarrowTypes(Pass):
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
         inline(model, Policy(), Run())
+        model.opset_imports.setdefault("", 13)  # For the Casts.
         knowledge, nodes = infer(model, run), list(traversal.walk(model.graph))
         exempt = set[ir.Node]()
         for glob in self._keep_wide:

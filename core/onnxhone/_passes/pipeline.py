@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxhone._engine.record import Report, census
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
+from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.names import Names
 from onnxhone._io import reading, traversal
@@ -66,7 +67,7 @@ def apply_all(steps: Iterable[Any], model: ir.Model, run: Run) -> ir.Model:
 
 def apply_foreign(step: Callable[[ir.Model], Any], model: ir.Model) -> ir.Model:
     """Run a user's pass, and check and sort what it leaves."""
-    result = step(model)
+    result = step(_with_plain_strings(model))
     result = model if result is None else getattr(result, "model", result)
     if not isinstance(result, ir.Model):
         raise Error(f"the pass {name_of(step)} returned {type(result).__name__}, not an ir.Model")
@@ -110,8 +111,35 @@ def like(given: Any, model: ir.Model) -> Any:
     """`model` in the form that goes with what the caller gave."""
     if not isinstance(given, ir.Model):
         return to_proto(model)
-    if model.ir_version < 4:
+    if model.ir_version < 4:  # Initializers had to be inputs too, which only the main graph allows.
+        for inner in traversal.graphs(model.graph)[1:]:
+            for name, value in list(inner.initializers.items()):
+                if not value.is_graph_input():
+                    del inner.initializers[name]
+                    node = ir.node(
+                        "Constant", [], {"value": value.const_value}, outputs=[value], name=""
+                    )
+                    links.reorder(inner, [node, *inner])
         model.graph.inputs.extend(model.graph.initializers.values())
+    return _with_plain_strings(model)
+
+
+def _with_plain_strings(model: ir.Model) -> ir.Model:
+    """onnx-ir can write strings only from its own class of tensor."""
+
+    def plain(tensor: Any) -> Any:
+        if tensor is None or tensor.dtype != ir.DataType.STRING:
+            return tensor
+        return ir.StringTensor(list(tensor.numpy().flat), shape=tensor.shape, name=tensor.name)
+
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
+        for graph in traversal.graphs(body):
+            for value in graph.initializers.values():
+                value.const_value = plain(value.const_value)
+        for node in traversal.walk(body):
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type is ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, plain(attribute.value))
     return model
 
 

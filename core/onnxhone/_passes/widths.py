@@ -161,6 +161,8 @@ class Widths:
             delicate = node in self._sensitive or node.op_type in _NEED_32_BITS or scatters
             options = [_Type.FLOAT] if delicate and narrow.bitwidth < 32 else [narrow, _Type.FLOAT]
             return next((dtype for dtype in options if dtype in allowed), old)
+        if node.op_type in ("Pad", "CenterCropPad") and values[0] is not node.inputs[0]:
+            return old  # The schema allows int32 for these, but ONNX's checker does not.
         # Arithmetic that ends where it must be wide, as in a shape, is not worth two Casts.
         results = [
             value for value in values if value.producer() is node and not value.is_graph_output()

@@ -1,6 +1,7 @@
 """onnxscript's `RewriteRule`, as a pattern."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import onnx_ir as ir
@@ -22,6 +23,12 @@ def as_patterns(item: Any) -> list[PatternOptimization]:
     if isinstance(item, type) and issubclass(item, PatternOptimization):
         item = item()
     if isinstance(item, PatternOptimization):
+        roots = item.roots or ()
+        named = isinstance(roots, Collection) and all(isinstance(root, str) for root in roots)
+        if not named or not all(
+            isinstance(n, int | float) for n in (item.priority, item.min_opset)
+        ):
+            raise Error(f"in {item.name}, roots must be names, and priority and min_opset numbers")
         return [item]
     if hasattr(item, "try_rewrite"):
         return [ScriptRule(item)]

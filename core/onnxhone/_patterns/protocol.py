@@ -58,6 +58,9 @@ class PatternOptimization:
             listen(Miss(node, str(reason) or "no reason given", caller()))
         return None
 
+    def _root_names(self) -> list[str]:
+        return [self.roots] if isinstance(self.roots, str) else list(self.roots or ())
+
     def _identity(self) -> str:
         return first_line(type(self).__doc__)
 

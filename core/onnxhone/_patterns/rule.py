@@ -240,6 +240,11 @@ def _stage(olds: list[ir.Value], result: Any, g: Builder, *_: ir.Node) -> None:
     def make(a: Application) -> ir.Node:
         inputs = [build(operand) for operand in a.inputs]
         attributes = {name: build(value) for name, value in a.attributes.items()}
+        if a.name in ("LessOrEqual", "GreaterOrEqual") and g.main_opset < 12:
+            strictly = a.name.removesuffix("OrEqual")
+            return g.make_node(
+                "Or", [g.make_node(n, inputs).outputs[0] for n in (strictly, "Equal")]
+            )
         flattens = a.name in FLATTENING and g.main_opset < 13
         if flattens and attributes.setdefault("axis", -1) not in (-1, g.get_rank(inputs[0]) - 1):
             raise DeclinedError(f"{a.op_type} cannot work on one inner axis in this opset")

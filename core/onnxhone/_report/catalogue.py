@@ -13,7 +13,7 @@ def catalogue(packs: Iterable[Pack]) -> list[dict[str, Any]]:
             "pack": pack.name,
             "identity": pattern._identity(),
             "default": not pack.opt_in,
-            "roots": list(pattern.roots),
+            "roots": pattern._root_names(),
             "priority": int(pattern.priority),
             "min_opset": pattern.min_opset,
         }

@@ -102,11 +102,11 @@ class Listener(Watcher):
             return (
                 f"it needs opset {pattern.min_opset}, and the model has {opset}; try --target-opset"
             )
-        roots = " or ".join(pattern.roots)
-        if roots and report.after.operators.keys().isdisjoint(pattern.roots):
+        roots = " or ".join(pattern._root_names())
+        if roots and report.after.operators.keys().isdisjoint(pattern._root_names()):
             left = (
                 "is left"
-                if not report.before.operators.keys().isdisjoint(pattern.roots)
+                if not report.before.operators.keys().isdisjoint(pattern._root_names())
                 else "is in the model"
             )
             return f"it starts from {roots}, and no such node {left}"
