@@ -154,6 +154,7 @@ class Job:
         self.run.progress("reading", 0)
         model = load(self._source)
         model = apply_all(self._passes(model), model, self.run)
+        self._note_overrides()
         if self._options.get("verify") or self._pick("feeds", "rtol", "atol"):
             report = self.run.report
             self.run.progress("verifying", len(report.rewrites))
@@ -192,6 +193,17 @@ class Job:
             )
             writing.write_text(text, self._report)
         return report
+
+    def _note_overrides(self) -> None:
+        """Converting an opset or a type cannot always heed --avoid-op."""
+        before, after = self.run.report.before.operators, self.run.report.after.operators
+        for name in self._rewrite._avoid_op:
+            if (
+                after.get(name)
+                and not before.get(name)
+                and (self._opset or self._narrowing._limits)
+            ):
+                self.run.warn(f"the conversion needed {name}, which was to be avoided")
 
     def _replay(self, rewrites: int) -> ir.Model:
         model = load(self._source)

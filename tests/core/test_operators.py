@@ -47,6 +47,16 @@ def test_a_shape_is_inferred(inputs, node, shape):
     assert [dim.dim_param or str(dim.dim_value or "?") for dim in dims] == shape.split()
 
 
+def test_a_pool_whose_window_is_a_little_too_wide_gives_one_element():
+    model = parse("""(float[1,1,N] x) => (bool[1] y) <int64[1] two = {2}> {
+        pooled = MaxPool<kernel_shape=[2], strides=[2]>(x)
+        length = Shape<start=2>(x)  half = Div(length, two)
+        actual = Shape<start=2>(pooled)  y = Equal(actual, half)
+    }""")
+    feeds = {"x": np.ones((1, 1, 1), np.float32)}
+    assert not Session(onnxhone.optimize(model, "none")).run(feeds)["y"]
+
+
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 @pytest.mark.parametrize("how", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
 @pytest.mark.parametrize("operands", ["scales", '"", smaller', '"", larger'])

@@ -74,6 +74,14 @@ def test_lowering(body, target):
     assert_same(given, convert(given, target), 1e-4, x=normal(2, 4, 3, 5))
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 3, 5), (2, 0, 3, 5)])
+def test_a_lowered_layer_norm_takes_a_large_mean_and_an_empty_input(shape):
+    given = parse("""g (float[2,N,3,5] x, float[5] w) => (float[2,N,3,5] y) {
+        y = LayerNormalization(x, w, w)
+    }""")
+    assert_same(given, convert(given, 13), 1e-3, x=normal(*shape) + 300, w=normal(5))
+
+
 def test_subgraphs_and_functions_are_converted():
     given = parse(
         """g (float[2,3] x, bool c) => (float[?,?] y) {
@@ -113,6 +121,20 @@ def test_what_cannot_be_lowered_is_named(body, cause):
         convert(given, 13)
 
 
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("w = Flatten(five) y = Gemm(x, w)", "only matrices"),
+        ("y = Mod(x, five)", "fmod=1"),
+        ("s = SequenceConstruct(x, x) t = Identity(s) y = SequenceAt(t, one)", "kind of value"),
+        ("y = Reshape<allowzero=1>(x, flat)", "size of 0"),
+    ],
+)
+def test_what_an_operator_learnt_later_cannot_be_lowered(body, cause):
+    with pytest.raises(onnxhone.Error, match=cause):
+        convert(model(body, 29), 13)
+
+
 def test_allowzero_is_dropped_with_a_warning_only_where_it_may_matter():
     assert ops(convert(model("s = Shape(x) y = Reshape<allowzero=1>(x, s)", 18), 13)) == [
         "Shape",
@@ -137,3 +159,8 @@ def test_a_fused_model_goes_back_down(transformer, target):
     onnx.checker.check_model(lowered, full_check=True)
     assert "Attention" in ops(fused)
     assert onnxhone.verify(transformer, lowered).agree
+
+
+def test_a_conversion_that_cannot_avoid_an_operator_says_so():
+    with pytest.warns(onnxhone.ModelWarning, match="needed Erf"):
+        onnxhone.optimize(model("y = Gelu(x)", 20), [], target_opset=17, avoid_op=["Erf"])

@@ -125,7 +125,8 @@ def test_a_rule_is_written_once_for_all_opsets(opset):
         graph(f"n = Neg(x) y = {node}", "int64[1] a = {1}", outputs="float[2,1,3] y"), opset
     )
     for pattern in (by_keyword, by_position):
-        assert ops(result := onnxhone.optimize(model, [pattern])) == ["Unsqueeze", "Neg"]
+        result = onnxhone.optimize(model, [pattern])
+        assert ops(result) == ["Unsqueeze", "Neg"]
         assert_same(model, result, x=normal(2, 3))
 
 
@@ -319,7 +320,7 @@ def test_a_shipped_rule_does_not_take_a_default_for_a_constant():
             ),
             "y = ReduceMean<axes=[0]>(x)",
             17,
-            ["ReduceSum", "Shape", "Squeeze", "Cast", "Div"],
+            ["ReduceSum", "Shape", "Gather", "Cast", "Div"],
         ),
         (
             rule(lambda x: op.Relu(x))(lambda x: op.Where(x <= 0, 0, x)),
@@ -334,3 +335,11 @@ def test_numbers_sizes_and_comparisons_in_a_replacement(pattern, body, opset, le
     result = onnxhone.optimize(model, [pattern], strict=True)
     assert sorted(ops(result)) == sorted(left)
     assert_same(model, result, x=normal(2, 3))
+
+
+def test_a_script_as_a_model_gets_the_defaults_of_its_attributes():
+    @script()
+    def leaky(x: FLOAT[2], slope: float = 0.25) -> FLOAT[2]:
+        return sop.LeakyRelu(x, alpha=slope)
+
+    assert run(onnxhone.optimize(leaky, []), x=np.array([-4, 4], np.float32))[0].tolist() == [-1, 4]

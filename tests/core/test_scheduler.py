@@ -263,3 +263,16 @@ def test_the_bytes_depend_on_neither_hash_seed_nor_order_of_packs(transformer, t
         subprocess.run(arguments, env={**os.environ, "PYTHONHASHSEED": seed}, check=True)
     assert files[0].read_bytes() == files[1].read_bytes()
     assert len(onnx.load(files[0]).graph.node) < len(onnx.load(transformer).graph.node) / 2
+
+
+def test_a_decomposition_that_ends_is_no_runaway():
+    spelled = rule(lambda x: op.Relu(x))(lambda x: (op.Sqrt(x * x) + x) * 0.5 * 1.0 + 0.0)
+    body = " ".join(f"t{i + 1} = Relu(t{i})" for i in range(150))
+    model = parse(f"g (float[N] t0) => (float[N] t150) {{ {body} }}")
+    assert "Relu" not in ops(onnxhone.optimize(model, [spelled], strict=True))
+
+
+def test_the_order_of_two_patterns_with_one_name_does_not_matter():
+    a = rule(lambda x: op.Relu(x))(lambda x: op.Max(x, 0))
+    b = rule(lambda x: op.Relu(x))(lambda x: op.Clip(x, 0))
+    assert onnxhone.optimize(parse(RELUS), [a, b]) == onnxhone.optimize(parse(RELUS), [b, a])

@@ -135,7 +135,8 @@ def test_an_unused_output_of_an_if_is_not_computed():
         unused, y = If(c) <then_branch = t () => (float[2] a, float[2] b) { a = Sin(x) b = Abs(x) },
                            else_branch = e () => (float[2] p, float[2] q) { p = Cos(x) q = Neg(x) }>
     }""")
-    assert ops(result := optimize(model)) == ["If", "Abs", "Neg"]
+    result = optimize(model)
+    assert ops(result) == ["If", "Abs", "Neg"]
     assert_same(model, result, x=normal(2), c=FALSE)
 
 
@@ -205,3 +206,13 @@ def test_a_carried_value_that_grows_has_no_fixed_shape():
         s = Shape(y)
     }""")
     assert "Shape" in ops(optimize(model))
+
+
+@pytest.mark.parametrize("skip", [[], ["fold"]])
+def test_equal_quantized_weights_stay_apart(skip):
+    model = parse("""g (float[2] x) => (float[2] y) <float s = {2}> {
+        w = Constant<value = int8[2] {1, 2}>() v = Constant<value = int8[2] {1, 2}>()
+        a = DequantizeLinear(w, s) b = DequantizeLinear(v, s) y = Sum(x, a, b)
+    }""")
+    nodes = optimize(model, skip=skip).graph.node
+    assert [node.input[0] for node in nodes if node.op_type == "DequantizeLinear"] == ["w", "v"]

@@ -132,3 +132,12 @@ def test_a_flipped_quantization_step_is_no_difference_but_a_changed_weight_is():
     feeds = {"x": normal(200, 64, seed=2)}
     assert "tensors upstream" in str(onnxhone.verify(quantized(), quantized(1.00002), feeds=feeds))
     assert not onnxhone.verify(quantized(), quantized(last=1.01), feeds=feeds).agree
+
+
+def test_inputs_reach_beyond_small_numbers_and_nan_alone_proves_nothing():
+    a, b = pair(
+        "y = Clip(x, zero)", "zero)", "zero, six)", constants="<float zero = {0}, float six = {6}>"
+    )
+    assert not onnxhone.verify(a, b).agree
+    with pytest.raises(onnxhone.Error, match="only NaN"):
+        onnxhone.verify(*pair("a = Abs(x) n = Neg(a) y = Sqrt(n)", "Sqrt", "Log"))

@@ -57,6 +57,16 @@ def inline(model: ir.Model, policy: Policy, run: Run) -> None:
     _drop_uncalled(model)
 
 
+def inline_for_conversion(model: ir.Model, run: Run) -> None:
+    """A body is converted where it is called, as only there are its types and shapes known."""
+    calls = [node for node in traversal.walk(model.graph) if callee(model, node) is not None]
+    if calls and run.prepared and not run.stopped:
+        run.warn(
+            f"{traversal.describe(calls[0])} was to stay a call, but converting it needs it inlined"
+        )
+    inline(model, Policy(), Run())
+
+
 def _drop_uncalled(model: ir.Model) -> None:
     called, bodies = set[ir.Function](), [model.graph]
     for body in bodies:

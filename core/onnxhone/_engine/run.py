@@ -44,6 +44,7 @@ class Run:
         self.listeners: list[Pack] = []
         self.operators: dict[str, Operator] = {}
         self.stopped = stop_after == 0
+        self.prepared = False  # Whether the step `inline` has had its turn.
         self._blamed = set[str]()
         self._logs = _LOG.isEnabledFor(logging.DEBUG)
 

@@ -1,6 +1,7 @@
 """Noticing patterns that undo each other, or that never stop adding nodes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 import onnx_ir as ir
 
@@ -11,10 +12,14 @@ _MOST_REPEATS = 12
 
 
 class Runaways:
-    """Rewrites that shrink the graph must end by themselves, so only the others are counted."""
+    """Rewrites that shrink the graph, or use up one of its first nodes, must end by themselves.
 
-    def __init__(self, nodes: int) -> None:
-        self._most_added, self._most_idle = 2 * nodes + 300, 4 * nodes + 300
+    So only the others are counted.
+    """
+
+    def __init__(self, nodes: Collection[ir.Node]) -> None:
+        self._first = set(nodes)
+        self._most_added, self._most_idle = 2 * len(nodes) + 300, 4 * len(nodes) + 300
         self._added, self._idle = Counter[Entry](), Counter[Entry]()
         self._at = defaultdict[ir.Value, Counter[Entry]](Counter)
         self._recent: list[Entry] = []
@@ -25,7 +30,7 @@ class Runaways:
         growth = len(change.added) - len(change.removed)
         if value is not None and (growth >= 0 or value in self._at):
             self._at[value][entry] += 1
-        if growth < 0:
+        if growth < 0 or not self._first.isdisjoint(change.removed):
             return None
         self._idle[entry] += 1
         self._added[entry] += growth

@@ -48,7 +48,7 @@ class Scheduler:
         self._rank = {entry: rank for rank, entry in enumerate(selection.patterns)}
         self._tallies = {entry: run.tally(entry.pack, entry.name) for entry in selection.patterns}
         self._watched = {entry for entry in selection.patterns if run.watcher.watches(entry)}
-        self._runaways, self._stopped = Runaways(len(editor.position)), set[Entry]()
+        self._runaways, self._stopped = Runaways(editor.position), set[Entry]()
         for entry, tally in self._tallies.items():
             tally.identity = entry.item._identity()
 

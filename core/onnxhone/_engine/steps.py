@@ -158,9 +158,8 @@ class Steps:
         return Change([node], ())
 
     def _twin(self, value: ir.Value, graph: ir.Graph) -> ir.Value | None:
-        pool, users = self._editor.pool, links.uses(value)
-        quantized = any(user.op_type in signatures.QUANTIZATION for user, _ in users)
-        if pool is None or quantized or value.is_graph_output():
+        pool = self._editor.pool
+        if pool is None or _is_quantized(value) or value.is_graph_output():
             return None
         return pool.twin(
             graph, self._knowledge.constants[value], value if value.is_initializer() else None
@@ -224,6 +223,10 @@ class Steps:
             or node.op_type in signatures.QUANTIZATION
         ):
             return None
+        if node.op_type == "Constant" and any(
+            map(_is_quantized, (*first.outputs, *second.outputs))
+        ):
+            return None
         return self._replace(second, first.outputs)
 
     def _in_order(self, a: ir.Node, b: ir.Node) -> tuple[ir.Node, ir.Node]:
@@ -257,3 +260,7 @@ class Steps:
             return None
         finally:
             builder._discard()
+
+
+def _is_quantized(constant: ir.Value) -> bool:
+    return any(user.op_type in signatures.QUANTIZATION for user, _ in links.uses(constant))

@@ -105,7 +105,7 @@ class Builder(Graph):
         return self._stage(name, Tensor(dtype, dims, checked, cost=1))
 
     def make_shape(self, dims: Sequence[Size] | Size) -> ir.Value:
-        """An int64 vector of these sizes, or a scalar of one. Declines if nothing supplies a size."""
+        """An int64 vector of these sizes, or a scalar of one. Declines if a size has no source."""
         self._sizes = self._sizes or SizeMaker(self, self._editor, self._root)
         if isinstance(dims, int | Dim):
             return self._sizes.scalar(dims)

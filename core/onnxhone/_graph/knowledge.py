@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import index
 from typing import Any
 
 import onnx_ir as ir
@@ -249,7 +250,7 @@ class Knowledge:
         call = self.call(node)
         inputs = [known and TensorInfo(known.dtype, known.shape) for known in call.inputs]
         try:
-            inferred = [fact(*info) for info in operator.infer(inputs, call.attributes)]
+            inferred = [_checked(*info) for info in operator.infer(inputs, call.attributes)]
         except Exception as error:
             self.on_fault(operator, f"raised on {traversal.describe(node)}: {one_line(error)}")
             return declared
@@ -289,6 +290,16 @@ class Knowledge:
                 self._equal = {key: substitute(n, {atom: other}) for key, n in self._equal.items()}
                 self._equal[atom] = other
                 return
+
+
+def _checked(dtype: Any, shape: Any) -> Fact:
+    """What a pack says of a tensor. It raises here if it is malformed, and not far away."""
+    sizes = (
+        None
+        if shape is None
+        else [n if n is None or isinstance(n, Dim) else index(n) for n in shape]
+    )
+    return fact(None if dtype is None else ir.DataType(dtype), sizes)
 
 
 def _obscurity(size: Size) -> tuple[int, bool, str]:

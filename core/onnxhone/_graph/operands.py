@@ -149,6 +149,16 @@ def _limit(call: Call, side: str) -> Any:
     )
 
 
+def _own_type(call: Call) -> ir.DataType | None:
+    return call.inputs[0].dtype if call.inputs[0] else None
+
+
+def _attention_scale(call: Call) -> float | None:
+    width = call.shape()[-1]
+    heads = call["q_num_heads"] if len(call.shape()) == 3 else 1
+    return (width / heads) ** -0.5 if isinstance(width, int) and heads else None
+
+
 def _kernel(call: Call) -> list[Any]:
     weight = 3 if call.op_type == "QLinearConv" else 1
     sizes = list(call["kernel_shape"] or call.shape(weight)[2:])
@@ -175,6 +185,12 @@ _PROSE: dict[tuple[str, str], Callable[[Call], Any]] = {
     ("Dropout", "ratio"): lambda call: 0.5,
     ("Dropout", "training_mode"): lambda call: False,
     ("DFT", "axis"): lambda call: 1 if call.opset < 20 else -2,
+    ("Resize", "axes"): _all_axes,
+    ("Attention", "scale"): _attention_scale,
+    **{
+        (name, "dtype"): _own_type
+        for name in ("EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli")
+    },
     ("Trilu", "k"): lambda call: 0,
     ("Shape", "end"): lambda call: len(call.shape()),
     ("ConstantOfShape", "value"): lambda call: np.zeros(1, np.float32),

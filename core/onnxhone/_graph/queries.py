@@ -9,6 +9,7 @@ from onnxhone._graph import links, operands
 from onnxhone._graph.editor import Editor
 from onnxhone._io import traversal
 from onnxhone._io.tensors import Array
+from onnxhone._operators import signatures
 from onnxhone._operators.custom import operator_name
 from onnxhone._operators.facts import UNKNOWN, Fact
 from onnxhone._operators.layout import RESHAPING
@@ -202,11 +203,14 @@ class Graph:
         return {name: operands.python_value(a) for name, a in node.attributes.data.items()}
 
     def get_axis(self, node: ir.Node, name: str = "axis") -> int:
-        """An axis of the first input, counted from the front."""
-        axis = self.get_constant_or_attribute(node, name)
+        """An operator's one axis, counted from the front."""
+        positions = signatures.input_positions(node.op_type, node.domain)
+        axis = self.get_constant_or_attribute(node, "axes" if "axes" in positions else name)
+        axis = axis[0] if isinstance(axis, list) and len(axis) == 1 else axis
         if not isinstance(axis, int):
             raise UnknownError(f"the {name} of {traversal.describe(node)} is not known")
-        return axis + self.get_rank(node.inputs[0]) if axis < 0 else axis
+        inserts = node.op_type in ("OneHot", "Unsqueeze")
+        return axis + self.get_rank(node.inputs[0]) + inserts if axis < 0 else axis
 
     def get_constant_or_attribute(self, node: ir.Node, name: str, index: int | None = None) -> Any:
         """An operand that is an attribute in some opsets and an input in others, as a Python value.

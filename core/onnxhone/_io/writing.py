@@ -25,6 +25,8 @@ Piece = bytes | tensors.Tensor
 
 def check_target(target: Path) -> None:
     """Refuse a path that cannot become the output, before any work is done."""
+    if len(os.fsencode(target.name)) > 240:  # A data file's name must fit in 255 bytes too.
+        raise Error(f"cannot write {target}: the name is too long")
     if target.is_dir():
         raise Error(f"cannot write {target}: it is a folder; give the name of a file")
     if target.exists() and not target.is_file():

@@ -85,11 +85,16 @@ def select(patterns: Any, skip: str | Iterable[str], complain: Callable[[str], N
     kept = [entry for entry in chosen.values() if not any(map(entry.answers_to, skipped))]
     is_pattern = {entry: isinstance(entry.item, PatternOptimization) for entry in kept}
     return Selection(
-        sorted((entry for entry in kept if is_pattern[entry]), key=lambda e: (e.name, e.pack)),
+        sorted((entry for entry in kept if is_pattern[entry]), key=_order),
         sorted((entry for entry in kept if not is_pattern[entry]), key=lambda e: e.pack),
         [packs[name] for name in sorted(packs) if name not in skipped],
         frozenset(steps),
     )
+
+
+def _order(entry: Entry) -> tuple[str, str, str]:
+    """Patterns of one name and pack are ordered by where they are defined and what they hold."""
+    return entry.name, entry.pack, entry.item._origin()
 
 
 def _resolve(

@@ -1,6 +1,7 @@
 """How operators changed between opsets, beyond what a comparison of their schemas shows."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnxhone._operators.signatures import REDUCTIONS
@@ -104,6 +105,33 @@ def _scatter(draft: Draft) -> None:
         draft.op_type = "ScatterElements"
     if draft.falls_below(18) and draft.get("reduction") in ("min", "max"):
         raise draft.fault(f"that opset has no reduction {draft.get('reduction')}")
+
+
+@change("Gemm")
+def _gemm(draft: Draft) -> None:
+    if draft.falls_below(29) and len(draft.shape()) != 2:
+        raise draft.fault("that opset's Gemm takes only matrices")
+
+
+@change("Mod")
+def _modulo(draft: Draft) -> None:
+    if draft.falls_below(28) and not draft.get("fmod") and draft.dtype().is_floating_point():
+        raise draft.fault("that opset takes floats only with fmod=1")
+
+
+@change("Identity")
+def _identity(draft: Draft) -> None:
+    x = draft.inputs[0]
+    if x and draft.falls_below(16) and (other := draft.knowledge.facts[x].other):
+        is_sequence = onnx.TypeProto.FromString(other).HasField("sequence_type")
+        if draft.falls_below(14) or not is_sequence:
+            raise draft.fault("that opset's Identity does not take this kind of value")
+
+
+@change("MeanVarianceNormalization")
+def _mean_variance_norm(draft: Draft) -> None:
+    # The function that defines it in earlier opsets does not fill in this default.
+    draft.attributes["axes"] = draft.get("axes")
 
 
 @change("Scan")
@@ -222,6 +250,8 @@ def _reshape(draft: Draft) -> None:
         size is not None and (size == -1 or at_least(size, 1) or (size,) == source[axis : axis + 1])
         for axis, size in enumerate(target)
     )
+    if not needless and 0 in (target or ()):
+        raise draft.fault("that opset cannot reshape to a size of 0")
     if not needless:
         draft.converter.lost_allowzero.append(draft.node)
 

@@ -73,11 +73,9 @@ class FixShapes(Pass):
             value for inner in traversal.graphs(graph) for value in traversal.values(inner)
         ):
             if value in fixed:
-                value.shape = ir.Shape(fixed[value], frozen=True)
+                _reshape(value, fixed[value])
             elif value.shape is not None and not value.shape.is_static():
-                value.shape = ir.Shape(
-                    [_resolved(d, sizes, bare) for d in value.shape], frozen=True
-                )
+                _reshape(value, [_resolved(dim, sizes, bare) for dim in value.shape])
         for name, value in inputs.items():
             held = value.const_value.shape.numpy() if value.const_value else ()
             if any(isinstance(a, int) and 0 <= a != b for a, b in zip(value.shape or (), held)):
@@ -103,10 +101,16 @@ class FixShapes(Pass):
         if inferred is not None and (declared is None or len(declared) == len(inferred)):
             known = annotation.shape_of(knowledge.facts[output]) or ()
             pairs = zip(known, known if declared is None else declared)
-            output.shape = ir.Shape(
+            _reshape(
+                output,
                 [new if isinstance(new, int) or _unnamed(old) else old for new, old in pairs],
-                frozen=True,
             )
+
+
+def _reshape(value: ir.Value, sizes: Sequence[Any]) -> None:
+    old = value.shape
+    denotations = None if old is None else [old.get_denotation(axis) for axis in range(len(old))]
+    value.shape = ir.Shape(sizes, denotations, frozen=True)
 
 
 def _unnamed(dim: int | ir.SymbolicDim) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone._engine.inlining import inline
+from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
 from onnxhone._graph import annotation, links
@@ -59,7 +59,7 @@ class NarrowTypes(Pass):
             raise Error("--keep-wide and --narrow-io need a limit, such as --max-float-type")
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
-        inline(model, Policy(), Run())
+        inline_for_conversion(model, run)
         model.opset_imports.setdefault("", 13)  # For the Casts.
         knowledge, nodes = infer(model, run), list(traversal.walk(model.graph))
         exempt = set[ir.Node]()

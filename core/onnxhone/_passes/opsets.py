@@ -2,10 +2,9 @@
 
 import onnx_ir as ir
 
-from onnxhone._engine.inlining import inline
+from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
-from onnxhone._graph.policy import Policy
 from onnxhone._io import traversal
 from onnxhone._io.validation import callee
 from onnxhone._operators.signatures import NEWEST_OPSET, RANDOM
@@ -43,8 +42,7 @@ class ConvertOpset(Pass):
             raise Error(
                 f"cannot lower opset {source} to {target}: the lowest target is {LOWEST_TARGET}"
             )
-        # A body is converted where it is called, as only there are its shapes known.
-        inline(model, Policy(), Run())
+        inline_for_conversion(model, run)
         for node in traversal.walk(model.graph):
             if callee(model, node) is not None:
                 raise Error(

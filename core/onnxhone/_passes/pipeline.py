@@ -67,7 +67,7 @@ def apply_all(steps: Iterable[Any], model: ir.Model, run: Run) -> ir.Model:
 
 def apply_foreign(step: Callable[[ir.Model], Any], model: ir.Model) -> ir.Model:
     """Run a user's pass, and check and sort what it leaves."""
-    result = step(_with_plain_strings(model))
+    result = step(like(model, model))
     result = model if result is None else getattr(result, "model", result)
     if not isinstance(result, ir.Model):
         raise Error(f"the pass {name_of(step)} returned {type(result).__name__}, not an ir.Model")
@@ -97,7 +97,7 @@ def load(model: Any) -> ir.Model:
     if isinstance(model, str | os.PathLike):
         return reading.read(model)
     if hasattr(model, "to_model_proto"):
-        model = model.to_model_proto()
+        model = _script_model(model)
     if not isinstance(model, ir.Model | onnx.ModelProto):
         kinds = "a path, a ModelProto, an ir.Model or an onnxscript function"
         raise Error(f"a model is {kinds}, not {type(model).__name__}")
@@ -105,6 +105,24 @@ def load(model: Any) -> ir.Model:
         return reading.copy(model) if isinstance(model, ir.Model) else reading.from_memory(model)
     except Error as error:
         raise Error(f"the model is not valid: {error}") from error
+
+
+def _script_model(script: Any) -> onnx.ModelProto:
+    """onnxscript leaves references to attributes in its model. They get their defaults."""
+    function = script.to_function_proto()
+    if function.attribute:
+        raise Error(
+            f"the script's attribute {function.attribute[0]!r} has no default, so it is no model"
+        )
+    model: onnx.ModelProto = script.to_model_proto()
+    defaults, graphs = {a.name: a for a in function.attribute_proto}, [model.graph]
+    for graph in graphs:
+        for attribute in (attribute for node in graph.node for attribute in node.attribute):
+            if (name := attribute.name) and attribute.ref_attr_name in defaults:
+                attribute.CopyFrom(defaults[attribute.ref_attr_name])
+                attribute.name = name
+            graphs += [attribute.g] if attribute.HasField("g") else []
+    return model
 
 
 def like(given: Any, model: ir.Model) -> Any:

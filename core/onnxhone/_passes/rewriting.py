@@ -54,10 +54,11 @@ class Rewrite(Pass):
     def _prepare(self, model: ir.Model, run: Run) -> Selection:
         """Choose the patterns and inline functions. Other passes need both to have happened."""
         selection = select(self._patterns, self._skip, run.complain)
-        run.listeners = [pack for pack in selection.packs if pack.rewritten]
+        run.listeners = [pack for pack in selection.packs if pack.rewritten and not run.silent]
         run.operators |= {o.name: o for pack in selection.packs for o in pack.operators}
         if "inline" in selection.steps:
             inline(model, Policy(self._avoid_op, self._keep), run)
+        run.prepared = True
         return selection
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:

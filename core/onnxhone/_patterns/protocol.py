@@ -61,6 +61,13 @@ class PatternOptimization:
     def _root_names(self) -> list[str]:
         return [self.roots] if isinstance(self.roots, str) else list(self.roots or ())
 
+    def _origin(self) -> str:
+        plain = [
+            item for item in vars(self).items() if isinstance(item[1], str | int | float | tuple)
+        ]
+        code = type(self).match.__code__
+        return f"{code.co_filename}:{code.co_firstlineno}:{type(self).__qualname__}:{plain}"
+
     def _identity(self) -> str:
         return first_line(type(self).__doc__)
 

@@ -87,6 +87,9 @@ class Rule(PatternOptimization):
     def name(self) -> str:
         return self._name
 
+    def _origin(self) -> str:
+        return self._location()
+
     def _identity(self) -> str:
         return first_line(self.__doc__)
 

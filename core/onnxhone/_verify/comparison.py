@@ -88,8 +88,8 @@ class Verifier:
         With `lenient`, given inputs that the original fails on are left out.
         """
         self._converts = converts
-        if min(rtol or 0, atol or 0) < 0:
-            raise Error("a tolerance cannot be negative")
+        if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
+            raise Error("a tolerance is a number, and not negative")
         self._fixed = None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
         self._tolerances, self._original = tolerances, _runnable(original)
         self._unseeded = (
@@ -130,6 +130,8 @@ class Verifier:
                 if not any(map(is_vacuous, results.values())):
                     break
             runs += [found] if found else []
+        if runs and all(all(map(is_vacuous, results.values())) for _, results in runs):
+            runs, first_failure = [], CannotRunError("It gives only NaN.")
         if len(runs) < 2:
             names = ", ".join(value.name or "" for value in inputs.required_inputs(self._original))
             raise Error(
@@ -255,7 +257,9 @@ class Verifier:
                 # Among hundreds of tensors, some stretch always cancels digits.
                 allowed = _MARGIN * max(min(base, 2e-3), distance(want, noisy[name])[0])
                 if allowed < _HOPELESS:
-                    checks.append(self._check(name, number, want, results[name], max(allowed, base)))
+                    checks.append(
+                        self._check(name, number, want, results[name], max(allowed, base))
+                    )
         return checks
 
     def _run_jittered(

@@ -197,7 +197,8 @@ class Generator:
             if plan.mild or alternating.size <= 4:  # Such an input is often a speed or a scale.
                 signs = 1 if plan.mild or not seed else 2 * alternating - 1
                 return np.asarray(random.uniform(0.5, 1.5, shape) * signs)
-            return np.asarray(random.standard_normal(shape))
+            # The second set is wider, so that it reaches bounds such as those of Relu6.
+            return np.asarray(random.standard_normal(shape) * (8 if seed == 1 else 1))
         if "len" in name and len(shape) < 2 and lengths:
             return np.full(shape, lengths[0])
         if (rows := self._rows_indexed_by(value)) is not None:

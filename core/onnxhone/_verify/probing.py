@@ -56,7 +56,9 @@ def jittered(model: ir.Model, precision: float) -> ir.Model:
 
 def has_steps(model: ir.Model) -> bool:
     """Whether a model quantizes what it computes."""
-    quantizers = (n for n in model.graph if n.op_type in ("QuantizeLinear", "DynamicQuantizeLinear"))
+    quantizers = (
+        n for n in model.graph if n.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
+    )
     return any(node.inputs[0] and node.inputs[0].producer() for node in quantizers)
 
 
