@@ -16,10 +16,10 @@ PRECISE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
 MOST_ELEMENTS = 1 << 16  # A larger constant is a weight, which is not read while matching.
 _FACTOR_RANGE = 2.0**40  # Factors within it overflow or vanish only on data that nearly does.
+_LONGEST_DETOUR = 1024.0
 _LARGEST_TERM = 1024.0
 _TERM_RATIO = 256.0  # Between the largest elements of two terms and of their sum.
 _SWALLOWED = 2.0**-20
-_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Mod", "Equal")
 _ONE = np.ones(())
 
 
@@ -50,6 +50,7 @@ class Affine:
             shift = moved if shift is None else merged_terms(moved, shift)
         scale = _combined(np.multiply, self.scale, outer.scale)
         require(all(map(is_moderate, (self.scale, outer.scale, scale))), "a factor is extreme")
+        require(not is_detour(self.scale, scale), "the first product may overflow or vanish")
         return Affine(self.x, scale, shift)
 
     def build(self, g: Builder) -> ir.Value:
@@ -105,15 +106,16 @@ def is_moderate(factors: Numbers) -> bool:
     return bool(np.all((sizes <= _FACTOR_RANGE) & (sizes >= 1 / _FACTOR_RANGE)))
 
 
+def is_detour(first: Numbers, whole: Numbers) -> bool:
+    """Whether `x * first` lies far outside the range from x to `x * whole`."""
+    first, whole = np.abs(first), np.abs(whole)
+    above = first > np.maximum(whole, 1) * _LONGEST_DETOUR
+    return bool(np.any(above | (first < np.minimum(whole, 1) / _LONGEST_DETOUR)))
+
+
 def is_modest(terms: Numbers) -> bool:
     """Adding a large term and taking it away again is a way to round."""
     return _peak(terms) <= _LARGEST_TERM
-
-
-def is_rounded(g: Graph, value: ir.Value) -> bool:
-    """Whether a reader would turn a difference in the last bit into a whole step."""
-    casts = (ir.DataType(g.get_attribute(cast, "to")) for cast in g.next_nodes(value, "Cast"))
-    return bool(g.next_nodes(value, *_DISCONTINUOUS)) or any(to.is_integer() for to in casts)
 
 
 def is_half_of_gelu(g: Graph, node: ir.Node) -> bool:
@@ -143,6 +145,17 @@ def merged_terms(a: Numbers, b: Numbers) -> Numbers:
     total = _combined(np.add, a, b)
     peaks = [_peak(a), _peak(b), _peak(total)]
     require(max(peaks) <= _TERM_RATIO * min(peaks), "the terms cancel, or differ too much in size")
+    _require_both_count(a, b)
+    return total
+
+
+def shifted_bias(bias: Numbers, term: Numbers) -> Numbers:
+    """bias + term. These may cancel, as a layer's sum is not rounded in any set order."""
+    require(is_modest(bias), "a large bias may be meant to round")
+    _require_both_count(bias, term)
+    return bias + term
+
+
+def _require_both_count(a: Numbers, b: Numbers) -> None:
     small, large = np.minimum(np.abs(a), np.abs(b)), np.maximum(np.abs(a), np.abs(b))
     require(not np.any((small > 0) & (small < large * _SWALLOWED)), "a tiny term would be lost")
-    return total

@@ -5,6 +5,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, op, require, rule
+from onnxhone_cleanup.affine import PRECISE, is_moderate, read_affine
+from onnxhone_cleanup.sensitivity import is_divisor, is_rounded
 
 # The element that changes nothing, and whether it may also stand first.
 _NEUTRAL = {
@@ -20,6 +22,7 @@ _NEUTRAL = {
     "BitwiseXor": (0, True),
     "BitShift": (0, False),
 }
+_MOST_READERS = 16
 _ROUNDING = ("Floor", "Ceil", "Round")
 # For each operator, those whose results it leaves as they are.
 _SETTLED_BY = {
@@ -49,12 +52,20 @@ class NeutralElement(PatternOptimization):
 
     roots = tuple(_NEUTRAL)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         neutral, commutes = _NEUTRAL[node.op_type]
         for x, other in (node.inputs, node.inputs[::-1])[: 1 + commutes]:
             if g.get_uniform(other) == neutral and keeps_shape(g, x, other):
+                require(not _shows_sign_of_zero(g, node, x), "-0 + 0 is 0, and here that shows")
                 return MatchResult(self, [node], lambda g, node, x=x: x, benefit=4)
         return self.none(node, "no operand is neutral, or it may widen the other")
+
+
+def _shows_sign_of_zero(g: Graph, node: ir.Node, x: ir.Value | None) -> bool:
+    """Whether a sum is a divisor, or is an output that would need an Identity in its place."""
+    if node.op_type not in ("Add", "Sub") or not g.get_type(x).is_floating_point():
+        return False
+    return is_divisor(g, node.outputs[0]) or (g.is_output(node.outputs[0]) and x in g.inputs)
 
 
 class Idempotent(PatternOptimization):
@@ -62,7 +73,7 @@ class Idempotent(PatternOptimization):
 
     roots = tuple(_SETTLED_BY)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x = node.inputs[0]
         inner = g.node_before(x, *_SETTLED_BY[node.op_type])
         if inner is None:
@@ -92,9 +103,23 @@ def sub_neg(x: Any, y: Any) -> Any:
 
 @rule(lambda x, y: x * op.either(op.Reciprocal(y), 1 / y), only_if_smaller=True)
 def mul_reciprocal(g: Graph, x: Any, y: Any) -> Any:
-    """x * (1 / y) = x / y"""
-    require(g.get_type(y).is_floating_point(), "integer division rounds")
+    """x * (1 / y) = x / y, where y is never so small that its reciprocal overflows"""
+    require(_is_never_tiny(g, y), "the reciprocal may overflow, or be an integer")
+    require(g.count_uses(y) <= _MOST_READERS, "the divisor has too many readers to look at")
+    inverses = g.next_nodes(y, "Reciprocal", "Div")
+    products = (mul for node in inverses for mul in g.next_nodes(node.outputs[0], "Mul"))
+    require(not any(is_rounded(g, mul.outputs[0]) for mul in products), "the last bit matters")
     return x / y
+
+
+def _is_never_tiny(g: Graph, value: Any) -> bool:
+    """Whether a float is 0 or far from the least numbers: a root, or a sum with a constant."""
+    if g.node_before(value, "Sqrt"):
+        return True
+    step = read_affine(g, g.node_before(value, "Add", "Sub"))
+    if step is None or step.shift is None or g.get_type(value) not in PRECISE:
+        return False
+    return bool(step.shift.all()) and is_moderate(step.shift)
 
 
 @rule(lambda x: x**0.5)

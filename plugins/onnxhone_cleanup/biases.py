@@ -14,6 +14,7 @@ from onnxhone_cleanup.affine import Affine, Numbers, read_affine, read_numbers
 from onnxhone_cleanup.arithmetic import keeps_shape
 from onnxhone_cleanup.rebuilding import remake, remake_run
 from onnxhone_cleanup.reshapes import RESHAPING
+from onnxhone_cleanup.sensitivity import is_rounded
 from onnxhone_cleanup.weights import make_bias
 
 _LAYOUT = (*RESHAPING, "Transpose")
@@ -26,7 +27,7 @@ class KeyBias(PatternOptimization):
     roots = ("Add",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if g.next_node(node.outputs[0], *_LAYOUT) is None:
             return self.none(node, "the sum is not rearranged")
         x, term = _read_term(g, node)
@@ -55,7 +56,7 @@ class ValueBias(PatternOptimization):
     roots = ("Add",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if g.next_node(node.outputs[0], *_LAYOUT, "MatMul") is None:
             return self.none(node, "the sum does not go to a product")
         x, term = _read_term(g, node)
@@ -92,11 +93,11 @@ class TermUpstream(PatternOptimization):
     roots = ("Add", "Sub")
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if not any(g.node_before(value, *_LAYOUT, "Split") for value in node.inputs):
             return self.none(node, "no operand is rearranged")
         value, term = _read_term(g, node)
-        require(not affine.is_rounded(g, node.outputs[0]), "the last bit of the result matters")
+        require(not is_rounded(g, node.outputs[0]), "the last bit of the result matters")
         run: list[tuple[ir.Node, ir.Value]] = []
         while len(run) < _LONGEST_RUN and (step := g.node_before(value, *_LAYOUT, "Split")):
             require(not g.is_used_more_than_once(value), "another node reads the value")
@@ -228,7 +229,7 @@ def _shifted_bias(g: Graph, layer: ir.Node, term: Numbers) -> tuple[int, Numbers
     require(term.size == term.shape[axis] in (1, bias.size), "the term does not go by channel")
     if layer.op_type == "Add":
         return position, affine.merged_terms(bias, term.reshape(-1))
-    return position, bias + term.reshape(-1)
+    return position, affine.shifted_bias(bias, term.reshape(-1))
 
 
 PATTERNS: list[PatternOptimization] = [KeyBias(), ValueBias(), TermUpstream()]

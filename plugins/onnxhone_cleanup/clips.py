@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -47,7 +47,7 @@ class ClampClamp(PatternOptimization):
 
     roots = _CLAMPING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = next(filter(None, (g.node_before(v, *_CLAMPING) for v in node.inputs[:2])), None)
         if inner is None:
             return self.none(node, "the input is not bounded")

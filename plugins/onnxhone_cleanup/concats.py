@@ -60,7 +60,7 @@ class ConcatEmpty(PatternOptimization):
 
     roots = ("Concat",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         axis = g.get_attribute(node, "axis")
         parts = [x for x in node.inputs if not g.has_shape(x) or g.get_shape(x)[axis:][:1] != (0,)]
         if not 0 < len(parts) < len(node.inputs):
@@ -74,7 +74,7 @@ class ConcatConcat(PatternOptimization):
     roots = ("Concat",)
     priority = Priority.FINISH  # The inner one may end a rotation of some of the features.
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if self._dissolves(g, node, g.next_node(node.outputs[0], "Concat")):
             return self.none(node, "a later Concat takes this one along")
         nodes, parts, pending = [node], [], list(reversed(node.inputs))
@@ -112,7 +112,7 @@ class ConcatAdjacent(PatternOptimization):
 
     roots = ("Concat",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if sum(g.node_before(part, "Slice", "Split") is not None for part in node.inputs) < 2:
             return self.none(node, "fewer than two parts are cut from something")
         axis, runs = g.get_axis(node), list[Piece | ir.Value | None]()
@@ -160,7 +160,7 @@ class SliceConcat(PatternOptimization):
 
     roots = ("Slice",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         concat = g.node_before(node.inputs[0], "Concat")
         if concat is None:
             return self.none(node, "the input is not a Concat")
@@ -185,7 +185,7 @@ class SplitConcat(PatternOptimization):
 
     roots = ("Split",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         concat = g.node_before(node.inputs[0], "Concat")
         if concat is None:
             return self.none(node, "the input is not a Concat")
@@ -213,7 +213,7 @@ class GatherConcat(PatternOptimization):
 
     roots = ("Gather",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         concat = g.node_before(node.inputs[0], "Concat")
         if concat is None or not g.is_constant(node.inputs[1]):
             return self.none(node, "the input is not a Concat, or the indices are not constant")

@@ -1,20 +1,13 @@
 """Runs of arithmetic with constants, merged."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, require
-from onnxhone_cleanup.affine import (
-    AFFINE,
-    PRECISE,
-    Affine,
-    is_half_of_gelu,
-    is_rounded,
-    read_affine,
-)
+from onnxhone_cleanup.affine import AFFINE, PRECISE, Affine, is_half_of_gelu, read_affine
+from onnxhone_cleanup.sensitivity import is_rounded
 
 # For an outer and an inner operator on integers, the one that merges their constants.
 _MERGING = {
@@ -30,7 +23,7 @@ class ConstantRun(PatternOptimization):
 
     roots = AFFINE
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if not any(g.node_before(value, *AFFINE) for value in node.inputs):
             return self.none(node, "no arithmetic comes before it")
         merged, nodes = read_affine(g, node), [node]
@@ -65,7 +58,7 @@ class IntegerRun(PatternOptimization):
 
     roots = tuple(_MERGING)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if not g.get_type(node.outputs[0]).is_integer():
             return self.none(node, "they are not integers")
         middle, b = _split_operands(g, node)

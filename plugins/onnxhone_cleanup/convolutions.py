@@ -5,6 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, require
+from onnxhone_cleanup.pads import flat_pads, widths_of
 
 
 class PadWindow(PatternOptimization):
@@ -12,7 +13,7 @@ class PadWindow(PatternOptimization):
 
     roots = ("Conv", "AveragePool")
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         pad = g.node_before(node.inputs[0], "Pad")
         if pad is None:
             return self.none(node, "the input is not padded")
@@ -21,8 +22,10 @@ class PadWindow(PatternOptimization):
         own, kernel = g.get_attribute(node, "pads"), g.get_attribute(node, "kernel_shape")
         require(own is not None and kernel is not None, "the window is not known")
         require(auto_pad == "NOTSET" or not any(own), "it states pads that it does not use")
-        added = _spatial_pads(g, pad, len(kernel) + 2)
-        pads = [a + b for a, b in zip(own, added, strict=True)]
+        require(g.get_constant_or_attribute(pad, "constant_value") == 0, "it may not add zeros")
+        widths = widths_of(g, pad, len(kernel) + 2)
+        require(not any(flat_pads(widths[:2])), "the batch or the channels are padded")
+        pads = [a + b for a, b in zip(own, flat_pads(widths[2:]), strict=True)]
         attributes: dict[str, Any] = g.get_attributes(node) | {"auto_pad": None, "pads": pads}
         if node.op_type == "AveragePool":
             counts_pads = g.get_attribute(node, "count_include_pad") or not any(own)
@@ -38,22 +41,6 @@ class PadWindow(PatternOptimization):
             return g.make_node(node.op_type, [pad.inputs[0], *node.inputs[1:]], **attributes)
 
         return MatchResult(self, [pad, node], apply)
-
-
-def _spatial_pads(g: Graph, pad: ir.Node, rank: int) -> list[int]:
-    """How many zeros a Pad adds before each spatial axis, and then after each."""
-    require(g.get_attribute(pad, "mode") == "constant", "the Pad repeats the data")
-    filling = g.get_constant_or_attribute(pad, "constant_value")
-    require(filling == 0, "the Pad may not add zeros")
-    pads = g.get_constant_or_attribute(pad, "pads")
-    axes = g.get_constant_or_attribute(pad, "axes") if any(pad.inputs[3:]) else range(rank)
-    require(pads is not None and axes is not None, "the pads are not constant")
-    require(min(pads, default=0) >= 0, "the Pad crops")
-    before, after = [0] * rank, [0] * rank
-    for axis, first, last in zip(axes, pads, pads[len(axes) :]):
-        before[axis], after[axis] = first, last
-    require(not any(before[:2] + after[:2]), "the batch or the channels are padded")
-    return before[2:] + after[2:]
 
 
 PATTERNS: list[PatternOptimization] = [PadWindow()]

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
 from onnxhone_cleanup.elementwise import BROADCASTING, UNARY
+from onnxhone_cleanup.rebuilding import remake
 from onnxhone_cleanup.reshapes import RESHAPING, Shape, make_reshape, padded
 
 _STRETCHING = ("Expand", "ConstantOfShape")
@@ -21,7 +21,6 @@ _EXPANDED_TYPES = frozenset(
 _MOST_OPERANDS = 8
 # ONNX Runtime broadcasts run by run: on a large tensor, short runs are slower than an Expand.
 _LONG_RUN, _LARGE = 64, 1 << 15
-_MOST_INDICES = 256
 
 
 def _estimate(sizes: Shape) -> int:
@@ -53,12 +52,20 @@ def _run_length(shape: Shape, result: Shape) -> int:
     return _estimate(next(runs, []))
 
 
+def _may_hide_zero_divisor(g: Graph, node: ir.Node) -> bool:
+    """Whether an integer division may get by with a divisor of 0 by having no elements."""
+    result = node.outputs[0]
+    if node.op_type not in ("Div", "Mod") or g.get_type(result).is_floating_point():
+        return False
+    return not (g.get_uniform(node.inputs[1]) or g.at_least(math.prod(g.get_shape(result)), 1))
+
+
 class NeedlessExpand(PatternOptimization):
     """f(Expand(x), y) = f(x, y), when broadcasting with y gives the same shape"""
 
     roots = BROADCASTING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         for index, value in enumerate(node.inputs[:_MOST_OPERANDS]):
             stretch = g.node_before(value, *_STRETCHING)
             if stretch is not None and self._is_needless(g, node, index, stretch):
@@ -79,6 +86,8 @@ class NeedlessExpand(PatternOptimization):
         untouched = [size if before == after else 1 for before, after, size in kept]
         if max(map(len, shapes)) != rank or not _supplied([*shapes, untouched], result):
             return False
+        if index and _may_hide_zero_divisor(g, node):
+            return False
         run = _run_length(source, result)
         return run >= min(_LONG_RUN, _run_length(expanded, result)) or _estimate(result) < _LARGE
 
@@ -95,7 +104,7 @@ class NeedlessLeadingAxes(PatternOptimization):
     priority = Priority.FINISH  # Fused operators want their masks and tables in full rank.
     min_opset = 8
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         operands = node.inputs[: 1 if node.op_type == "Expand" else _MOST_OPERANDS]
         for index, value in enumerate(operands):
             before = g.node_before(value, "Unsqueeze", "Reshape")
@@ -119,7 +128,7 @@ class ExpandLast(PatternOptimization):
 
     roots = _STRETCHING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         value = node.outputs[0]
         user = g.next_node(value, *UNARY, *BROADCASTING)
         if user is None or g.is_used_more_than_once(value) or len(user.inputs) > _MOST_OPERANDS:
@@ -130,14 +139,12 @@ class ExpandLast(PatternOptimization):
         require(user.op_type != "Clip" or user.inputs[0] is value, "it is a bound")
         dtype = g.get_type(user.outputs[0])
         require(dtype.name in _EXPANDED_TYPES, "runtimes may have no Expand for the result's type")
-        # An Expand to no elements at all keeps a divisor of 0 from being used.
-        divides = user.op_type in ("Div", "Mod") and not dtype.is_floating_point()
-        require(not divides or all(map(g.get_uniform, user.inputs[1:])), "a divisor may be 0")
+        require(not _may_hide_zero_divisor(g, user), "a divisor may be 0")
         return MatchResult(self, [node, user], self.apply)
 
     def apply(self, g: Builder, stretch: ir.Node, user: ir.Node) -> ir.Node:
         inputs = [_source(g, stretch) if x is stretch.outputs[0] else x for x in user.inputs]
-        small = g.make_node(user.op_type, inputs, **g.get_attributes(user))
+        small = remake(g, user, inputs)
         return g.make_node("Expand", [small.outputs[0], stretch.inputs[-1]], user.outputs)
 
 
@@ -172,7 +179,7 @@ class ExpandExpand(PatternOptimization):
 
     roots = ("Expand",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = g.node_before(node.inputs[0], *_STRETCHING)
         if inner is None:
             return self.none(node, "the input is not expanded")
@@ -193,7 +200,7 @@ class ReshapeFilled(PatternOptimization):
 
     roots = (*RESHAPING, "Transpose", "Slice", "Tile")
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = g.node_before(node.inputs[0], "ConstantOfShape")
         if inner is None:
             return self.none(node, "the input does not come from ConstantOfShape")
@@ -222,40 +229,6 @@ class TileAsExpand(PatternOptimization):
         return MatchResult(self, [node], lambda g, _: g.make_node("Expand", node.inputs))
 
 
-class RepeatAsGather(PatternOptimization):
-    """Reshape(Expand(Unsqueeze(x))) = Gather(x), when it repeats the entries of one short axis"""
-
-    roots = ("Reshape",)
-    priority = Priority.FINISH  # Attention takes grouped heads before they are repeated.
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
-        expand = g.node_before(node.inputs[0], "Expand")
-        first = expand and g.node_before(expand.inputs[0], "Unsqueeze", "Reshape")
-        if expand is None or first is None:
-            return self.none(node, "the input is not given an axis and expanded")
-        x = first.inputs[0]
-        source, shape = g.get_shape(x), g.get_shape(node.outputs[0])
-        changed = [i for i, (a, b) in enumerate(zip(source, shape)) if a != b]
-        require(len(source) == len(shape) and len(changed) == 1, "not just one axis changes")
-        axis = changed[0]
-        outer, count, inner, total = source[:axis], source[axis], source[axis + 1 :], shape[axis]
-        if not isinstance(count, int) or not isinstance(total, int) or not 0 < count < total:
-            return self.none(node, "the axis does not grow by a known factor")
-        require(total <= _MOST_INDICES and _estimate(inner) >= _LONG_RUN, "Gather would be slower")
-        require(
-            g.get_shape(first.outputs[0]) == (*outer, count, 1, *inner), "the new axis is elsewhere"
-        )
-        times = total // count
-        require(g.get_shape(node.inputs[0]) == (*outer, count, times, *inner), "more is expanded")
-        indices = np.repeat(np.arange(count, dtype=np.int64), times)
-        return MatchResult(
-            self,
-            [node, expand, first],
-            lambda g, *_: g.make_node("Gather", [x, indices], axis=axis),
-            only_if_smaller=True,
-        )
-
-
 PATTERNS: list[PatternOptimization] = [
     NeedlessExpand(),
     NeedlessLeadingAxes(),
@@ -264,5 +237,4 @@ PATTERNS: list[PatternOptimization] = [
     ExpandExpand(),
     ReshapeFilled(),
     TileAsExpand(),
-    RepeatAsGather(),
 ]

@@ -52,7 +52,7 @@ class GatherReshape(PatternOptimization):
 
     roots = RESHAPING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         gather = g.node_before(node.inputs[0], "Gather")
         if gather is None or g.is_used_more_than_once(node.inputs[0]):
             return self.none(node, "the input is not a Gather of its own")
@@ -78,7 +78,7 @@ class GatherReshape(PatternOptimization):
             operands[which] = g.make_lazy_initializer(
                 constant.name or "", dtype, new, lambda: load().reshape(_static(new) or ())
             )
-            return g.make_node("Gather", operands, axis=axis)
+            return g.make_node("Gather", operands, name=gather.name, axis=axis)
 
         return MatchResult(self, [gather, node], apply)
 
@@ -88,7 +88,7 @@ class GatherThroughIndices(PatternOptimization):
 
     roots = ("Gather",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         table, pick = node.inputs[0], g.node_before(node.inputs[1], "Gather", "Slice")
         if pick is None or not _is_table(g, table) or not g.is_constant(pick.inputs[0]):
             return self.none(node, "the table or the ids are not constant")
@@ -120,7 +120,7 @@ class GatherOneRow(PatternOptimization):
     roots = ("Gather",)
     min_opset = 8
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         table, indices = node.inputs
         if not _is_table(g, table) or g.is_constant(indices):
             return self.none(node, "the table is not constant, or the indices are")
@@ -149,7 +149,7 @@ class PickFromUniform(PatternOptimization):
     roots = _PICKING
     min_opset = 8
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         number = _uniform(g, node.inputs[0])
         if number is None:
             return self.none(node, "the elements may differ")

@@ -24,7 +24,7 @@ class GatherSlice(PatternOptimization):
 
     roots = ("Gather", "GatherND")
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x, indices = node.inputs
         if g.get_symbolic_value(x) is not None:
             return self.none(node, "it picks sizes")
@@ -102,7 +102,7 @@ class GridComparison(PatternOptimization):
     roots = ("GreaterOrEqual", "Less", "LessOrEqual", "Greater")
     min_opset = 11
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         # Each comparison is `high >= low` or its negation.
         high, low = node.inputs[:: 1 if node.op_type in ("GreaterOrEqual", "Less") else -1]
         if not g.is_constant_scalar(low) or (grid := grid_of(g, high)) is None:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_cleanup import affine
 from onnxhone_cleanup.affine import AFFINE, Affine, Numbers, read_affine, read_numbers
+from onnxhone_cleanup.sensitivity import is_rounded
 from onnxhone_cleanup.weights import make_bias, make_scaled
 
 # Each has its channels on axis 1, a weight as its second input and a bias as its third.
@@ -22,13 +23,14 @@ class LayerAffine(PatternOptimization):
     roots = (*AFFINE, "BatchNormalization")
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         layer = next(filter(None, (g.node_before(v, *_LAYERS) for v in node.inputs[:2])), None)
         if layer is None or g.is_used_more_than_once(layer.outputs[0]):
             return self.none(node, "no layer feeds this node alone")
         _, weight, bias = (*layer.inputs, None)[:3]
         require(g.is_constant(weight), "the weight is not constant")
         require(g.get_type(weight) in _TYPES, "the weight is too coarse")
+        require(g.get_type(weight) == g.get_type(layer.outputs[0]), "the types are mixed")
         require(layer.op_type != "BatchNormalization" or _infers(g, layer), "it is training")
         rank, channels = _output_layout(g, layer)
         if node.op_type == "BatchNormalization":
@@ -42,8 +44,11 @@ class LayerAffine(PatternOptimization):
             old = read_numbers(g, bias)
             if old is None:
                 return self.none(node, "the bias is not constant and finite")
-            old = old * g.get_attribute(layer, "beta", 1)
-            shift = old * step.scale + (0 if shift is None else shift)
+            old = old * g.get_attribute(layer, "beta", 1) * step.scale
+            if shift is None or node.op_type == "BatchNormalization":
+                shift = old if shift is None else old + shift
+            else:
+                shift = affine.shifted_bias(old, shift)
         if shift is not None and layer.op_type != "Gemm":
             shift = np.broadcast_to(shift, (channels,))
         return MatchResult(self, [layer, node], functools.partial(self.apply, step, shift))
@@ -68,7 +73,7 @@ class FactorLayer(PatternOptimization):
     roots = ("Conv", "Gemm", "MatMul")
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x, weight = node.inputs[:2]
         before = g.node_before(x, "Mul", "Div")
         if before is None or g.is_used_more_than_once(x) or not g.is_constant(weight):
@@ -116,6 +121,7 @@ def _output_layout(g: Graph, layer: ir.Node) -> tuple[int, Any]:
     """The rank of a layer's output, and how many channels it has."""
     shape = g.get_shape(layer.inputs[1])
     if layer.op_type == "Gemm":
+        require(g.main_opset < 29 or g.get_rank(layer.inputs[0]) == 2, "it is not of matrices")
         return 2, shape[0 if g.get_attribute(layer, "transB") else 1]
     if layer.op_type == "ConvTranspose":
         return len(shape), shape[1] * g.get_attribute(layer, "group")
@@ -151,6 +157,7 @@ def _read_by_channel(g: Graph, node: ir.Node, rank: int, channels: int) -> Affin
     require(step is not None, "it is not arithmetic with a finite constant")
     assert step is not None
     require(not affine.is_half_of_gelu(g, node), "the factor belongs to a GELU")
+    require(not is_rounded(g, node.outputs[0]), "the last bit of the result matters")
     require(
         step.shift is None or affine.is_modest(step.shift), "a large term may be meant to round"
     )
@@ -167,6 +174,7 @@ def _read_batch_normalization(g: Graph, node: ir.Node) -> Affine:
     variance = variance + g.get_attribute(node, "epsilon")
     require(np.all(variance > 0), "it divides by zero")
     scale = weight / np.sqrt(variance)
+    require(affine.is_modest(mean * scale), "the mean would cancel most digits of the product")
     assert x is not None
     return Affine(x, scale, bias - mean * scale)
 

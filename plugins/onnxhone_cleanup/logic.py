@@ -27,7 +27,7 @@ class NotComparison(PatternOptimization):
     roots = ("Not",)
     min_opset = 12
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = g.node_before(node.inputs[0], *_OPPOSITE)
         if inner is None:
             return self.none(node, "the input is not a comparison of order")

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_cleanup.arithmetic import keeps_shape
 from onnxhone_cleanup.reshapes import RESHAPING, make_reshape
 
@@ -15,7 +15,7 @@ class FlattenedGemm(PatternOptimization):
 
     roots = ("Reshape", "Unsqueeze")
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         gemm = g.node_before(node.inputs[0], "Gemm")
         flatten = g.node_before(gemm.inputs[0], *RESHAPING) if gemm else None
         if gemm is None or flatten is None:
@@ -49,7 +49,7 @@ class TransposeGemm(PatternOptimization):
 
     roots = ("Gemm",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inputs, attributes, absorbed = list(node.inputs), g.get_attributes(node), []
         for position, flag in enumerate(("transA", "transB")):
             transpose = g.node_before(inputs[position], "Transpose")
@@ -64,25 +64,13 @@ class TransposeGemm(PatternOptimization):
         )
 
 
-@rule(
-    lambda a, b, ta, tb, c=None, **rest: op.Transpose(
-        op.Gemm(a, b, c, transA=ta, transB=tb, **rest), perm=[1, 0]
-    )
-)
-def gemm_transpose(g: Graph, a: Any, b: Any, c: Any, ta: int, tb: int, **rest: Any) -> Any:
-    """Transpose(Gemm(a, b)) = Gemm(Transpose(b), Transpose(a))"""
-    require(not g.is_constant(b), "runtimes and quantizers want a weight on the right")
-    require(c is None or set(g.get_shape(c)) <= {1}, "the bias would need transposing")
-    return op.Gemm(b, a, c, transA=int(not tb), transB=int(not ta), **rest)
-
-
 class GemmAdd(PatternOptimization):
     """Gemm(a, b) + c = Gemm(a, b, c), when c is no wider than the product"""
 
     roots = ("Add",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         for product, term in (node.inputs, node.inputs[::-1]):
             gemm = g.node_before(product, "Gemm")
             if gemm is None or any(gemm.inputs[2:]) or g.is_used_more_than_once(product):
@@ -101,7 +89,7 @@ class ZeroBias(PatternOptimization):
 
     roots = ("Gemm", "Conv", "ConvTranspose")
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if len(node.inputs) < 3 or g.get_uniform(node.inputs[2]) != 0:
             return self.none(node, "it has no bias, or one that may not be zero")
         require(node.op_type != "Gemm" or g.main_opset >= 11, "this opset's Gemm needs a bias")
@@ -114,7 +102,6 @@ class ZeroBias(PatternOptimization):
 PATTERNS: list[PatternOptimization] = [
     FlattenedGemm(),
     TransposeGemm(),
-    gemm_transpose,
     GemmAdd(),
     ZeroBias(),
 ]

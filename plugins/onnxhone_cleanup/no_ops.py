@@ -98,9 +98,10 @@ class SplitNoOp(NoOp):
 
 
 class PoolNoOp(NoOp):
-    """MaxPool(x) = AveragePool(x) = x, when each window is one element and none is skipped"""
+    """AveragePool(x) = x, when each window is one element and none is skipped"""
 
-    roots = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
+    # ONNX Runtime's MaxPool turns NaN and minus infinity into the lowest finite number.
+    roots = ("AveragePool", "GlobalAveragePool")
 
     def holds(self, g: Graph, node: ir.Node) -> None:
         if node.op_type.startswith("Global"):
@@ -109,7 +110,6 @@ class PoolNoOp(NoOp):
         require(set(g.get_attribute(node, "kernel_shape")) == {1}, "the window is larger")
         require(set(g.get_attribute(node, "strides")) == {1}, "it skips elements")
         require(not any(g.get_attribute(node, "pads")), "it pads")
-        require(not any(map(g.is_used, node.outputs[1:])), "the indices are used")
 
 
 class ReduceNoOp(PatternOptimization):

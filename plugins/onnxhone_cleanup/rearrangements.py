@@ -149,7 +149,7 @@ class ReshapeTransposeReshape(PatternOptimization):
 
     roots = RESHAPING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         middle = g.node_before(node.inputs[0], "Transpose")
         first = middle and g.node_before(middle.inputs[0], *RESHAPING)
         if middle is None or first is None:
@@ -168,7 +168,7 @@ class Rearrangement(PatternOptimization):
     # Fusions know attention heads by the Reshape and Transpose that split them.
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         run = [node]
         while len(run) < _LONGEST_RUN and (inner := g.node_before(run[-1].inputs[0], *self.roots)):
             if g.is_used_more_than_once(inner.outputs[0]):

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -210,7 +209,7 @@ class _MoveRegion(PatternOptimization):
         """Whether a region that saves nodes is worth moving."""
         return True
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if any(node in earlier.nodes for earlier in matched[-_RECENT_MATCHES:]):
             return self.none(node, "it borders on a region that is already found")
         for start, downstream in ((node.outputs[0], True), (node.inputs[0], False)):

@@ -80,7 +80,7 @@ class ConstantReshape(PatternOptimization):
 
     roots = ("Reshape",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x, given = node.inputs
         if g.is_constant(given):
             return self.none(node, "the target is constant")
@@ -127,7 +127,7 @@ class ReshapeReshape(PatternOptimization):
 
     roots = RESHAPING
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         run = [node]
         while len(run) < _LONGEST_RUN and (inner := g.node_before(run[-1].inputs[0], *RESHAPING)):
             run.append(inner)
@@ -161,7 +161,7 @@ class UnitAxes(PatternOptimization):
 
     roots = ("Unsqueeze", "Squeeze")
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = g.node_before(node.inputs[0], *self.roots)
         if inner is None or g.has_shape(inner.inputs[0]):
             return self.none(node, "the input is not such a node, or has a known rank")
@@ -192,7 +192,7 @@ class ReshapeStack(PatternOptimization):
     roots = ("Concat",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if g.node_before(node.inputs[0], *RESHAPING) is None or len(node.inputs) < 2:
             return self.none(node, "the inputs are not reshaped")
         parts: list[Any] = [g.node_before(value, *RESHAPING) for value in node.inputs]

@@ -31,10 +31,10 @@ _WAYS = {
 _WAYS_BY_COLUMN = {name: _WAYS[name] for name in ("Add", "Sub", "Mul", *_NORMALIZING[:2])}
 _WAYS_BY_COLUMN["MatMul"] = (_SECOND,)
 _MOST_VISITS = 96
-MOST_NODES = 24
+_MOST_NODES = 24
 _MOST_READERS = 4
 _MOST_COPIED = 256  # Elements of a constant that others read too.
-MOST_READ = 4096  # Elements of a constant that is looked at while matching.
+_MOST_READ = 4096  # Elements of a constant that is looked at while matching.
 
 
 class _Hop(NamedTuple):
@@ -59,13 +59,13 @@ class _Search:
             yield route
             return
         g, (value, factor), rest = self._g, wanted[0], wanted[1:]
-        if next(self._visits) > _MOST_VISITS or len(route) > MOST_NODES:
+        if next(self._visits) > _MOST_VISITS or len(route) > _MOST_NODES:
             return
         if factor.ndim and not (g.has_shape(value) and g.get_shape(value)[-1:] == factor.shape):
             return
         node = g.node_before(value)
         if g.is_constant(value):
-            if takes_factor(g, value, factor):
+            if _takes_factor(g, value, factor):
                 yield from self.routes(rest, route)
         elif node in route:
             if value in route[node].outputs and route[node].factor is factor:
@@ -110,17 +110,18 @@ def _is_closed(g: Graph, route: Route, reader: ir.Node) -> bool:
     return True
 
 
-def takes_factor(g: Graph, constant: ir.Value | None, factor: Numbers) -> bool:
+def _takes_factor(g: Graph, constant: ir.Value | None, factor: Numbers) -> bool:
     """Whether a constant can be scaled without a large copy, and without extreme results."""
     count = element_count(g, constant)
     if count > _MOST_COPIED and g.is_used_more_than_once(constant):
         return False
-    if count > MOST_READ:
+    if count > _MOST_READ:
         return True
     numbers = read_numbers(g, constant)
     if numbers is None or not affine.is_modest(numbers):
         return False
-    return affine.is_moderate(np.array(np.abs(numbers * factor).max()))
+    before, after = (np.array(np.abs(array).max()) for array in (numbers, numbers * factor))
+    return affine.is_moderate(after) and not affine.is_detour(before, after)
 
 
 def _readers(g: Graph, value: ir.Value) -> list[ir.Node] | None:
@@ -136,7 +137,7 @@ def _is_matrix(g: Graph, value: ir.Value | None) -> bool:
 
 def _factors_by_column(g: Graph, split: ir.Node, part: ir.Value, factor: Numbers) -> Numbers | None:
     """What scales one part of a Split of the last axis, and leaves the others."""
-    if len(split.outputs) > MOST_NODES or not all(
+    if len(split.outputs) > _MOST_NODES or not all(
         map(g.has_shape, (*split.inputs, *split.outputs))
     ):
         return None

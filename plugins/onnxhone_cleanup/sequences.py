@@ -106,6 +106,7 @@ class SplitToKnownSequence(PatternOptimization):
                 return len(stated), stated.tolist()
             (count,) = g.get_shape(split)
             require(g.get_type(split) == ir.DataType.INT64, "Split takes its lengths as int64")
+            require(g.main_opset >= 13, "this opset's Split takes only constant lengths")
             return count if isinstance(count, int) else 0, None
         length = 1 if split is None else g.get_constant_scalar(split)
         require(isinstance(size, int) and length > 0, "the number of parts is not known")
@@ -119,7 +120,7 @@ class SequenceAtConstruct(PatternOptimization):
 
     roots = ("SequenceAt",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         construct = g.node_before(node.inputs[0], "SequenceConstruct")
         if construct is None:
             return self.none(node, "the elements of the sequence are not known")
@@ -139,7 +140,7 @@ class ConcatFromConstruct(PatternOptimization):
 
     roots = ("ConcatFromSequence",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         construct = g.node_before(node.inputs[0], "SequenceConstruct")
         if construct is None:
             return self.none(node, "the elements of the sequence are not known")

@@ -27,7 +27,7 @@ class SizeArithmetic(PatternOptimization):
         *("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "ReduceProd", "Abs", "Mod", "Expand"),
     )
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         sizes = g.get_symbolic_value(node.outputs[0])
         if sizes is None or g.get_type(node.outputs[0]) not in _INDEX_TYPES:
             return self.none(node, "it does not give known sizes")

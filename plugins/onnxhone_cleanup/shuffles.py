@@ -73,7 +73,7 @@ class ShuffleGather(PatternOptimization):
     roots = ("Concat",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if len(node.inputs) > _MOST_NODES or not all(
             g.node_before(part, *_MOVES) for part in node.inputs
         ):

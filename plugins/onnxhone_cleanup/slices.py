@@ -1,6 +1,6 @@
 """Slices with constant bounds, which compose without knowing the size of the axis."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -52,7 +52,7 @@ class SliceSlice(PatternOptimization):
 
     roots = ("Slice",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = g.node_before(node.inputs[0], "Slice")
         if inner is None or g.is_used_more_than_once(node.inputs[0]):
             return self.none(node, "the input is not a Slice of its own")
@@ -70,7 +70,7 @@ class SqueezeSlice(PatternOptimization):
 
     roots = ("Squeeze",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         inner = g.node_before(node.inputs[0], "Slice")
         if inner is None or g.is_used_more_than_once(node.inputs[0]):
             return self.none(node, "the input is not a Slice of its own")

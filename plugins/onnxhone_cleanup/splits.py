@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -71,7 +71,7 @@ class SlicesSplit(PatternOptimization):
 
     roots = ("Slice",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x = node.inputs[0]
         if x is None or not g.is_used_more_than_once(x):
             return self.none(node, "it has no sibling")
@@ -101,7 +101,7 @@ class SplitSplit(PatternOptimization):
 
     roots = ("Split",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         axis, nodes, parts = g.get_axis(node), [node], list[ir.Value]()
         for part in node.outputs:
             later = _only_user(g, part, "Split")
@@ -126,7 +126,7 @@ class SplitSlice(PatternOptimization):
 
     roots = ("Split",)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         used = [index for index, part in enumerate(node.outputs) if g.is_used(part)]
         if len(used) != 1:
             return self.none(node, "several parts are used")
@@ -144,7 +144,7 @@ class UnbindGathers(PatternOptimization):
     roots = ("Split",)
     priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x, axis, squeezes = node.inputs[0], g.get_axis(node), dict[int, ir.Node]()
         for index, part in enumerate(node.outputs):
             if g.get_shape(part)[axis] != 1:

@@ -44,18 +44,33 @@ def test_negations_cancel_or_join_a_sum():
     assert_unchanged(sub_neg, graph("t = Neg(x) y = Sub(t, z)"))
 
 
-@pytest.mark.parametrize("node", ["Reciprocal(z)", "Div(one, z)"])
-def test_a_reciprocal_factor_is_a_divisor(node):
-    assert_rewrites(mul_reciprocal, graph(f"t = {node} y = Mul(t, x)"), "Div")
-
-
-def test_an_integer_or_shared_reciprocal_stays():
-    assert_unchanged(mul_reciprocal, graph("t = Div(one, z) y = Mul(t, x)", "int32"))
-    assert_unchanged(mul_reciprocal, graph("t = Reciprocal(z) u = Mul(t, x) y = Add(u, t)"))
-
-
 def test_a_power_of_a_half_is_a_root_unless_the_base_may_be_minus_infinity():
     root = ", float half = {0.5}"
     body = "s = Mul(x, x) t = Add(s, one) y = Pow(t, half)"
     assert_rewrites(pow_half, graph(body, constants=root), "Mul Add Sqrt")
     assert_unchanged(pow_half, graph("y = Pow(x, half)", constants=root))
+
+
+@pytest.mark.parametrize("node", ["Reciprocal(r)", "Div(one, r)"])
+@pytest.mark.parametrize("divisor", ["Sqrt(z)", "Add(z, one)"])
+def test_a_reciprocal_factor_is_a_divisor(divisor, node):
+    model = graph(f"r = {divisor} t = {node} y = Mul(t, x)")
+    assert_rewrites(mul_reciprocal, model, [divisor.partition("(")[0], "Div"])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        graph("t = Reciprocal(z) y = Mul(t, x)"),
+        graph("r = Add(z, one) t = Div(one, r) y = Mul(t, x)", "int32"),
+        graph("r = Sqrt(z) t = Reciprocal(r) u = Mul(t, x) y = Add(u, t)"),
+        graph("r = Sqrt(z) t = Reciprocal(r) u = Mul(t, x) y = Floor(u)"),
+    ],
+)
+def test_a_reciprocal_that_may_overflow_or_is_shared_or_rounded_stays(model):
+    assert_unchanged(mul_reciprocal, model)
+
+
+@pytest.mark.parametrize("body", ["t = Add(x, zero) y = Div(z, t)", "y = Add(x, zero)"])
+def test_adding_zero_stays_where_the_sign_of_a_zero_shows(body):
+    assert_unchanged(NeutralElement, graph(body))

@@ -7,7 +7,6 @@ from onnxhone_cleanup.expands import (
     ExpandTarget,
     NeedlessExpand,
     NeedlessLeadingAxes,
-    RepeatAsGather,
     ReshapeFilled,
     TileAsExpand,
 )
@@ -96,17 +95,14 @@ def test_a_tile_of_a_unit_axis_is_expand():
     assert_unchanged(TileAsExpand, model(body, x="2,3", z="4,3"))
 
 
-REPEAT = """g (float[N,2,64] x) => (float[N,6,64] y)
-<int64[1] axis = {%d}, int64[4] times = {%s}, int64[3] shape = {0,6,64}> {
-    u = Unsqueeze(x, axis)
-    e = Expand(u, times)
-    y = Reshape(e, shape)
-}"""
+def test_a_divisor_that_may_be_zero_is_still_expanded_to_nothing():
+    model = """g (int64[N] x, int64[1] d) => (int64[N] y) {
+        s = Shape(x) e = Expand(d, s) y = Div(x, e)
+    }"""
+    assert_unchanged(NeedlessExpand, model)
+    assert_unchanged(ExpandLast, model)
 
 
-def test_repeated_heads_are_gathered():
-    assert_rewrites(RepeatAsGather, REPEAT % (2, "1,1,3,1"), "Gather")
-
-
-def test_heads_that_are_tiled_are_not_taken_for_repeated():
-    assert_unchanged(RepeatAsGather, REPEAT % (1, "1,3,1,1"))
+def test_an_operator_that_moves_before_an_expand_keeps_its_name():
+    result = assert_rewrites(ExpandLast, model('e = Expand(x, s) ["act"] y = Tanh(e)'))
+    assert [node.op_type for node in result.graph.node if node.name == "act"] == ["Tanh"]

@@ -91,3 +91,12 @@ def test_a_table_of_strings_stays():
         y = Unsqueeze(t, axes)
     }"""
     assert_unchanged(GatherReshape(), model)
+
+
+def test_an_embedding_keeps_its_name():
+    model = f"""g (int64[N] i) => (float[N,2,1] y) <{TABLE}, int64[1] axes = {{2}}> {{
+        ["embedding"] t = Gather(table, i)
+        y = Unsqueeze(t, axes)
+    }}"""
+    result = assert_rewrites(GatherReshape(), model, "Gather")
+    assert result.graph.node[0].name == "embedding"

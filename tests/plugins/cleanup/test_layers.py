@@ -78,3 +78,21 @@ def test_a_normalization_keeps_its_scale():
     body = """q = Mul(x, x) m = ReduceMean(q) r = Sqrt(m) n = Div(x, r)
         t = Mul(n, c) y = MatMul(t, w)"""
     assert_unchanged(FactorLayer, matrix(body))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Conv(x, w, minus) y = Add(t, tiny)",
+        "t = Conv(x, w, large) y = Sub(t, minus)",
+        "t = Conv(x, w) y = BatchNormalization(t, three, minus, large, three)",
+        "t = Conv(x, w) u = Div(t, three) y = Floor(u)",
+        "t = BatchNormalization(x, coarse, coarse, minus, three) y = Mul(t, three)",
+    ],
+)
+def test_arithmetic_stays_where_a_layer_would_lose_its_digits(body):
+    model = f"""g (float[N,1,2] x) => (float[N,1,2] y)
+        <float[1,1,1] w = {{1}}, float[1] minus = {{-1}}, float[1] three = {{3}},
+         float[1] large = {{1e5}}, float tiny = {{1e-9}}, float16[1] coarse = {{{half(1.001)}}}>
+        {{ {body} }}"""
+    assert_unchanged(LayerAffine, model)

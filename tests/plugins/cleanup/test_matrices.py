@@ -6,7 +6,6 @@ from onnxhone_cleanup.matrices import (
     GemmAdd,
     TransposeGemm,
     ZeroBias,
-    gemm_transpose,
 )
 from tests.plugins.cleanup.literals import at_opset, weights
 
@@ -42,11 +41,6 @@ def square(body, constants="float[3] zeros = {0, 0, 0}"):
 def test_gemm_transposes_its_own_factors():
     body = "s = Transpose(a) t = Transpose(b) y = Gemm<transB=1>(s, t, c)"
     assert_rewrites(TransposeGemm, square(body), "Gemm")
-
-
-def test_a_transposed_product_swaps_its_factors_unless_there_is_a_bias():
-    assert_rewrites(gemm_transpose, square("t = Gemm<transA=1>(a, b) y = Transpose(t)"), "Gemm")
-    assert_unchanged(gemm_transpose, square("t = Gemm(a, b, c) y = Transpose(t)"))
 
 
 def test_gemm_takes_a_term_that_fits():

@@ -74,8 +74,9 @@ def test_a_split_into_one_part_goes():
 
 
 def test_a_pool_goes_only_if_it_takes_each_element():
-    assert_rewrites(PoolNoOp, model("t = MaxPool<kernel_shape=[1,1]>(x)"), "Relu")
-    assert_unchanged(PoolNoOp, model("t = MaxPool<kernel_shape=[1,1], strides=[2,2]>(x)"))
+    assert_rewrites(PoolNoOp, model("t = AveragePool<kernel_shape=[1,1]>(x)"), "Relu")
+    assert_unchanged(PoolNoOp, model("t = AveragePool<kernel_shape=[1,1], strides=[2,2]>(x)"))
+    assert_unchanged(PoolNoOp, model("t = MaxPool<kernel_shape=[1,1]>(x)"))
     assert_unchanged(PoolNoOp, model("t = GlobalAveragePool(x)"))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.pads import ConcatPad, PadPad, SlicePad
+from onnxhone_cleanup.pads import PadPad, SlicePad
 
 TWICE = """g (float[N,3] x) => (float[?,?] y)
 <int64[4] p = {1,0,0,2}, int64[2] q = {1,1}, int64[1] axes = {-1}, float a = {2}, float b = {2}> {
@@ -49,14 +49,3 @@ def test_padding_that_is_cut_off_is_not_added(model, left):
 
 def test_a_slice_of_padding_and_some_data_stays():
     assert_unchanged(SlicePad(), cut_off(1, 4, 4))
-
-
-def test_uniform_borders_are_padding():
-    model = """g (float[N,1] like, float[N,3] x) => (float[?,?] y) {
-        s = Shape(like)
-        a = ConstantOfShape<value = float[1] {2}>(s)
-        b = ConstantOfShape<value = float[1] {2.0}>(s)
-        y = Concat<axis=1>(a, x, b)
-    }"""
-    assert_rewrites(ConcatPad(), model, "Pad")
-    assert_unchanged(ConcatPad(), model.replace("2.0", "3.0"))

@@ -1,7 +1,7 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.scales import FactorAcross, FactorsOfParts, FactorUpstream
+from onnxhone_cleanup.scales import FactorAcross, FactorUpstream
 from tests.plugins.cleanup.literals import weights
 
 LINEAR = "p = MatMul(x, w) q = Add(b, p)"
@@ -79,14 +79,8 @@ def test_a_factor_that_cannot_cross_or_belongs_to_gelu_stays(body):
     assert_unchanged(FactorAcross, graph(body))
 
 
-def test_the_factor_of_a_part_joins_that_of_the_whole():
-    body = "t = Div(x, s) c = Concat<axis=1>(t, z) y = Mul(c, half)"
-    assert_rewrites(FactorsOfParts, graph(body), "Concat Mul")
-    assert_unchanged(FactorsOfParts, graph(body.replace("axis=1", "axis=2")))
-
-
-def test_rotations_share_one_signed_table():
-    one = f"{TURN.format('x')} k = Relu(x)"
-    model = graph(f"{one} {TURN.format('k')} y = Add(xs, ks)")
-    assert_rewrites(FactorsOfParts, model, "Split Concat Mul Relu Split Concat Mul Mul Add")
-    assert_unchanged(FactorsOfParts, graph(f"{one} y = Add(xs, k)"))
+def test_a_factor_does_not_undo_one_that_may_underflow():
+    model = """g (float[N] x) => (float[N] y) <float tiny = {1e-12}, float large = {1e12}> {
+        t = Mul(x, tiny) r = Relu(t) y = Mul(r, large)
+    }"""
+    assert_unchanged(FactorUpstream, model)

@@ -61,6 +61,14 @@ def test_the_length_is_constant():
     assert_rewrites(sequence_length, model, "Add")
 
 
+def test_computed_lengths_stay_where_split_takes_an_attribute():
+    model = """<ir_version: 7, opset_import: ["": 11]> g (float[6] x, int64[2] n) => (float[6] y) {
+        s = SplitToSequence(x, n)
+        y = ConcatFromSequence<axis=0>(s)
+    }"""
+    assert_unchanged(SplitToKnownSequence(), model)
+
+
 def test_edits_are_carried_out():
     model = """g (float[1] a, float[2] b, float[3] c) => (float[?] y)
     <int64 front = {0}, int64 last = {-1}> {
