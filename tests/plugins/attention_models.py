@@ -25,6 +25,7 @@ HEADS = """
 PRODUCT = "kt = Transpose<perm = [0, 1, 3, 2]>(kh)  dots = MatMul(qh, kt)"
 PLAIN = "p = Softmax<axis = -1>(s)"
 GUARDED = "w = Softmax<axis = -1>(s)  bad = IsNaN(w)  p = Where(bad, zero, w)"
+ZEROED = "w = Softmax<axis = -1>(s)  p = Where(keep, w, zero)"
 MERGE = "ot = Transpose<perm = [0, 2, 1, 3]>(o)  y = Reshape(ot, merge)"
 
 

@@ -111,9 +111,12 @@ def _filled(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask:
     filler = step.node.inputs[3 - step.position]
     dtype, fill = g.get_type(filler), g.get_uniform(filler)
     require(fill is not None and fill <= _MASKING, "what replaces the scores does not mask them")
+    before, last = ZERO if mask is None else mask.bounds, step == block.scores.masking[-1]
+    if last and block.scores.zeroed:
+        require(before.within(MODERATE) and not before.blocks, "an earlier mask may hide a row")
+        fill = -math.inf  # With a guard, this too leaves a fully masked row without weights.
     require(fill == -math.inf or dtype == ir.DataType.FLOAT, "float16 cannot round scores away")
-    before = ZERO if mask is None else mask.bounds
-    if fill > -math.inf and step == block.scores.masking[-1] and before.within(MODERATE):
+    if fill > -math.inf and last and before.within(MODERATE):
         fill = _ALMOST_LOWEST  # Nothing competes with it, so any fill gives the same weights.
     require(fill <= _SWAMPING, "the fill is too small to stand for replacing the scores")
     choices = [np.zeros((), dtype.numpy()) if mask is None else mask.value]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxhone import Graph, require
 from onnxhone_cleanup.reshapes import RESHAPING
 from onnxhone_fusions.attention.heads import scaling
-from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product
+from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product, swapped
 
 _LONGEST_PATH = 10
 _LEAST_LATE_FACTOR = 1e-3
@@ -37,13 +37,14 @@ class Scores:
     nodes: list[ir.Node]
     guarded: bool  # Whether NaN after Softmax becomes 0.
     widened: bool  # Whether Softmax is computed in a wider type than the products.
+    zeroed: bool = False  # Whether the last mask is applied again after Softmax, with zeros.
     scale: float = 1.0
     softcap: float | None = None
     masking: list[Step] = dataclasses.field(default_factory=list)
 
 
 def read_scores(g: Graph, softmax: ir.Node) -> Scores:
-    after, guarded = _path_to_weighting(g, softmax.outputs[0])
+    after = _path_to_weighting(g, softmax.outputs[0])
     require(g.get_axis(softmax) == g.get_rank(softmax.inputs[0]) - 1, "it is not over the keys")
     path = _path_from_product(g, softmax.inputs[0], _LONGEST_PATH)
     require(path, "the scores do not come from a MatMul of their shape")
@@ -56,12 +57,31 @@ def read_scores(g: Graph, softmax: ir.Node) -> Scores:
     require(casts <= {dtype, ir.DataType.FLOAT}, "a Cast changes the scores")
     require(g.get_type(after[-1].outputs[0]) == dtype, "the values have another type")
     product = read_product(g, nodes[0], nodes[0].outputs[0])
-    weighting = read_product(g, nodes[-1], nodes[-2].outputs[0])
+    flipped = nodes[-2].op_type == "Transpose"
+    weighting = read_product(g, nodes[-1], nodes[-2].outputs[0], flipped=flipped)
     widened = g.get_type(softmax.inputs[0]) != dtype
+    guarded = any(node.op_type == "Where" for node in after)
     scores = Scores(product, weighting, dtype, nodes, guarded, widened)
     for step in path[1:]:
         _note(g, scores, step)
+    for node in after:
+        if node.op_type == "Where" and g.node_before(node.inputs[0], "IsNaN") not in after:
+            require(_masks_again(g, scores, node), "weights are zeroed that were not masked")
+            scores.zeroed = True
     return scores
+
+
+def _masks_again(g: Graph, scores: Scores, where: ir.Node) -> bool:
+    """Whether a Where after Softmax puts zeros just where the last one before it masked."""
+    if not scores.masking:
+        return False
+    last, position = scores.masking[-1]
+    return (
+        last.op_type == "Where"
+        and last.inputs[0] is where.inputs[0]
+        and g.same_shape(last.outputs[0], where.outputs[0])
+        and g.get_uniform(where.inputs[3 - position]) == 0
+    )
 
 
 def _note(g: Graph, scores: Scores, step: Step) -> None:
@@ -99,16 +119,21 @@ def _path_from_product(g: Graph, value: ir.Value | None, budget: int) -> list[St
     return []
 
 
-def _path_to_weighting(g: Graph, weights: ir.Value) -> tuple[list[ir.Node], bool]:
-    """The nodes from Softmax to the product with the values, and whether they guard for NaN."""
+def _path_to_weighting(g: Graph, weights: ir.Value) -> list[ir.Node]:
+    """The nodes from Softmax to the product with the values."""
     nodes: list[ir.Node] = []
     while len(nodes) < _LONGEST_PATH and (found := _guard(g, weights) or _carrier(g, weights)):
         nodes += found
         weights = found[-1].outputs[0]
+    if (transpose := g.next_node(weights, "Transpose")) is not None:
+        perm, weights = tuple(g.get_attribute(transpose, "perm")), transpose.outputs[0]
+        flips = perm == swapped(len(perm)) and g.next_node(weights, "MatMul")
+        require(flips, "the weights are transposed for something else than a MatMul")
+        nodes.append(transpose)
     last = g.next_node(weights, *PRODUCTS)
     require(last and list(last.inputs).count(weights) == 1, "the result does not only weigh values")
     assert last is not None
-    return [*nodes, last], any(node.op_type == "IsNaN" for node in nodes)
+    return [*nodes, last]
 
 
 def _guard(g: Graph, weights: ir.Value) -> list[ir.Node]:
@@ -126,7 +151,7 @@ def _guard(g: Graph, weights: ir.Value) -> list[ir.Node]:
 
 
 def _carrier(g: Graph, weights: ir.Value) -> list[ir.Node]:
-    node = g.next_node(weights, "Cast", *RESHAPING)
+    node = g.next_node(weights, "Cast", "Where", *RESHAPING)
     return [node] if node is not None and _keeps_rows(g, node, weights) else []
 
 

@@ -15,6 +15,7 @@ from tests.plugins.attention_models import (
     PLAIN,
     PRODUCT,
     QKV,
+    ZEROED,
     block,
     feeds,
     folded_into_batch,
@@ -51,6 +52,9 @@ def test_present_without_past():
         ("s = Where(keep, dots, minus_inf)", GUARDED, "Where"),
         ("s = Where(keep, dots, billion)", PLAIN, "Where"),
         ("s = Where(keep, lowest, dots)", PLAIN, "Where"),
+        ("s = Where(keep, dots, minus_inf)", ZEROED, "Where"),
+        ("s = Where(keep, dots, billion)", ZEROED, "Where"),
+        ("s = Where(keep, lowest, dots)", ZEROED.replace("w, zero", "zero, w"), "Where"),
         ("m = Where(keep, zero, billion)  a = Add(dots, m)  s = Mul(a, half)", PLAIN, "Where Mul"),
         ("m = Where(keep, zero, cap)  s = Sub(dots, m)", PLAIN, "Where Neg"),
         (
@@ -133,6 +137,23 @@ def test_other_einsums_stay(equation):
     assert_unchanged(Attention(), model(inputs, EINSUMS.replace("acbe,aecd->abcd", equation), 23))
 
 
+def channels_first(weighting):
+    body = f"""
+        qt = Transpose<perm = [0, 2, 1]>(q)  dots = MatMul(qt, k)  s = Mul(dots, half)  {PLAIN}
+        pt = Transpose<perm = [0, 2, 1]>(p)  y = {weighting}
+    """
+    return model("float[B,8,8] q, float[B,8,8] k, float[B,8,8] v", body, 23)
+
+
+def test_transposed_weights_on_the_right():
+    check(channels_first("MatMul(v, pt)"), "Transpose " * 4 + "Attention")
+
+
+@pytest.mark.parametrize("weighting", ["MatMul(pt, v)", "MatMul(v, p)"])
+def test_weights_summed_over_the_queries_stay(weighting):
+    assert_unchanged(Attention(), channels_first(weighting))
+
+
 def test_a_packed_projection():
     body = f"""
         x5 = Reshape(x, packed)  parts = Transpose<perm = [2, 0, 3, 1, 4]>(x5)
@@ -175,6 +196,12 @@ def test_heads_that_come_split(kv_heads):
         ("top = ReduceMax(dots, two)  s = Sub(dots, top)", "", PLAIN),
         ("s = Max(dots, slight)", "", PLAIN),
         ("s = Mul(dots, half)", "", GUARDED.replace("zero", "half")),
+        ("s = Mul(dots, half)", KEEP, ZEROED),
+        ("s = Where(keep, lowest, dots)", KEEP, ZEROED),
+        ("s = Where(keep, dots, slight)", KEEP, ZEROED),
+        ("s = Where(keep, dots, lowest)", KEEP, ZEROED.replace("zero", "half")),
+        ("s = Where(other, dots, lowest)", f"{KEEP}, bool[S,T] other", ZEROED),
+        ("a = Add(dots, mask)  s = Where(keep, a, lowest)", f"{KEEP}, float[S,T] mask", ZEROED),
         ("a = Cast<to = 10>(dots)  s = Cast<to = 1>(a)", "", PLAIN),
     ],
 )
