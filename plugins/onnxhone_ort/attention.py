@@ -35,14 +35,16 @@ class MultiHeadAttention(PatternOptimization):
         return MatchResult(self, block.scores.nodes, functools.partial(self.apply, block))
 
     def apply(self, block: Block, g: Builder, *nodes: ir.Node) -> None:
-        split = _heads_alike(block) and block.cost(_FOLDED, SPLIT) < block.cost(_FOLDED, MERGED)
+        # Keys with their heads split are documented as a finished cache: no past, and no present.
+        may_split = _heads_alike(block) and not block.past
+        split = may_split and block.cost(_FOLDED, SPLIT) < block.cost(_FOLDED, MERGED)
         query, key, value, scale, present = block.operands(g, _FOLDED, SPLIT if split else MERGED)
         mask = masks.make_mask(g, block)
         bias = mask and _folded(g, block, _bias(g, block, mask))
         fused = g.make_node(
             "MultiHeadAttention",
             [query, key, value, None, None, bias, *block.past],
-            [None, *(() if split and not block.past else present)],
+            [None, *(() if split else present)],
             domain=DOMAIN,
             num_heads=block.kv_heads,
             scale=scale,

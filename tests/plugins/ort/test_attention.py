@@ -15,6 +15,7 @@ from tests.plugins.attention_models import (
     LOWEST,
     PLAIN,
     PRODUCT,
+    ZEROED,
     block,
     feeds,
     folded_into_batch,
@@ -55,6 +56,7 @@ def test_one_head_of_the_key_for_all_queries():
         ("s = Where(keep, dots, minus_inf)", PLAIN, "Where"),
         ("m = Where(keep, zero, lowest)  s = Add(dots, m)", GUARDED, "Where"),
         ("s = Where(keep, dots, billion)", PLAIN, "Where"),
+        ("s = Where(keep, dots, lowest)", ZEROED, "Where ReduceMax Less Where"),
     ],
 )
 def test_masked_rows_are_mended_only_where_needed(scores, softmax, expected):
@@ -82,6 +84,15 @@ def test_grouped_heads(past, kernel, mask):
     left = operators(grouped(17, past=past, mask=mask))
     assert left.count(f"{kernel}Attention") == 1
     assert not {"Softmax", "MatMul"} & set(left)
+
+
+def test_keys_beside_a_past_have_their_heads_merged():
+    inputs = "float[B,2,S,8] qh, float[B,2,S,8] k, float[B,2,S,8] v"
+    inputs += ", float[B,2,P,8] k0, float[B,2,P,8] v0"
+    body = f"""kh = Concat<axis = 2>(k0, k)  vh = Concat<axis = 2>(v0, v)
+        {PRODUCT}  s = Mul(dots, half)  {PLAIN}  y = MatMul(p, vh)"""
+    original = model(inputs, body, 17, "float[?,?,?,?] y, float[?,?,?,?] kh, float[?,?,?,?] vh")
+    check(original, "Transpose Reshape " * 4 + "MultiHeadAttention")
 
 
 def test_an_empty_batch_is_refused_before_it_reaches_the_grouped_kernel():
