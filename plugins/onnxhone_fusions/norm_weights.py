@@ -47,6 +47,29 @@ class _Operand(NamedTuple):
         return np.resize(array, self.sizes)
 
 
+def _read_operand(g: Graph, norm: ir.Node, transpose: ir.Node | None, user: ir.Node) -> _Operand:
+    """What `user` combines a normalization with. Ends the match unless it can be a weight."""
+    value = (transpose or norm).outputs[0]
+    require_fusable_type(g, value)
+    require(g.get_type(norm.inputs[1]) == g.get_type(norm.inputs[0]), "the types are mixed")
+    operand, shape = other_operand(user, value), g.get_shape(value)
+    require(g.get_rank(operand) <= len(shape), "the operand raises the rank")
+    perm = g.get_attribute(transpose, "perm") if transpose else list(range(len(shape)))
+    instance = norm.op_type == "InstanceNormalization"
+    weighted = [1] if instance else range(g.get_axis(norm), len(shape))
+    places = [perm.index(axis) for axis in weighted]
+    sizes = [shape[place] for place in places]
+    require(all(isinstance(n, int) and n for n in sizes), "the weights have no fixed size")
+    fits = (1,) * (len(shape) - g.get_rank(operand)) + g.get_shape(operand) == tuple(
+        size if place in places else 1 for place, size in enumerate(shape)
+    )
+    require(
+        (fits and places == sorted(places)) or g.is_constant_scalar(operand),
+        "the operand varies along other axes than the weights",
+    )
+    return _Operand(operand, sizes)
+
+
 class _Absorbing(PatternOptimization):
     """Takes in the `op_type` that follows a normalization, or a Transpose of one."""
 
@@ -58,24 +81,7 @@ class _Absorbing(PatternOptimization):
         value = (transpose or node).outputs[0]
         if (user := sole_user(g, value, self.op_type)) is None:
             return self.none(node, f"no {self.op_type} is the only user")
-        require_fusable_type(g, value)
-        require(g.get_type(node.inputs[1]) == g.get_type(node.inputs[0]), "the types are mixed")
-        operand, shape = other_operand(user, value), g.get_shape(value)
-        require(g.get_rank(operand) <= len(shape), "the operand raises the rank")
-        perm = g.get_attribute(transpose, "perm") if transpose else list(range(len(shape)))
-        instance = node.op_type == "InstanceNormalization"
-        weighted = [1] if instance else range(g.get_axis(node), len(shape))
-        places = [perm.index(axis) for axis in weighted]
-        sizes = [shape[place] for place in places]
-        require(all(isinstance(n, int) and n for n in sizes), "the weights have no fixed size")
-        fits = (1,) * (len(shape) - g.get_rank(operand)) + g.get_shape(operand) == tuple(
-            size if place in places else 1 for place, size in enumerate(shape)
-        )
-        require(
-            (fits and places == sorted(places)) or g.is_constant_scalar(operand),
-            "the operand varies along other axes than the weights",
-        )
-        apply = functools.partial(self.apply, _Operand(operand, sizes))
+        apply = functools.partial(self.apply, _read_operand(g, node, transpose, user))
         return MatchResult(self, [node, transpose, user], apply)
 
     def apply(
@@ -113,6 +119,28 @@ class NormScale(_Absorbing):
         if g.get_uniform(scale) == 1:
             return [operand.alone(g), bias]
         return [operand.combined(g, np.multiply, scale), bias]
+
+
+class SharedNormScales(NormScale):
+    """Norm(x) * a, Norm(x) * b = Norm(x, a), Norm(x, b)
+
+    Two norms of one input, as in a block with parallel branches, share their arithmetic once equal
+    nodes are merged. With more than two, sharing is faster than a kernel for each.
+    """
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        value = node.outputs[0]
+        users = g.next_nodes(value, "Mul") if g.count_uses(value) == 2 else []
+        if len(users) != 2:
+            return self.none(node, "two Muls are not the only users")
+        scales = [_read_operand(g, node, None, user) for user in users]
+        require(all(g.is_constant(scale.value) for scale in scales), "a scale is not constant")
+
+        def apply(g: Builder, *_: ir.Node) -> None:
+            for scale, user in zip(scales, users):
+                self.apply(scale, g, node, None, user)
+
+        return MatchResult(self, [node, *users], apply)
 
 
 class NormBias(_Absorbing):
@@ -159,4 +187,9 @@ class HalfPrecisionNorm(PatternOptimization):
         return g.make_initializer(weight.name or "", narrow)
 
 
-PATTERNS: list[PatternOptimization] = [NormScale(), NormBias(), HalfPrecisionNorm()]
+PATTERNS: list[PatternOptimization] = [
+    NormScale(),
+    SharedNormScales(),
+    NormBias(),
+    HalfPrecisionNorm(),
+]

@@ -82,6 +82,8 @@ class InstanceNormalization(_Normalization):
 
     def check(self, g: Graph, found: Standardized) -> None:
         require(_is_instance_norm(g, found), "the statistics are not those of each channel")
+        filled = all(g.at_least(g.get_shape(found.x)[axis], 1) for axis in found.axes)
+        require(filled, "a channel may be empty, on which ONNX Runtime's kernel crashes")
 
     def make(self, g: Builder, x: ir.Value, count: int, epsilon: float) -> ir.Node:
         channels: Any = g.get_shape(x)[1]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.norm_weights import HalfPrecisionNorm, NormBias, NormScale
+from onnxhone_fusions.norm_weights import HalfPrecisionNorm, NormBias, NormScale, SharedNormScales
 from onnxhone_fusions.normalizations import (
     InstanceNormalization,
     LayerNormalization,
@@ -102,9 +102,14 @@ def test_casts_stay_around_float32_weights():
 
 def test_instance_norm_with_computed_weights():
     formula = statistics([2]) + "w * (d / Sqrt(v)) + b"
-    adaptive = model(formula, 20, x=[1, 4, "T"], w=[1, 4, 1], b=[1, 4, 1])
+    adaptive = model(formula, 20, x=[1, 4, 6], w=[1, 4, 1], b=[1, 4, 1])
     expected = "Reshape Reshape InstanceNormalization"
     assert_rewrites(InstanceNormalization(), adaptive, expected, also=WEIGHTS)
+
+
+def test_channels_that_may_be_empty_stay():
+    signal = model(statistics([2]) + "d / Sqrt(v)", 20, x=[1, 4, "T"])
+    assert_unchanged(InstanceNormalization(), signal)
 
 
 def test_instance_norm_from_pools():
@@ -114,7 +119,7 @@ def test_instance_norm_from_pools():
 
 
 def test_instance_norm_with_channels_last():
-    images = model(statistics([1, 2]) + "d / Sqrt(v) * w", x=["N", "H", 5, 3], w=(3,))
+    images = model(statistics([1, 2]) + "d / Sqrt(v) * w", x=["N", 2, 5, 3], w=(3,))
     expected = "Transpose InstanceNormalization Transpose"
     assert_rewrites(InstanceNormalization(), images, expected, also=WEIGHTS)
 
@@ -133,6 +138,18 @@ def test_a_layer_norm_is_no_instance_norm_in_an_old_opset():
 def test_a_scale_joins_the_weights():
     scaled = model("LayerNormalization(x, w, b) * c", c=(1, 4), **ROWS)
     assert_rewrites(NormScale(), scaled, "LayerNormalization")
+
+
+def test_two_norms_of_one_input_each_take_their_weights():
+    both = model(LAST + "n = d / Sqrt(v); Max(n * w + b, n * c)", c=(4,), **ROWS)
+    expected = "LayerNormalization LayerNormalization Max"
+    assert_rewrites(SharedNormScales(), both, expected, also=[LayerNormalization(), *WEIGHTS])
+
+
+@pytest.mark.parametrize("uses", ["n * w, n * c", "n * w, n * b, n", "n * w, n * x"])
+def test_a_norm_with_other_uses_stays_shared(uses):
+    formula = f"n = LayerNormalization(x, w); Max({uses})"
+    assert_unchanged(SharedNormScales(), model(formula, c=(4, 1), **ROWS))
 
 
 def test_a_number_joins_the_bias():
