@@ -1,4 +1,7 @@
-"""Gemm, formed from matrices only: Reshapes around it would hide a weight from quantizers."""
+"""Linear layers.
+
+Gemm is formed from matrices only: Reshapes around it would hide a weight from quantizers.
+"""
 
 from typing import Any
 
@@ -28,4 +31,26 @@ def gemm(g: Graph, a: Any, b: Any, c: Any) -> Any:
     return op.Gemm(a, b, c)
 
 
-PATTERNS: list[PatternOptimization] = [gemm]
+@rule(
+    lambda x, w, p, q, bias=None: op.Transpose(
+        op.either(product := op.MatMul(op.Transpose(x, perm=p), w), product + bias), perm=q
+    ),
+    priority=Priority.FINISH,
+    min_opset=7,
+)
+def linear_between_transposes(
+    g: Graph, x: Any, w: Any, p: list[int], q: list[int], bias: Any = None
+) -> Any:
+    """Transpose(Transpose(x) @ w + bias) = x @ w + bias, where the Transposes only reorder rows
+
+    Fused attention leaves these around the projections of a block that puts the sequence first.
+    """
+    axes = list(range(len(p)))
+    require(g.get_rank(w) == 2, "the weight is not a matrix")
+    require(bias is None or g.get_rank(bias) <= 1, "the bias may differ between rows")
+    require(len(q) == len(p) and [p[axis] for axis in q] == axes, "the Transposes do not cancel")
+    require(p[-1] == axes[-1], "the features are moved")
+    return op.MatMul(x, w) if bias is None else op.MatMul(x, w) + bias
+
+
+PATTERNS: list[PatternOptimization] = [gemm, linear_between_transposes]
