@@ -4,6 +4,7 @@ import onnxhone
 from onnxhone_fusions import (
     activations,
     attention,
+    fused_heads,
     gelu,
     matrices,
     norm_weights,
@@ -23,6 +24,7 @@ _TOPICS = (
     matrices,
     rotary,
     attention,
+    fused_heads,
 )
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, dims, require
-from onnxhone_cleanup.reshapes import RESHAPING
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import SPLIT, Layout, Sizes, View
 from onnxhone_fusions.attention.products import Matrices
@@ -103,7 +102,8 @@ def read_block(g: Graph, softmax: ir.Node) -> Block:
     length, (width, total), value_width = query.shape[-2], key.shape[-2:], value.shape[-1]
     require(value.shape[-2] == total, "keys and values may differ in number")
     batch, count = _batch_and_heads(g, scores)
-    for group in dict.fromkeys([_repeats(g, key, count), 1]):
+    repeats = count if key.shape[1:-2] == (1,) else heads.repeats(g, key.value, count)
+    for group in dict.fromkeys([repeats, 1]):
         sizes = {"b": batch, "h": count // group, "g": group, "s": total}
         keys = _kv_views(g, key, query, "ds", {**sizes, "d": width})
         values = _kv_views(g, value, weights, "sd", {**sizes, "d": value_width})
@@ -143,23 +143,6 @@ def _batch_and_heads(g: Graph, scores: Scores) -> tuple[dims.Size, int]:
             if isinstance(count, int) and (batch := dims.quotient(folded, count)) is not None:
                 return batch, count
     return folded, 1
-
-
-def _repeats(g: Graph, keys: Matrices, count: int) -> int:
-    """For how many of `count` query heads each head of the key seems to serve."""
-    if keys.shape[1:-2] == (1,):
-        return count
-    key: ir.Value | None = keys.value
-    for _ in range(heads.LONGEST_CHAIN):
-        node = g.node_before(key, "Transpose", "Mul", "Div", *RESHAPING, *heads.REPEATING)
-        if node is None:
-            break
-        earlier = next((value for value in node.inputs if not g.is_constant(value)), None)
-        if node.op_type in heads.REPEATING and g.has_shape(earlier) and g.has_shape(key):
-            times = dims.quotient(*(heads.count(g.get_shape(x)) for x in (key, earlier)))
-            return times if isinstance(times, int) and times and not count % times else 1
-        key = earlier
-    return 1
 
 
 def _view(matrices: Matrices, last: str, sizes: Sizes) -> View:

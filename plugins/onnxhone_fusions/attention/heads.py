@@ -88,6 +88,20 @@ def sources(g: Graph, view: View, *, scaled: bool = False) -> list[View]:
     return views
 
 
+def repeats(g: Graph, key: ir.Value | None, total: int) -> int:
+    """How often each head of a key seems to be repeated to give `total` heads."""
+    for _ in range(LONGEST_CHAIN):
+        node = g.node_before(key, "Transpose", "Mul", "Div", *RESHAPING, *REPEATING)
+        if node is None:
+            break
+        earlier = next((value for value in node.inputs if not g.is_constant(value)), None)
+        if node.op_type in REPEATING and g.has_shape(earlier) and g.has_shape(key):
+            times = dims.quotient(*(count(g.get_shape(x)) for x in (key, earlier)))
+            return times if isinstance(times, int) and times and not total % times else 1
+        key = earlier
+    return 1
+
+
 def destinations(g: Graph, view: View) -> list[View]:
     """`view` and the later values into which it is rearranged while nothing else reads it."""
     views = [view]

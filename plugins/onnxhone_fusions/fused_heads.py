@@ -1,0 +1,98 @@
+"""Attention and RotaryEmbedding nodes that come with their heads split, as exporters write them."""
+
+import functools
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone_fusions.attention import heads
+from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout, View
+from onnxhone_fusions.formulas import operands, present, require_fusable_type
+
+
+def _split_view(g: Graph, value: ir.Value, group: int = 1) -> View:
+    """A value of shape [batch, heads, positions, features], its heads read in groups."""
+    require(g.get_rank(value) == 4, "the heads are not split")
+    batch, count, length, width = g.get_shape(value)
+    require(0 not in (batch, count, length, width), "an operand is empty")
+    require(isinstance(count, int) and isinstance(width, int), "the heads have no constant size")
+    sizes = {"b": batch, "h": count // group, "g": group, "s": length, "d": width}
+    require(sizes["h"] * group == count, "the heads do not form groups")
+    return heads.view_of(value, SPLIT, sizes)
+
+
+class RotaryHeads(PatternOptimization):
+    """RotaryEmbedding(split_heads(x)) = split_heads(RotaryEmbedding(x))"""
+
+    roots = ("RotaryEmbedding",)
+    priority = Priority.FUSE
+    min_opset = 23
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        views = heads.sources(g, _split_view(g, operands(node)[0]))
+        merged = (view for view in views if view.layout == view.fit(MERGED))
+        source = present(next(merged, None), "the heads were never merged")
+        passed = views[: views.index(source)]
+        shared = any(g.is_used_more_than_once(view.value) for view in passed)
+        require(len(passed) > 1 and not shared, "splitting the heads later would add nodes")
+        return MatchResult(self, [node], functools.partial(self.apply, source))
+
+    def apply(self, source: View, g: Builder, node: ir.Node) -> None:
+        attributes: dict[str, Any] = g.get_attributes(node) | {"num_heads": source.sizes["h"]}
+        merged = g.make_node(node.op_type, [source.value, *node.inputs[1:]], **attributes)
+        result = heads.view_of(merged.outputs[0], MERGED, source.sizes)
+        g.replace(node.outputs[0], heads.arrange(g, result, SPLIT))
+
+
+class AttentionHeads(PatternOptimization):
+    """Attention takes in the splitting, repeating and merging of its heads"""
+
+    roots = ("Attention",)
+    priority = Priority.FUSE + 1  # Rotary embeddings first: they leave their heads merged.
+    min_opset = 23
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        query, key, value = operands(node)[:3]
+        require_fusable_type(g, query)
+        count, kv_count = (_split_view(g, x).sizes["h"] for x in (query, key))
+        assert isinstance(count, int) and isinstance(kv_count, int)
+        # A past or a present has as many heads as the key that it came with.
+        cached = any(node.inputs[4:6]) or len(node.outputs) > 1
+        for repeats in (1 if cached else heads.repeats(g, key, kv_count), 1):
+            keys, values = (heads.sources(g, _split_view(g, x, repeats)) for x in (key, value))
+            if not keys[-1].has("g") and not values[-1].has("g"):
+                break
+        sides = [
+            heads.sources(g, _split_view(g, query)),
+            *([view for view in views if not view.has("g")] for views in (keys, values)),
+        ]
+        results = heads.destinations(g, _split_view(g, node.outputs[0]))
+        costs = {
+            layout: sum(heads.nearest(views, layout)[0] for views in (*sides, results))
+            for layout in (SPLIT, MERGED)
+        }
+        layout = min(costs, key=costs.__getitem__)
+        require(layout == MERGED or repeats > 1, "there is nothing to take in")
+        *taken, result = (heads.nearest(views, layout)[1] for views in (*sides, results))
+        apply = functools.partial(self.apply, taken, result, layout)
+        return MatchResult(self, [node], apply, only_if_smaller=True)
+
+    def apply(
+        self, taken: list[View], result: View, layout: Layout, g: Builder, node: ir.Node
+    ) -> None:
+        counts: dict[str, Any] = {
+            name: view.sizes["h"] if layout == MERGED else None
+            for name, view in zip(("q_num_heads", "kv_num_heads"), taken)
+        }
+        fused = g.make_node(
+            node.op_type,
+            [*(heads.arrange(g, view, layout) for view in taken), *node.inputs[3:]],
+            [None, *node.outputs[1:]],
+            **g.get_attributes(node) | counts,
+        )
+        output = heads.view_of(fused.outputs[0], layout, result.sizes)
+        g.replace(result.value, heads.arrange(g, output, result.layout))
+
+
+PATTERNS: list[PatternOptimization] = [RotaryHeads(), AttentionHeads()]
