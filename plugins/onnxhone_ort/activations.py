@@ -29,6 +29,7 @@ class ContribGelu(Gelu):
         return super().match(g, node, matched)
 
     def make(self, g: Builder, x: ir.Value, approximate: str) -> ir.Node:
+        require(approximate == "none" or g.get_rank(x), "FastGelu refuses a scalar")
         return g.make_node("Gelu" if approximate == "none" else "FastGelu", [x], domain=DOMAIN)
 
 

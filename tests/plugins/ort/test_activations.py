@@ -14,6 +14,10 @@ def test_gelu(formula, kernel):
     assert_rewrites(ContribGelu(), model(formula, 17, x=X), [f"com.microsoft::{kernel}"])
 
 
+def test_a_scalar_is_not_given_to_fast_gelu():
+    assert_unchanged(ContribGelu(), model(TANH, 17, x=[]))
+
+
 def test_the_standard_operator_wins():
     assert_unchanged(ContribGelu(), model(ERF, 20, x=X))
 
