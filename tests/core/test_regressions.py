@@ -62,3 +62,20 @@ def test_a_second_run_does_not_depend_on_the_order_in_which_uses_arose():
     }""")
     once = onnxhone.optimize(model, "cleanup")
     assert onnxhone.optimize(once, "cleanup") == once
+
+
+def test_a_factor_that_widens_the_gemm_of_a_vector_stays():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 29]>
+    g (float[2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}, float[1,2] s = {2, 3}> {
+        product = Gemm(x, w)  y = Mul(product, s)
+    }""")
+    assert onnxhone.optimize(model, "cleanup").graph.node[-1].op_type == "Mul"
+
+
+def test_an_old_loop_keeps_a_carried_value():
+    model = onnx.parser.parse_model("""<ir_version: 7, opset_import: ["": 10]>
+    g (int64 n, float[2] x) => (float[?,2] y) {
+        last, y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] v)
+            => (bool d, float[2] w, float[2] s) { d = Identity(c)  w = Neg(v)  s = Exp(x) }>
+    }""")
+    onnx.checker.check_model(onnxhone.optimize(model, "none"), full_check=True)

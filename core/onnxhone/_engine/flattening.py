@@ -60,6 +60,8 @@ def drop_unused_results(editor: Editor, node: ir.Node) -> Change | None:
         if not unused:
             return None
         carried = [i + 2 for i in unused if i + 2 < len(body.inputs)]
+        if editor.knowledge.opsets[""] < 11 and len(carried) == len(body.inputs) - 2:
+            return None  # This opset's Loop must carry something.
         editor.rewire(node, [v for i, v in enumerate(node.inputs) if i not in carried])
         dropped = [body.inputs.pop(i) for i in reversed(carried)]
     for graph in traversal.subgraphs(node):

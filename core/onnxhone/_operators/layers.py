@@ -9,7 +9,7 @@ from onnxhone._operators.call import (
     known,
     shape_rule,
 )
-from onnxhone.dims import Size
+from onnxhone.dims import Size, maximum
 
 
 @shape_rule("Softmax", "LogSoftmax", "Hardmax", "LRN", "LpNormalization", "RotaryEmbedding")
@@ -69,6 +69,9 @@ def _slide(call: Call, size: Size | None, reach: Size, stride: int, padding: int
         # A last window that starts in the padding is dropped by some runtimes and opsets only.
         safe = not padding and isinstance(reach, int) and reach >= stride
         return (room + stride - 1) // stride + 1 if safe and call["auto_pad"] == "NOTSET" else None
+    if "Pool" in call.op_type and stride > 1 and not call.at_least(room, 0):
+        # Where the window is a little too wide, ONNX Runtime's pools still give one element.
+        return maximum(1, room // stride + 1) if call.at_least(room, 1 - stride) else None
     return room // stride + 1
 
 
