@@ -19,18 +19,18 @@ def assert_true(model, feeds, values):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         assert array.dtype == dtype, f"{info.name} is annotated as {dtype}, but is {array.dtype}"
         if tensor.HasField("shape"):
-            claims = [_claim(dim, sizes) for dim in tensor.shape.dim]
-            true = len(claims) == array.ndim and all(
+            claims = [_claim(dim, size, sizes) for dim, size in zip(tensor.shape.dim, array.shape)]
+            true = len(tensor.shape.dim) == array.ndim and all(
                 claim in (None, size) for claim, size in zip(claims, array.shape)
             )
             assert true, f"{info.name} is annotated as {claims}, but is {array.shape} for {sizes}"
 
 
-def _claim(dim, sizes):
+def _claim(dim, actual, sizes):
     if dim.HasField("dim_value"):
         return dim.dim_value
     if not dim.dim_param:
         return None
-    if dim.dim_param in sizes:
-        return sizes[dim.dim_param]
+    if dim.dim_param in sizes or dim.dim_param.isidentifier():
+        return sizes.setdefault(dim.dim_param, actual)  # A new name must only stay one size.
     return eval(dim.dim_param, {"__builtins__": {"min": min, "max": max}}, sizes)

@@ -113,10 +113,12 @@ class _Shaker:
         def number(value, dtype=np.float32):
             return op("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
-        bounded = op("Atan", op("Cast", source, to=TensorProto.FLOAT))
-        phase = op("Mul", op("Add", bounded, number(2 + next(self._count) % 97 / 31)), "shake")
-        wave = op("Cast", op("Sin", phase), to=helper.np_dtype_to_tensor_dtype(dtype))
+        # Tanh keeps infinities out of Sin, and a factor below 1 cannot overflow.
+        bounded = op("Tanh", op("Div", op("Cast", source, to=TensorProto.FLOAT), number(1e5)))
+        offset = op("Add", op("Mul", bounded, number(1e5)), number(next(self._count) % 97 / 31))
+        wave = op("Abs", op("Sin", op("Mul", offset, "shake")))
+        wave = op("Cast", wave, to=helper.np_dtype_to_tensor_dtype(dtype))
         factor = op(
-            "Add", op("Mul", wave, number(2 * np.finfo(dtype).eps, dtype)), number(1, dtype)
+            "Sub", number(1, dtype), op("Mul", wave, number(3 * np.finfo(dtype).eps, dtype))
         )
         return [*nodes, helper.make_node("Mul", [source, factor], [target])]

@@ -35,10 +35,22 @@ def copy_of(model):
     return onnx.ModelProto.FromString(model.SerializeToString())
 
 
+def operators(graph):
+    for node in graph.node:
+        yield node.op_type
+        for attribute in node.attribute:
+            yield from operators(attribute.g)
+
+
 def exposed(model):
     """The model with every value of its main graph as an output."""
     model = copy_of(model)
     present = {"", *(output.name for output in model.graph.output)}
+    present |= {  # ONNX Runtime gives no array of this type.
+        info.name
+        for info in model.graph.value_info
+        if info.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16
+    }
     inner = [name for node in model.graph.node for name in node.output if name not in present]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
     del model.graph.value_info[:]

@@ -1,5 +1,6 @@
 """Generated graphs. ONNXHONE_GRAPHS=20000 ONNXHONE_SEED=1 makes this a long run."""
 
+import gc
 from collections import Counter
 
 import hypothesis
@@ -29,6 +30,10 @@ def test_generated_graphs():
     def check(seed):
         tested[properties.check(seed)] += 1
 
-    check()
+    gc.freeze()  # Or each full collection goes through all that was imported.
+    try:
+        check()
+    finally:
+        gc.unfreeze()
     print(f"{tested[True]} graphs were tested, and {tested[False]} did not run")
     assert tested[True] > 0.9 * GRAPHS

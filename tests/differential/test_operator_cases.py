@@ -18,6 +18,7 @@ from tests.differential.runtime import (
     copy_of,
     exposed,
     objection,
+    operators,
 )
 from tests.differential.settings import LONG, optimize
 
@@ -41,20 +42,16 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def operators(graph):
-    for node in graph.node:
-        if not node.domain:
-            yield node.op_type
-        for attribute in node.attribute:
-            yield from operators(attribute.g)
-
-
 def loadable(model):
     """The model at an opset that ONNX Runtime loads, unless that changes an operator."""
     model = copy_of(model)
     for entry in model.opset_import:
         if not entry.domain and entry.version > NEWEST_OPSET:
-            schemas = [onnx.defs.get_schema(op, entry.version) for op in operators(model.graph)]
+            schemas = [
+                onnx.defs.get_schema(op, entry.version)
+                for op in operators(model.graph)
+                if onnx.defs.has(op)
+            ]
             if all(schema.since_version <= NEWEST_OPSET for schema in schemas):
                 entry.version = NEWEST_OPSET
     model.ir_version = min(model.ir_version, 13)

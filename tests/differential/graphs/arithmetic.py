@@ -1,23 +1,35 @@
 """Motifs that work element by element, and reductions."""
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from tests.differential.graphs import spelling as s
 from tests.differential.graphs.draft import need
+from tests.differential.graphs.indexing import gathered
 from tests.differential.graphs.layout import (
+    RESHAPES,
     expanded,
+    filled,
     joined,
     merged_axes,
+    one_part,
     padded,
     parted_axis,
     rejoined,
     sliced,
 )
 
-DTYPES = [
-    np.dtype(kind)
-    for kind in (np.float32, np.float16, np.float64, np.int64, np.int32, np.uint8, np.int8, bool)
-]
+# With how often a graph starts from each.
+DTYPES = {
+    np.dtype(name): share
+    for share, names in [
+        (28, ["float32"]),
+        (4, ["float16", "float64", "int64"]),
+        (1.5, ["int32", "uint8", "int8", "bool"]),
+        (0.7, ["int16", "uint16", "uint32", "uint64"]),
+    ]
+    for name in names
+}
 _UNARY = """Neg Neg Abs Relu Relu Identity Sigmoid Tanh Erf Sign Floor Ceil Round Sin LeakyRelu
     Softplus HardSigmoid Not Not Dropout""".split()  # noqa: SIM905
 
@@ -103,9 +115,7 @@ def clipped(d, x):
 
 def converted(d, x):
     y = x
-    for dtype in (d.random.choice(DTYPES), d.one_of(x.dtype, x.dtype, *DTYPES))[
-        : d.one_of(1, 2, 2)
-    ]:
+    for dtype in (d.one_of(*DTYPES), d.one_of(x.dtype, x.dtype, *DTYPES))[: d.one_of(1, 2, 2)]:
         if y.is_float and dtype.kind in "iu":  # Out of range, the result is not defined.
             y = d.op("Clip", y, min=0.0 if dtype.kind == "u" else -99.0, max=99.0)
         if d.chance(0.15):
@@ -180,6 +190,16 @@ def between_reshapes(d, x):
     return s.reshape(d, y, x.shape)
 
 
+def in_bfloat16(d, x):
+    """A type for which ONNX Runtime has few kernels, so that a replacement may lack one."""
+    need(x.is_float and d.opset >= 13)
+    y = s.cast(d, x, helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16))
+    for _ in range(d.one_of(0, 1, 2, 3)):
+        y = d.one_of(*RESHAPES, sliced, one_part, filled, gathered)(d, y)
+    d.values[:] = [value for value in d.values if value.dtype != y.dtype]  # numpy cannot read it.
+    return s.cast(d, y, x.dtype)
+
+
 def after_expanding(d, x):
     return d.one_of(unary, binary, with_numbers, converted, chosen)(d, expanded(d, x))
 
@@ -198,7 +218,7 @@ ELEMENTWISE = [
     remainder,
     clipped,
 ]
-LOGIC = [converted, converted, compared, chosen, logic, masked, binary, unary]
+LOGIC = [in_bfloat16, converted, converted, compared, chosen, logic, masked, binary, unary]
 REGIONS = [
     reduced,
     along_an_axis,

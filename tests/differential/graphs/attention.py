@@ -96,6 +96,8 @@ def attention(d, x):
     groups, times, width = d.one_of(1, 2), d.one_of(1, 1, 2), d.one_of(2, 4, 8)
     q = _heads(d, x, groups * times, width)
     k, v = (_heads(d, source, groups, size) for size in (width, d.mostly(width, 2)))
+    for part in q, k:
+        d.note_empty("Attention", part)
     if source is x and d.chance(0.25):
         tables = _tables(d, q, width // 2, False)
         q, k = (_rotated(d, part, tables, False) for part in (q, k))

@@ -39,6 +39,10 @@ _NO_KERNEL = {
     "int32": "Gemm PRelu",
     "int64": "Gemm PRelu Relu Resize",
     "bool": "Where",
+    "int16": "Where Relu Clip Min Max Pad ArgMax",
+    "uint16": "Where Clip Min Max Pad ArgMax",
+    "uint32": "Gemm CumSum Trilu ArgMax ReduceSum ReduceMean ReduceMax ReduceMin",
+    "uint64": "Gemm Where CumSum Trilu ArgMax ReduceSum ReduceMean ReduceMax ReduceMin",
 }
 
 
@@ -117,14 +121,18 @@ def _accepts(op_type, opset, dtypes, attributes):
 class Draft:
     def __init__(self, random, opset, motifs):
         self.random, self.opset, self.motifs = random, opset, motifs
-        self.depth = 0
+        self.depth, self._axis = 0, math.inf
         self.numbers = np.random.default_rng(random.getrandbits(64))
         self.nodes, self.inputs, self.initializers = [], [], []
         self.values = []  # Those in scope that are not constant.
         self.shown = []  # Inner values that a motif wants as outputs too.
         self.feeds = {}  # For each input, its array in each run.
         self.left_out = set()  # Runs that go beyond a stated limit.
+        self.empty = [
+            set() for _ in range(RUNS)
+        ]  # In each run, the kinds of work that get no data.
         self.dtypes = {}
+        self.extremes = False  # Whether inputs hold NaN, infinities and the ends of integer types.
         self._names, self._constants = {}, {}
         self._sloppiness = random.choice([0, 0, 0.03, 0.1])
         self.symbols = [self._symbol() for _ in range(random.choice([0, 1, 2, 2, 3]))]
@@ -146,8 +154,11 @@ class Draft:
         return sorted(self.random.sample(list(items), self.random.randint(least, len(items))))
 
     def axis(self, x):
+        """Often the one before, since many patterns join two nodes on one axis."""
         need(x.rank)
-        return self.random.randrange(x.rank)
+        if self._axis >= x.rank or self.chance(0.4):
+            self._axis = self.random.randrange(x.rank)
+        return self._axis
 
     def spelled(self, axis, rank):
         """An axis, counted from either end."""
@@ -179,6 +190,14 @@ class Draft:
         most = 6 if self.chance(0.8) else min(np.iinfo(dtype).max, 2**20)
         return np.asarray(self.numbers.integers(-most * (kind == "i"), most, shape), dtype)
 
+    def _data(self, dtype, shape):
+        array = self.array(dtype, shape)
+        if self.extremes and array.size and array.dtype != bool and self.chance(0.4):
+            limits = None if array.dtype.kind == "f" else np.iinfo(dtype)
+            choices = (limits.min, limits.max) if limits else (np.nan, np.inf, -np.inf)
+            array.flat[self.random.randrange(array.size)] = self.one_of(*choices)
+        return array
+
     def constant(self, data, dtype=np.int64):
         array = np.asarray(np.asarray(data).astype(dtype))
         key = array.dtype, array.shape, array.tobytes()
@@ -197,7 +216,7 @@ class Draft:
     def input(self, dtype, shape, make=None):
         """`make` gives the array from the number of the run and the shape in it."""
         value = self.value(dtype, shape)
-        make = make or (lambda _, sizes: self.array(dtype, sizes))
+        make = make or (lambda _, sizes: self._data(dtype, sizes))
         self.feeds[value.name] = [
             np.asarray(make(run, shape_in(run, shape)), dtype) for run in range(RUNS)
         ]
@@ -282,6 +301,10 @@ class Draft:
             return given
         dtype = x.dtype if name in ("value", "min", "max") else np.int64
         return self.constant([given] if name == "k" else given, dtype)
+
+    def note_empty(self, kind, x):
+        for kinds, count in zip(self.empty, in_runs(math.prod(x.shape))):
+            kinds.update([] if count else [kind])
 
     def attempt(self, motif, x):
         """The motif's result, or None and no trace of it."""

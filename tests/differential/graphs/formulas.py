@@ -7,7 +7,7 @@ import numpy as np
 from tests.differential.graphs import spelling as s
 from tests.differential.graphs.arithmetic import by_channel, clip
 from tests.differential.graphs.draft import need
-from tests.differential.graphs.sizes import is_fixed
+from tests.differential.graphs.sizes import is_fixed, smallest
 
 
 def _same(d, x):
@@ -116,7 +116,8 @@ def normalized(d, x):
 def fused_norm(d, x):
     need(x.is_float)
     name, axis = d.one_of("Layer", "RMS", "Instance"), d.one_of(x.rank - 1, d.axis(x))
-    need(name != "Instance" or x.rank >= 3)
+    # An empty channel crashes ONNX Runtime.
+    need(name != "Instance" or (x.rank >= 3 and all(map(smallest, x.shape[2:]))))
     shape, how = (x.shape[1:2], {}) if name == "Instance" else (x.shape[axis:], {"axis": axis})
     weights = [
         d.weight(x.dtype, shape)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.differential.graphs import spelling as s
 from tests.differential.graphs.draft import need
+from tests.differential.graphs.layout import filled, joined
 from tests.differential.graphs.sizes import each, ever, is_fixed, largest, smallest
 
 
@@ -30,6 +31,10 @@ def gathered(d, x):
     shape = d.one_of((), (), (1,), (2,), (limit,), (2, 2), (1, 3))
     picks = d.numbers.integers(-limit * (d.opset >= 11), limit, shape)
     return s.gather(d, x, d.constant(picks, d.one_of(np.int64, np.int64, np.int32)), axis)
+
+
+def gathered_from_parts(d, x):
+    return gathered(d, d.one_of(joined, gathered, filled)(d, x))
 
 
 def gathered_run(d, x):
@@ -168,5 +173,14 @@ def measured(d, x):
     return s.shape_of(d, x)
 
 
-PICKS = [gathered, gathered, gathered_run, looked_up, gathered_block, scattered, gathered_elements]
+PICKS = [
+    gathered_from_parts,
+    gathered,
+    gathered,
+    gathered_run,
+    looked_up,
+    gathered_block,
+    scattered,
+    gathered_elements,
+]
 SIZES = [sized_by_arithmetic] * 5 + [masked_by_position, triangle, measured]

@@ -87,7 +87,10 @@ def _window(d, x, dilates=True, ceil=False):
         room = size + pads[axis] + pads[axis + count] - (k - 1) * dilation - 1
         room = size - 1 if auto_pad and auto_pad != "VALID" else room
         need(largest(room) >= 0)
-        sizes.append(each(max, 0, (room + ceil * (stride - 1)) // stride + 1))
+        windows = (room + ceil * (stride - 1)) // stride + 1
+        starting_inside = (size + pads[axis] + stride - 1) // stride
+        windows = each(min, windows, starting_inside) if ceil else windows
+        sizes.append(each(max, 0, windows))
     return sizes, {
         "kernel_shape": kernel,
         "strides": strides,

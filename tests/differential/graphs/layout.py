@@ -76,6 +76,7 @@ def repeat(d, x, axis, times):
 
 
 def repeated(d, x):
+    x = d.input(x.dtype, [d.size(), d.size(), d.one_of(64, d.size())]) if d.chance(0.3) else x
     return repeat(d, x, d.axis(x), d.one_of(1, 2, 3))
 
 
@@ -182,6 +183,31 @@ def padded(d, x):
     return pad(d, x, pads, mode=mode, value=d.one_of(None, None, 0.0, 1.0))
 
 
+def cut_apart(d, x):
+    """What was joined or padded is cut again, often at the seams."""
+    need(x.rank)
+    y = d.one_of(joined, joined, padded)(d, x)
+    axis = next((a for a in range(x.rank) if x.shape[a] != y.shape[a]), 0)
+    added = y.shape[axis] - x.shape[axis]
+    if d.chance(0.3):
+        first, second = s.split(d, y, axis, d.shuffled([x.shape[axis], added]))
+        d.shown.append(second)
+        return first
+    seams = x.shape[axis], added, 0 - added, 0 - x.shape[axis], 1, -1
+    return s.cut(d, y, {axis: (d.one_of(0, 0, *seams), d.one_of(s.END, s.END, *seams), 1)})
+
+
+def shuffled_rows(d, x):
+    """A roll or a merge of patches, on rows that are long enough to be gathered."""
+    y = d.input(x.dtype, [d.size(), d.one_of(2, 4), 4, 16])
+    for axis in d.subset([1, 2]):
+        rolls = d.chance(0.6)
+        bounds = [(1, s.END, 1), (0, 1, 1)] if rolls else [(0, s.END, 2), (1, s.END, 2)]
+        parts = [s.cut(d, y, {axis: part}) for part in bounds]
+        y = s.concat(d, parts, axis if rolls else 3)
+    return d.one_of(*RESHAPES)(d, y)
+
+
 def through_sequence(d, x):
     need(d.opset >= 11)
     axis, sequence = d.axis(x), d.value(object, ())
@@ -223,6 +249,9 @@ RESHAPES = [
 ]
 COPIES = [expanded, expanded, tiled, repeated, filled, unsqueezed]
 CUTS = [
+    cut_apart,
+    cut_apart,
+    shuffled_rows,
     sliced,
     sliced,
     one_part,

@@ -80,6 +80,7 @@ def reshape(d, x, shape):
     if target and d.chance(0.5):
         varying = [axis for axis, size in enumerate(target) if not is_fixed(size)]
         target[d.random.choice(varying or range(len(target)))] = -1
+    d.note_empty("Reshape", x)
     for run in range(RUNS):
         given, meant, source = (shape_in(run, sizes) for sizes in (target, shape, x.shape))
         if allowzero and -1 in given and 0 in given:
