@@ -26,24 +26,14 @@ class Product(NamedTuple):
     output: Matrices
 
 
-def swapped(rank: int) -> tuple[int, ...]:
-    """The order of axes that transposes each matrix of a stack."""
-    return (*range(rank - 2), rank - 1, rank - 2)
-
-
-def read_product(g: Graph, node: ir.Node, scores: ir.Value, *, flipped: bool = False) -> Product:
-    """`scores`, which is the output or the left operand, has its axes in order.
-
-    A `flipped` MatMul has them transposed on the right, and gives the transposed product.
-    """
+def read_product(g: Graph, node: ir.Node, scores: ir.Value) -> Product:
+    """`scores`, which is the output or the left operand, has its axes in order."""
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]
     ranks = {g.get_rank(value) for value in values}
     require(len(values) == 3 and ranks in ({3}, {4}), "the ranks are not all 3 or all 4")
     orders = [tuple(range(*ranks))] * 3
     if node.op_type == "Einsum":
         values, orders = _as_matmul(g.get_attribute(node, "equation"), values, scores)
-    elif flipped:
-        values, orders = [values[1], values[0], values[2]], [swapped(*ranks)] * 3
     left, right, output = (
         Matrices(value, order, tuple(g.get_shape(value)[axis] for axis in order))
         for value, order in zip(values, orders)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxhone import Graph, require
 from onnxhone_cleanup.reshapes import RESHAPING
 from onnxhone_fusions.attention.heads import scaling
-from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product, swapped
+from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product
 
 _LONGEST_PATH = 10
 _LEAST_LATE_FACTOR = 1e-3
@@ -57,8 +57,7 @@ def read_scores(g: Graph, softmax: ir.Node) -> Scores:
     require(casts <= {dtype, ir.DataType.FLOAT}, "a Cast changes the scores")
     require(g.get_type(after[-1].outputs[0]) == dtype, "the values have another type")
     product = read_product(g, nodes[0], nodes[0].outputs[0])
-    flipped = nodes[-2].op_type == "Transpose"
-    weighting = read_product(g, nodes[-1], nodes[-2].outputs[0], flipped=flipped)
+    weighting = read_product(g, nodes[-1], nodes[-2].outputs[0])
     widened = g.get_type(softmax.inputs[0]) != dtype
     guarded = any(node.op_type == "Where" for node in after)
     scores = Scores(product, weighting, dtype, nodes, guarded, widened)
@@ -125,11 +124,7 @@ def _path_to_weighting(g: Graph, weights: ir.Value) -> list[ir.Node]:
     while len(nodes) < _LONGEST_PATH and (found := _guard(g, weights) or _carrier(g, weights)):
         nodes += found
         weights = found[-1].outputs[0]
-    if (transpose := g.next_node(weights, "Transpose")) is not None:
-        perm, weights = tuple(g.get_attribute(transpose, "perm")), transpose.outputs[0]
-        flips = perm == swapped(len(perm)) and g.next_node(weights, "MatMul")
-        require(flips, "the weights are transposed for something else than a MatMul")
-        nodes.append(transpose)
+    # `values @ Transpose(weights)` is left alone: moving its channels costs more than fusing saves.
     last = g.next_node(weights, *PRODUCTS)
     require(last and list(last.inputs).count(weights) == 1, "the result does not only weigh values")
     assert last is not None

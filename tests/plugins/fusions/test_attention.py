@@ -137,21 +137,14 @@ def test_other_einsums_stay(equation):
     assert_unchanged(Attention(), model(inputs, EINSUMS.replace("acbe,aecd->abcd", equation), 23))
 
 
-def channels_first(weighting):
+@pytest.mark.parametrize("weighting", ["MatMul(v, pt)", "MatMul(pt, v)", "MatMul(v, p)"])
+def test_weights_that_are_transposed_or_on_the_right_stay(weighting):
     body = f"""
         qt = Transpose<perm = [0, 2, 1]>(q)  dots = MatMul(qt, k)  s = Mul(dots, half)  {PLAIN}
         pt = Transpose<perm = [0, 2, 1]>(p)  y = {weighting}
     """
-    return model("float[B,8,8] q, float[B,8,8] k, float[B,8,8] v", body, 23)
-
-
-def test_transposed_weights_on_the_right():
-    check(channels_first("MatMul(v, pt)"), "Transpose " * 4 + "Attention")
-
-
-@pytest.mark.parametrize("weighting", ["MatMul(pt, v)", "MatMul(v, p)"])
-def test_weights_summed_over_the_queries_stay(weighting):
-    assert_unchanged(Attention(), channels_first(weighting))
+    inputs = "float[B,8,8] q, float[B,8,8] k, float[B,8,8] v"
+    assert_unchanged(Attention(), model(inputs, body, 23))
 
 
 def test_a_packed_projection():
