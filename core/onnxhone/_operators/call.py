@@ -128,9 +128,10 @@ class Call:
 
 def at_least_given(nonzero: frozenset[Atom], a: Size, b: Size) -> bool:
     """Whether a >= b can be proved, where the names in `nonzero` are 1 or more."""
-    gap = a - b
-    if isinstance(gap, int) or nonzero.isdisjoint(gap.leaves):
-        return at_least(gap, 0)
+    if at_least(a, b):
+        return True
+    if not nonzero or isinstance(gap := a - b, int) or nonzero.isdisjoint(gap.leaves):
+        return False
     return at_least(substitute(gap, {atom: of_atom(atom) + 1 for atom in gap.leaves & nonzero}), 0)
 
 

@@ -1,7 +1,7 @@
 """What is known of a value in every run."""
 
-import functools
 import math
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -17,7 +17,7 @@ MOST_VALUES = 64  # Integer tensors up to this size are followed element by elem
 TRACKED_TYPES = frozenset({ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL})
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Fact:
     """Made by `fact`, which shares equal ones, so that results can be remembered by identity."""
 
@@ -45,13 +45,18 @@ def fact(
     )
 
 
-@functools.lru_cache(maxsize=1 << 16)
+_IN_USE = weakref.WeakValueDictionary[tuple[object, ...], Fact]()
+
+
 def _shared(
     dtype: ir.DataType | None, shape: Sizes | None, values: Sizes | None, other: bytes | None
 ) -> Fact:
-    sizes = tuple(size for size in shape or () if isinstance(size, int))
-    static = sizes if sizes == shape else None
-    return Fact(dtype, shape, values, other, static, values is not None and None not in values)
+    found = _IN_USE.get(key := (dtype, shape, values, other))
+    if found is None:
+        sizes = tuple(size for size in shape or () if isinstance(size, int))
+        exact = values is not None and None not in values
+        found = _IN_USE[key] = Fact(*key, sizes if sizes == shape else None, exact)
+    return found
 
 
 def is_tracked(dtype: ir.DataType | None, shape: Sequence[int] | None) -> bool:

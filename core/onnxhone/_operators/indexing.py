@@ -56,7 +56,7 @@ def _slice_length(
     if bounds[0] is None or bounds[1] is None:
         return None
     length = bounds[1] - bounds[0]
-    return ((length if call.at_least(length, 0) else maximum(0, length)) + step - 1) // step
+    return ((length if call.at_least(length, 0) else maximum(0, length)) + (step - 1)) // step
 
 
 def slice_bound(at_least: Any, bound: Size, size: Size) -> Size | None:

@@ -51,7 +51,7 @@ class Dim:
         return self is other or (isinstance(other, Dim) and self.terms == other.terms)
 
     def __add__(self, other: Size) -> Size:
-        return _add(self, other)
+        return self if other == 0 else _add(self, other)
 
     __radd__ = __add__
 
@@ -70,7 +70,7 @@ class Dim:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
-        return _floor_divide(self, other)
+        return self if other == 1 else _floor_divide(self, other)
 
     def __rfloordiv__(self, other: int) -> Size:
         return _floor_divide(other, self)
@@ -114,6 +114,13 @@ def bounds(size: Size) -> Bounds:
 
 def at_least(a: Size, b: Size) -> bool:
     """Whether a >= b can be proved."""
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    if a_low >= b_high or a_high < b_low:
+        return a_low >= b_high
+    # Between a constant and a bare name, the bounds have said all that there is to say.
+    other = b if isinstance(a, int) else a if isinstance(b, int) else None
+    if isinstance(other, Dim) and other.atom and not other.atom.operands:
+        return False
     return _never_negative(a - b)
 
 
