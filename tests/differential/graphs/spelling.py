@@ -86,6 +86,8 @@ def reshape(d, x, shape):
         if allowzero and -1 in given and 0 in given:
             d.left_out.add(run)  # The specification forbids it.
         copies = any(old and new == size == 0 for old, new, size in zip(source, given, meant))
+        if not allowzero and copies and -1 in given:
+            d.left_out.add(run)  # It runs, but not to the shape that later nodes are made for.
         if not allowzero and copies and meant.count(0) > 1:
             d.left_out.add(run)  # Inference takes a computed size of 0 at its word here.
     return d.op("Reshape", x, sizes(d, target), shape=shape, allowzero=1 if allowzero else None)
