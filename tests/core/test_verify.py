@@ -82,7 +82,7 @@ def test_indices_are_valid_and_sizes_that_must_agree_do(total):
         m = Unsqueeze(attention_mask, last) y = Mul(k, m)
     }}""")
     with_weights(model, table=normal(3, 4))
-    assert len(onnxhone.verify(model, model).checks) == 3
+    assert len(onnxhone.verify(model, model).checks) == 4
 
 
 def test_feeds_are_asked_for_and_checked(tmp_path):

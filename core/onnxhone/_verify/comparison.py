@@ -88,6 +88,7 @@ class Verifier:
         With `lenient`, given inputs that the original fails on are left out.
         """
         self._converts = converts
+        self._enlarged: Feeds | None = None
         if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
             raise Error("a tolerance is a number, and not negative")
         self._fixed = None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
@@ -137,6 +138,11 @@ class Verifier:
             raise Error(
                 f"made-up inputs do not suit the original; give {names} in --feeds. {first_failure}"
             )
+        # Larger numbers reach bounds such as Relu6's, which the first sets stay within.
+        if (larger := inputs.enlarged(runs[0][0])) is not None:
+            with contextlib.suppress(CannotRunError):
+                runs.append((larger, runner.run(larger)))
+                self._enlarged = larger
         return runs
 
     def judge(self, model: ir.Model, title: str = "the optimized model") -> Verification:
@@ -153,6 +159,8 @@ class Verifier:
         verification = Verification()
         with Runner(model, title) as runner:
             for number, (feeds, wanted) in enumerate(self._runs, 1):
+                if feeds is self._enlarged and narrowest.bitwidth < 32:
+                    continue  # They would only show that 16 bits overflow.
                 results = runner.run(self._converted(feeds, model))
                 for name, want in wanted.items():
                     verification.checks.append(self._check(name, number, want, results[name], base))

@@ -69,6 +69,16 @@ def given_feeds(feeds: Any, model: ir.Model) -> list[Feeds]:
     return sets
 
 
+def enlarged(feeds: Feeds) -> Feeds | None:
+    """The same inputs with their float tensors eight times as large, if there are any."""
+    real = [
+        n
+        for n, a in feeds.items()
+        if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > 4
+    ]
+    return {**feeds, **{name: feeds[name] * 8 for name in real}} if real else None
+
+
 def _load(item: Any) -> Feeds:
     if isinstance(item, Mapping):
         return item
@@ -197,8 +207,7 @@ class Generator:
             if plan.mild or alternating.size <= 4:  # Such an input is often a speed or a scale.
                 signs = 1 if plan.mild or not seed else 2 * alternating - 1
                 return np.asarray(random.uniform(0.5, 1.5, shape) * signs)
-            # The second set is wider, so that it reaches bounds such as those of Relu6.
-            return np.asarray(random.standard_normal(shape) * (8 if seed == 1 else 1))
+            return np.asarray(random.standard_normal(shape))
         if "len" in name and len(shape) < 2 and lengths:
             return np.full(shape, lengths[0])
         if (rows := self._rows_indexed_by(value)) is not None:
