@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims, op, require, rule
 from onnxhone_cleanup.reshapes import RESHAPING
+from onnxhone_cleanup.weights import is_embedding
 
 _PICKING = ("Gather", "GatherElements", "GatherND", "Slice")
 
@@ -93,6 +94,9 @@ class GatherThroughIndices(PatternOptimization):
         if pick is None or not _is_table(g, table) or not g.is_constant(pick.inputs[0]):
             return self.none(node, "the table or the ids are not constant")
         require(g.get_axis(node) == 0, "it does not pick rows")
+        require(
+            pick.op_type == "Gather" or not is_embedding(g, table), "quantizers need the Gather"
+        )
         rows, *row = g.get_shape(table)
         require(g.at_least(rows, math.prod(g.get_shape(pick.inputs[0]))), "the table would grow")
         ids: Any = g.get_computed_constant(pick.inputs[0])

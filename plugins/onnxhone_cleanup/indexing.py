@@ -10,6 +10,7 @@ from onnxhone import Builder, Graph, MatchResult, PatternOptimization, op, requi
 from onnxhone_cleanup.cuts import Cut, make_slice
 from onnxhone_cleanup.grids import box_of, grid_of, run_of
 from onnxhone_cleanup.reshapes import make_reshape
+from onnxhone_cleanup.weights import is_embedding
 
 # The nodes that build a grid outnumber what this many scatters gain by becoming Slice and Concat.
 _FEW_SCATTERS = 4
@@ -28,6 +29,8 @@ class GatherSlice(PatternOptimization):
         x, indices = node.inputs
         if g.get_symbolic_value(x) is not None:
             return self.none(node, "it picks sizes")
+        if is_embedding(g, x):
+            return self.none(node, "quantizers need the Gather")
         source, shape = g.get_shape(x), g.get_shape(node.outputs[0])
         if node.op_type == "Gather":
             run = run_of(g, indices, source[g.get_axis(node)])

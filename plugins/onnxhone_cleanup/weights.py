@@ -1,13 +1,16 @@
 """Constants multiplied by factors, without holding a large one in memory until it is written."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, require
+from onnxhone import Builder, Graph, require
 from onnxhone_cleanup.affine import MOST_ELEMENTS, PRECISE, Numbers, element_count
+
+_LEAST_EMBEDDING = 4096  # Elements.
 
 
 def make_scaled(
@@ -43,3 +46,10 @@ def _survives(exact: Any, dtype: ir.DataType, channels: tuple[int, ...]) -> bool
     with np.errstate(all="ignore"):
         error = np.abs(exact.astype(dtype.numpy()) - exact).sum(within)
         return bool(np.all(error <= float(dtype.eps) * np.abs(exact).sum(within)))
+
+
+def is_embedding(g: Graph, table: ir.Value | None) -> bool:
+    """Whether a constant is a table that quantizers shrink, provided that a Gather reads it."""
+    if not g.is_constant(table) or not g.get_type(table).is_floating_point():
+        return False
+    return g.at_least(math.prod(g.get_shape(table)), _LEAST_EMBEDDING)

@@ -16,7 +16,7 @@ def listings(page):
     return re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", filter(listings, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(listings, PAGES)), ids=lambda page: page.name)
 def test_the_listings_run(page, transformer, tmp_path, monkeypatch):
     shutil.copy(transformer, tmp_path / "model.onnx")
     (tmp_path / "listings.py").write_text("\n".join(listings(page)), "utf-8")

@@ -48,7 +48,20 @@ def convolutional():
     ), normal(2, 32, 6, 6)
 
 
-@pytest.fixture(params=[encoder, convolutional])
+def positions():
+    model = parse(
+        """g (float[B,S,128] x) => (float[B,S,128] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        n = Shape<start=1, end=2>(x) ids = Slice(all_ids, zero, n, one) [position] p = Gather(table, ids)
+        a = Add(x, p) [dense] y = MatMul(a, w)
+    }""",
+        17,
+        8,
+    )
+    weights = {"all_ids": np.arange(64)[None], "table": normal(64, 128), "w": normal(128, 128) / 11}
+    return with_weights(model, **weights), normal(2, 5, 128)
+
+
+@pytest.fixture(params=[encoder, convolutional, positions])
 def case(request):
     model, x = request.param()
     return model, onnxhone.optimize(model, "cleanup+fusions"), x
