@@ -1,5 +1,7 @@
 """Inputs for a model: read from a file, or made up from what the graph does with them."""
 
+from __future__ import annotations  # Or every run would import numpy.random.
+
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
