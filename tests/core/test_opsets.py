@@ -164,3 +164,10 @@ def test_a_fused_model_goes_back_down(transformer, target):
 def test_a_conversion_that_cannot_avoid_an_operator_says_so():
     with pytest.warns(onnxhone.ModelWarning, match="needed Erf"):
         onnxhone.optimize(model("y = Gelu(x)", 20), [], target_opset=17, avoid_op=["Erf"])
+
+
+@pytest.mark.parametrize("norm", ["RMSNormalization", "LayerNormalization"])
+def test_a_norm_of_doubles_keeps_its_precision_when_it_is_spelled_out(norm):
+    given = parse(f"g (double[N,4] x, double[4] w) => (double[N,4] y) {{ y = {norm}(x, w) }}", 23)
+    feeds = {"x": normal(2, 4).astype(float) / 3, "w": normal(4).astype(float) / 3}
+    assert_same(given, convert(given, 13), 1e-10, **feeds)

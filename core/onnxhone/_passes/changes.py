@@ -311,3 +311,10 @@ def _trilu(draft: Draft) -> None:
         nothing = np.zeros((), draft.dtype().numpy())
         draft.op_type, draft.inputs = "Where", [kept, x]
         draft.set_input(2, nothing)
+
+
+@change("RMSNormalization")
+def _rms_norm(draft: Draft) -> None:
+    """The function body would round doubles to float32, which ONNX Runtime's kernel does not."""
+    if draft.falls_below(23) and draft.dtype() == ir.DataType.DOUBLE:
+        draft.node.attributes.add(ir.AttrInt64("stash_type", ir.DataType.DOUBLE))
