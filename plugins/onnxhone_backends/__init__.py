@@ -1,0 +1,1 @@
+"""The `backends` pack: a TOML file for each engine."""

@@ -1,0 +1,1 @@
+"""The `lowering` pack: it spells an operator with others, where an engine lacks it."""
