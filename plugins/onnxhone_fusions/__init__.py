@@ -9,7 +9,6 @@ from onnxhone_fusions import (
     matrices,
     norm_weights,
     normalizations,
-    residuals,
     rotary,
     softmax,
 )
@@ -17,7 +16,6 @@ from onnxhone_fusions import (
 _TOPICS = (
     normalizations,
     activations,
-    residuals,
     norm_weights,
     gelu,
     softmax,

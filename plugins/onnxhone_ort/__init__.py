@@ -1,11 +1,20 @@
 """The `onnxruntime` pack: it forms `com.microsoft` operators, which only ONNX Runtime runs."""
 
 import onnxhone
-from onnxhone_ort import activations, attention, convolutions, matrices, operators, rotary
+from onnxhone_ort import (
+    activations,
+    attention,
+    convolutions,
+    matrices,
+    operators,
+    residuals,
+    rotary,
+)
 
 opt_in = True
+backend = "portable"
 
-_TOPICS = (activations, matrices, convolutions, rotary, attention)
+_TOPICS = (activations, matrices, convolutions, rotary, attention, residuals)
 
 
 @onnxhone.hookimpl

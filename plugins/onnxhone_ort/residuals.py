@@ -17,6 +17,7 @@ from onnxhone_fusions.matrices import is_dequantized
 class ResidualSum(PatternOptimization):
     """Add = Sum before a layer norm, so that ONNX Runtime forms no slow SkipLayerNormalization"""
 
+    aliases = ("fusions:ResidualSum",)
     roots = ("LayerNormalization", "ReduceMean")
     priority = Priority.FINISH + 1  # Other patterns look for the Add.
 

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.residuals import ResidualSum
+from onnxhone_ort.residuals import ResidualSum
 from tests.plugins.fusions.spelling import model
 
 OPERANDS = {"x": ["N", "S", 8], "y": ["N", "S", 8], "w": (8,), "b": (8,)}
