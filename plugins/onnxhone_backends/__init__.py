@@ -1,1 +1,10 @@
-"""The `backends` pack: a TOML file for each engine."""
+"""The `backends` pack: a file for each engine that says what it runs, and what pays there."""
+
+from pathlib import Path
+
+import onnxhone
+
+
+@onnxhone.hookimpl
+def onnxhone_backends() -> list[Path]:
+    return sorted(Path(__file__).parent.glob("*.toml"))

@@ -1,0 +1,1 @@
+"""Scripts that write the generated tables of the bundled backends."""
