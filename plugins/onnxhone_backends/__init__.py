@@ -5,6 +5,6 @@ from pathlib import Path
 import onnxhone
 
 
-@onnxhone.hookimpl
+@onnxhone.hookimpl(optionalhook=True)
 def onnxhone_backends() -> list[Path]:
     return sorted(Path(__file__).parent.glob("*.toml"))
