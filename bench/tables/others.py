@@ -1,0 +1,48 @@
+"""Probes of operators whose cases in ONNX are no single node on tensors, or unlike real use."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from bench.engines.trials import Trial
+
+_HEAD = """<ir_version: 10, opset_import: ["": 18]>
+main (float[2,3] x) => (float[?,?] y) <int64 one = {1}, int64 two = {2}, bool yes = {1},
+    float zero = {0}, float step = {0.3}, int8 centre = {0}, float[2] off_on = {0, 1}>"""
+_PAIR = "n = Neg(x) pair = SequenceConstruct(x, n)"
+# Each is right whatever numbers are drawn.
+_DRAWN = "a = Abs(r) zeros = Min(a, zero) y = Add(x, zeros)"
+_QUANTIZED = "q = QuantizeLinear(x, step, centre) y = DequantizeLinear(q, step, centre)"
+_BODIES = {
+    "Bernoulli": f"p = Sigmoid(x) r = Bernoulli(p) {_DRAWN}",
+    "CastLike": "whole = Cast<to = 6>(x) y = CastLike(whole, x)",
+    "ConcatFromSequence": f"{_PAIR} y = ConcatFromSequence<axis = 0>(pair)",
+    "DequantizeLinear": _QUANTIZED,
+    "Loop": """n = Neg(x)
+        y = Loop<body = twice (int64 i, bool go, float[2,3] a) => (bool on, float[2,3] b) {
+            on = Identity(go) b = Add(a, a) }>(two, yes, n)""",
+    "OneHot": """best = ArgMax<keepdims = 0>(x) y = OneHot(best, two, off_on)""",
+    "QuantizeLinear": _QUANTIZED,
+    "RandomNormal": f"r = RandomNormal<shape = [2, 3]>() {_DRAWN}",
+    "RandomNormalLike": f"r = RandomNormalLike(x) {_DRAWN}",
+    "RandomUniform": f"r = RandomUniform<shape = [2, 3]>() {_DRAWN}",
+    "RandomUniformLike": f"r = RandomUniformLike(x) {_DRAWN}",
+    "SequenceAt": f"{_PAIR} y = SequenceAt(pair, one)",
+    "SequenceConstruct": f"{_PAIR} y = SequenceAt(pair, one)",
+    "SequenceEmpty": """s = SequenceEmpty() t = SequenceInsert(s, x)
+        y = ConcatFromSequence<axis = 0>(t)""",
+    "SequenceErase": f"{_PAIR} s = SequenceErase(pair) y = ConcatFromSequence<axis = 0>(s)",
+    "SequenceInsert": f"{_PAIR} s = SequenceInsert(pair, x) y = ConcatFromSequence<axis = 0>(s)",
+    "SequenceLength": f"{_PAIR} k = SequenceLength(pair) f = Cast<to = 1>(k) y = Mul(x, f)",
+    "SplitToSequence": "rows = SplitToSequence(x, one) y = SequenceAt(rows, one)",
+}
+
+
+def other_trials() -> Iterator[tuple[str, Trial]]:
+    feeds = {"x": np.arange(-2, 4, dtype="f4").reshape(2, 3)}
+    for operator, body in _BODIES.items():
+        model = onnx.parser.parse_model(f"{_HEAD} {{ {body} }}").SerializeToString()
+        (y,) = onnxruntime.InferenceSession(model).run(None, feeds)
+        yield operator, Trial(model, feeds, {"y": y}, limit_s=4)
