@@ -17,6 +17,7 @@ test: .venv/test
 
 catalogue: .venv/verify
 	$(BIN)/python -m tests.docs.generated
+	$(BIN)/python -m tests.docs.stub
 
 # One stamp for each extra that has been installed.
 .venv/%: pyproject.toml

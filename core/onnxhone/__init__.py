@@ -3,19 +3,27 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from onnxhone._errors import Error, ModelWarning, PackWarning, VerificationError
+from onnxhone._errors import Error, ModelWarning, NoMatch, PackWarning, VerificationError
 
 if TYPE_CHECKING:
-    from onnxhone import dims, passes, testing
+    from onnxhone import analysis, captures, dims, ops, passes, testing
     from onnxhone._api import explain, optimize, optimize_file, verify
     from onnxhone._engine.record import Report
     from onnxhone._graph.builder import Builder
+    from onnxhone._graph.option import Option
     from onnxhone._graph.queries import Graph
     from onnxhone._operators.custom import Operator, TensorInfo
     from onnxhone._packs.hooks import hookimpl
     from onnxhone._passes.pipeline import Pipeline
-    from onnxhone._patterns.protocol import MatchResult, PatternOptimization, Priority, require
+    from onnxhone._patterns.protocol import (
+        MatchResult,
+        PatternOptimization,
+        Priority,
+        prefer,
+        require,
+    )
     from onnxhone._patterns.rule import rule
+    from onnxhone._patterns.staging import build
     from onnxhone._patterns.syntax import op
 
 __version__ = "0.1.0"
@@ -25,7 +33,9 @@ __all__ = [
     "Graph",
     "MatchResult",
     "ModelWarning",
+    "NoMatch",
     "Operator",
+    "Option",
     "PackWarning",
     "PatternOptimization",
     "Pipeline",
@@ -33,13 +43,18 @@ __all__ = [
     "Report",
     "TensorInfo",
     "VerificationError",
+    "analysis",
+    "build",
+    "captures",
     "dims",
     "explain",
     "hookimpl",
     "op",
+    "ops",
     "optimize",
     "optimize_file",
     "passes",
+    "prefer",
     "require",
     "rule",
     "testing",
@@ -55,7 +70,9 @@ _HOMES = {
     "_operators.custom": ("Operator", "TensorInfo"),
     "_packs.hooks": ("hookimpl",),
     "_passes.pipeline": ("Pipeline",),
-    "_patterns.protocol": ("MatchResult", "PatternOptimization", "Priority", "require"),
+    "_patterns.protocol": ("MatchResult", "PatternOptimization", "Priority", "prefer", "require"),
+    "_graph.option": ("Option",),
+    "_patterns.staging": ("build",),
     "_patterns.rule": ("rule",),
     "_patterns.syntax": ("op",),
 }

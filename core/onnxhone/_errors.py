@@ -12,6 +12,14 @@ class VerificationError(Error):
     """The optimized model does not give the original's results."""
 
 
+class NoMatch(Exception):
+    """Ends a match, or declines a rewrite. `require` raises it, as does a query of the unknown."""
+
+    def __init__(self, reason: str = "a requirement is not met", location: str = "") -> None:
+        super().__init__(reason)
+        self.location = location
+
+
 class ModelWarning(UserWarning):
     """The result was written as asked, but has a limit that the original did not have."""
 
@@ -20,10 +28,10 @@ class PackWarning(UserWarning):
     """A pack or a pattern misbehaved, and the run went on without it."""
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """The end of a message about an unknown name: the nearest known one, if any is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 

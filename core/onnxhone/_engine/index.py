@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import onnx_ir as ir
 
 from onnxhone._graph.queries import Graph
-from onnxhone._operators.custom import operator_key
+from onnxhone._operators.custom import operator_key, operator_name
 from onnxhone._packs.selection import Entry
 from onnxhone._patterns.nearby import nearby, operands
 from onnxhone._patterns.rule import Rule
@@ -39,7 +39,10 @@ class Index:
             return self._rooted.get(root, self._anywhere)
         key = root, read = root, operands(g, node)
         if key not in self._by_operands:
-            some = [e for e in self._rooted[root] if e not in self._rules or e.item._reads(read)]
+            name = operator_name(node)
+            some = [
+                e for e in self._rooted[root] if e not in self._rules or e.item._reads(name, read)
+            ]
             self._by_operands[key] = some, len(self._rules.intersection(some)) > _FEW_RULES
         some, crowded = self._by_operands[key]
         if not crowded:

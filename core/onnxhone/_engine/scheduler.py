@@ -16,19 +16,19 @@ from onnxhone._engine.record import Conflict
 from onnxhone._engine.run import Run
 from onnxhone._engine.runaway import Runaways
 from onnxhone._engine.steps import Steps
-from onnxhone._errors import one_line
+from onnxhone._errors import NoMatch, one_line
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.commit import Change, commit
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
-from onnxhone._graph.queries import Graph, UnknownError
+from onnxhone._graph.queries import Graph
 from onnxhone._io.traversal import describe, label
 from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._packs.selection import Entry, Selection
-from onnxhone._patterns.protocol import MatchResult, Miss, UnmetError, listener
+from onnxhone._patterns.protocol import MatchResult, Miss, listener
 from onnxhone.dims._algebra import TooComplexError
 
-_GIVING_UP = (DeclinedError, UnknownError, UnmetError, TooComplexError)
+_GIVING_UP = (DeclinedError, NoMatch, TooComplexError)
 _CORE_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -206,7 +206,7 @@ class Scheduler:
             except Exception as error:
                 raise InvalidRewriteError(f"it raised {one_line(error)}") from error
             nodes = list(dict.fromkeys(filter(None, result.nodes)))
-            change = commit(builder, nodes, result.only_if_smaller)
+            change = commit(builder, nodes, result.only_if_smaller, quantized=entry.item.quantized)
         except _GIVING_UP as error:
             self._missed(entry, root, error, result)
             return None

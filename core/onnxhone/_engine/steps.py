@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._engine import flattening
 from onnxhone._engine.run import Run
 from onnxhone._errors import one_line
@@ -15,10 +16,9 @@ from onnxhone._graph.commit import Change
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
 from onnxhone._io import tensors, traversal
-from onnxhone._operators import folding, signatures
+from onnxhone._operators import folding
 from onnxhone._operators.custom import operator_name
 from onnxhone._operators.facts import UNKNOWN, Fact
-from onnxhone._operators.layout import RESHAPING
 from onnxhone._packs.selection import CORE
 
 
@@ -113,7 +113,7 @@ class Steps:
         evident = all(map(folding.is_evident, known))
         if not evident and not all(v is None or v in knowledge.constants for v in node.inputs):
             return None
-        if knowledge.has_side_effects(node) or node.op_type in signatures.QUANTIZATION:
+        if knowledge.has_side_effects(node) or node.op_type in ops.QUANTIZATION:
             return None
         if node.op_type == "Identity" and not node.domain and not node.outputs[0].is_graph_output():
             return self._replace(node, node.inputs)
@@ -173,8 +173,10 @@ class Steps:
             return [folding.spelled_out(fact) for fact in known]
         inputs = [knowledge.constants[value] for value in node.inputs if value]
         call = knowledge.call(node)
-        if knowledge.is_standard(node):
-            if node.op_type in RESHAPING and isinstance(source := inputs[0], tensors.StoredTensor):
+        if knowledge.is_standard(node) and operator_name(node) not in knowledge.operators:
+            if node.op_type in ops.RESHAPING and isinstance(
+                source := inputs[0], tensors.StoredTensor
+            ):
                 return [
                     tensors.StoredTensor(
                         source.dtype, known[0].static or (), source.path, source.offset
@@ -217,11 +219,7 @@ class Steps:
                 rival = node
             first, second = self._in_order(rival, node)
             self._first_with[key] = first
-        if (
-            first is second
-            or knowledge.has_side_effects(node)
-            or node.op_type in signatures.QUANTIZATION
-        ):
+        if first is second or knowledge.has_side_effects(node) or node.op_type in ops.QUANTIZATION:
             return None
         if node.op_type == "Constant" and any(
             map(_is_quantized, (*first.outputs, *second.outputs))
@@ -236,7 +234,7 @@ class Steps:
         inputs = node.inputs
         commutes = (
             len(inputs) == 2
-            and node.op_type in signatures.COMMUTATIVE
+            and node.op_type in ops.COMMUTATIVE
             and not (node.domain or node.attributes)
         )
         return (
@@ -263,4 +261,4 @@ class Steps:
 
 
 def _is_quantized(constant: ir.Value) -> bool:
-    return any(user.op_type in signatures.QUANTIZATION for user, _ in links.uses(constant))
+    return any(user.op_type in ops.QUANTIZATION for user, _ in links.uses(constant))

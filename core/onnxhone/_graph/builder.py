@@ -1,6 +1,6 @@
 """`g` while a rewrite is applied: it stages nodes and constants, and changes nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,17 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error, one_line
-from onnxhone._graph import links
+from onnxhone._graph import annotation, control_flow, functions, links
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
 from onnxhone._graph.queries import Graph
 from onnxhone._graph.sizes import SizeMaker
-from onnxhone._io import tensors
+from onnxhone._io import tensors, traversal
 from onnxhone._io.tensors import Array, Tensor
 from onnxhone._io.validation import attribute_type, misuse, schema
 from onnxhone._operators import signatures
-from onnxhone._operators.facts import UNKNOWN
+from onnxhone._operators.custom import TensorInfo, operator_key
+from onnxhone._operators.facts import UNKNOWN, fact
 from onnxhone.dims import Dim, Size
 
 # The kinds of numpy array that a value for each kind of attribute may make.
@@ -34,6 +35,8 @@ class Builder(Graph):
         self._constants: dict[ir.Value, Tensor] = {}
         self._replacements: dict[ir.Value, ir.Value] = {}
         self._sizes: SizeMaker | None = None
+        self._imports: dict[str, int] = {}
+        self._functions: dict[ir.OperatorIdentifier, ir.Function] = {}
 
     def make_node(
         self,
@@ -51,7 +54,7 @@ class Builder(Graph):
         or a Python number or list, which takes the type of the operand beside it. An operand that
         moved between attribute and input may be given either way; None leaves an attribute out.
         """
-        version = self._knowledge.opsets.get(domain, 1)
+        version = self._version(domain, op_type)
         operands = list(inputs)
         attributes = {key: value for key, value in attributes.items() if value is not None}
         count = outputs if isinstance(outputs, int) else len(outputs)
@@ -66,7 +69,10 @@ class Builder(Graph):
             domain,
             op_type,
             self._as_values(op_type, domain, operands),
-            [_attribute(op_type, defined, key, value) for key, value in attributes.items()],
+            [
+                _attribute(op_type, defined, *item, self._editor.position)
+                for item in attributes.items()
+            ],
             count,
         )
         node.name = name or ""
@@ -76,6 +82,83 @@ class Builder(Graph):
             if old is not None and old.name:
                 self.replace(old, new)
         return node
+
+    def remake(
+        self, node: ir.Node, inputs: Sequence[Any], outputs: Any = 1, **changes: Any
+    ) -> ir.Node:
+        """Stage a node like `node`, with its name and attributes, on other inputs."""
+        attributes = self.get_attributes(node) | changes
+        return self.make_node(
+            node.op_type, inputs, outputs, domain=node.domain, name=node.name, **attributes
+        )
+
+    def make_graph(
+        self, build: Callable[..., Sequence[ir.Value]], inputs: Sequence[TensorInfo] = ()
+    ) -> ir.Graph:
+        """A subgraph of the nodes that `build` stages, for an attribute of If or Loop.
+
+        `build` gets a value for each of `inputs`, and returns the outputs.
+        """
+        formals = [ir.Value(name="input") for _ in inputs]
+        for formal, info in zip(formals, inputs):
+            self._facts[formal] = fact(*info)
+
+        def outputs() -> list[ir.Value]:
+            return self._own(build(*formals))
+
+        nodes, results = self._apart(outputs)
+        for value in (*formals, *results):
+            known = self._facts[value]
+            annotation.publish(
+                value, known if known.shape == () else fact(known.dtype, other=known.other)
+            )
+        graph = ir.Graph(formals, results, nodes=[], name="body")
+        links.reorder(graph, nodes)
+        return graph
+
+    def make_call(
+        self,
+        name: str,
+        build: Callable[[], Sequence[ir.Value]],
+        inputs: Sequence[ir.Value | None] | None = None,
+        **attributes: Any,
+    ) -> ir.Node:
+        """Stage a call of a new local function "domain::Op", made of the nodes that `build` stages.
+
+        `build` returns the outputs. The inputs are by default the values that those nodes read,
+        less new small constants.
+        """
+        domain, op_type = operator_key(name)
+        if not domain:
+            raise InvalidRewriteError(f"a function needs a domain, as in 'local::{op_type}'")
+        nodes, results = self._apart(lambda: self._own(build()))
+        if inputs is None:
+            inside = {v for v, t in self._constants.items() if t.nbytes < tensors.LARGE}
+            inside |= {value for node in nodes for value in node.outputs}
+            read = (v for node in nodes for v in node.inputs if v is not None and v not in inside)
+            inputs = list(dict.fromkeys(read))
+        given = inputs
+
+        def define(function_name: str, overload: str) -> ir.Function:
+            body = functions.extract(nodes, given, results, self._knowledge.constants)
+            body.opset_imports.update({n.domain: self._version(n.domain) for n in body})
+            declared = [ir.Attr(a.name, a.type, None) for a in stated]
+            return ir.Function(domain, function_name, overload, graph=body, attributes=declared)
+
+        stated = [_attribute(op_type, None, key, value) for key, value in attributes.items()]
+        function = functions.define(self._editor.model, self._functions, define, op_type)
+        call = links.unattached_node(domain, function.name, given, stated, len(results))
+        call.overload = function.overload
+        for output, result in zip(call.outputs, results):
+            self._facts[output] = self._facts[result]
+        self._nodes.append(call)
+        return call
+
+    def import_domain(self, domain: str, version: int) -> None:
+        """Stage that the model imports this version. If it has another, the rewrite is declined."""
+        if (has := self._knowledge.opsets.get(domain, version)) != version:
+            raise DeclinedError(f"the model imports version {has} of {domain}, not {version}")
+        self._imports[domain] = version
 
     def make_initializer(self, name: str, array: Any) -> ir.Value:
         """Stage a constant. The name is made unique."""
@@ -117,6 +200,33 @@ class Builder(Graph):
             raise InvalidRewriteError("only a value can replace a value")
         self._replacements[old] = new
 
+    def _apart(self, build: Callable[[], list[ir.Value]]) -> tuple[list[ir.Node], list[ir.Value]]:
+        """The nodes that `build` stages, kept apart from the others, and what it returns."""
+        outer = self._nodes, self._sizes
+        self._nodes, self._sizes = [], None
+        try:
+            return self._nodes, build()
+        finally:
+            self._nodes, self._sizes = outer
+
+    def _own(self, results: Sequence[ir.Value]) -> list[ir.Value]:
+        """Each output of a body comes from a node of its own in that body."""
+        own: list[ir.Value] = []
+        for value in results:
+            fits = value.producer() in self._nodes and value not in own
+            own.append(value if fits else self.make_node("Identity", [value]).outputs[0])
+        return own
+
+    def _version(self, domain: str, op_type: str = "") -> int:
+        knowledge = self._knowledge
+        if domain and op_type:
+            operator = knowledge.operators.get(name := f"{domain}::{op_type}")
+            if operator is None and (nearest := knowledge.misspelt(name)):
+                raise InvalidRewriteError(f"there is no operator {name!r}{nearest}")
+            if operator and operator.version and domain not in knowledge.opsets:
+                self._imports.setdefault(domain, operator.version)
+        return knowledge.opsets.get(domain) or self._imports.get(domain, 1)
+
     def _stage(self, name: str, tensor: Tensor) -> ir.Value:
         value = ir.Value(name=name or "constant")
         self._constants[value] = tensor
@@ -130,7 +240,7 @@ class Builder(Graph):
                 self._knowledge.forget(value)
         for node in self._nodes:
             if node.graph is None:
-                for value in node.outputs:
+                for value in (v for inner in traversal.walk([node]) for v in inner.outputs):
                     self._knowledge.forget(value)
 
     def _place_operands(
@@ -174,9 +284,7 @@ class Builder(Graph):
         types = [
             self._facts.get(o, UNKNOWN).dtype if isinstance(o, ir.Value) else None for o in operands
         ]
-        beside = signatures.literal_types(
-            op_type, domain, self._knowledge.opsets.get(domain, 1), types
-        )
+        beside = signatures.literal_types(op_type, domain, self._version(domain), types)
         return [self._as_value(operand, dtype) for operand, dtype in zip(operands, beside)]
 
     def _as_value(self, operand: Any, dtype: ir.DataType | None) -> ir.Value | None:
@@ -206,6 +314,10 @@ class Builder(Graph):
         )
         if fault:
             raise InvalidRewriteError(f"the new {node.op_type} {fault}")
+        if traversal.subgraphs(node):
+            for value, known in zip(node.outputs, control_flow.infer(self._knowledge, node, 0)):
+                self._facts[value] = self._knowledge.completed(value, known)
+            return
         outcome = self._knowledge.outcome(node)
         axis, shape = (
             node.attributes.get("axis"),
@@ -235,7 +347,9 @@ def _holds_values(operand: Any) -> bool:
     return isinstance(operand, ir.Value)
 
 
-def _attribute(op_type: str, defined: Any, name: str, value: Any) -> ir.Attr:
+def _attribute(
+    op_type: str, defined: Any, name: str, value: Any, placed: Container[ir.Node] = ()
+) -> ir.Attr:
     if isinstance(value, ir.Attr):
         return ir.Attr(name, value.type, value.value)
     if defined is None:
@@ -245,7 +359,9 @@ def _attribute(op_type: str, defined: Any, name: str, value: Any) -> ir.Attr:
     else:
         raise InvalidRewriteError(f"{op_type} has no attribute {name!r} in this opset")
     if kind in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
-        raise InvalidRewriteError("a pattern cannot make a node that holds a subgraph")
+        if not isinstance(value, ir.Graph) or any(node in placed for node in value):
+            raise InvalidRewriteError(f"{op_type}'s {name} must come from g.make_graph")
+        return ir.Attr(name, kind, value)
     if kind is ir.AttributeType.TENSOR:
         return ir.Attr(name, kind, _tensor(value))
     given = np.asarray(value)

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone._graph import links
+from onnxhone import ops
+from onnxhone._graph import annotation, links
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, is_weight
 from onnxhone._io import traversal
-from onnxhone._operators import signatures
+from onnxhone._io.validation import callee
 from onnxhone._operators.facts import UNKNOWN, Fact
 
-_PRINCIPAL = frozenset({"Conv", "ConvTranspose", "MatMul", "Gemm"})
-_FREE_TO_REPEAT = signatures.LAYOUT | {"Shape", "Size", "Constant"}
+_FUNCTIONS_SINCE = 8  # The IR version.
+_FREE_TO_REPEAT = ops.LAYOUT | {"Identity", "Expand", "Shape", "Size", "Constant"}
 
 
 class Change(NamedTuple):
@@ -96,14 +97,16 @@ def commit(
     matched: Sequence[ir.Node],
     only_if_smaller: bool = False,
     trusted: bool = False,
+    quantized: bool = False,
 ) -> Change:
     """Make what `builder` has staged part of the graph, or raise and change nothing.
 
-    A `trusted` rewrite is a core step's, which may move what patterns may not.
+    A `trusted` rewrite is a core step's, which may move what patterns may not. A `quantized` one
+    means to touch QuantizeLinear and DequantizeLinear.
     """
     plan = _Plan(builder, matched)
     plan.check_valid()
-    plan.check_wanted(only_if_smaller, trusted)
+    plan.check_wanted(only_if_smaller, trusted, quantized)
     return plan.carry_out()
 
 
@@ -118,7 +121,9 @@ class _Plan:
         self.replaced = {old: new for old, new in builder._replacements.items() if old is not new}
         if not self.replaced:
             raise InvalidRewriteError("it replaces no value")
-        self.staged = {*builder._constants, *(v for node in builder._nodes for v in node.outputs)}
+        self.staged = set(builder._constants)
+        for node in traversal.walk(builder._nodes):
+            self.staged.update(node.outputs, *(g.inputs for g in traversal.subgraphs(node)))
         for old in self.replaced:
             if old.producer() not in self.editor.position or old.graph is not self.graph:
                 raise InvalidRewriteError(f"{old.name!r} is not the output of a node in its scope")
@@ -165,7 +170,7 @@ class _Plan:
         for node in reversed(self.builder._nodes):
             if not wanted.keys().isdisjoint(node.outputs):
                 nodes.append(node)
-                wanted.update({self._final(value): None for value in node.inputs if value})
+                wanted.update({self._final(v): None for v in traversal.all_reads(node) if v})
         constants = [value for value in self.builder._constants if value in wanted]
         return nodes[::-1], constants, {v: None for v in wanted if v not in self.staged}
 
@@ -182,7 +187,8 @@ class _Plan:
         self._check_cycles()
         if len(self.nodes) > 1:  # A node may read an old value that a later one replaces.
             self.nodes = traversal.in_order(
-                self.nodes, lambda node: [value and self._final(value) for value in node.inputs]
+                self.nodes,
+                lambda node: [value and self._final(value) for value in traversal.all_reads(node)],
             )
 
     def _check_cycles(self) -> None:
@@ -211,7 +217,7 @@ class _Plan:
                 else:
                     path[step] = iter(sources(step))
 
-    def check_wanted(self, only_if_smaller: bool, trusted: bool) -> None:
+    def check_wanted(self, only_if_smaller: bool, trusted: bool, quantized: bool) -> None:
         editor, leaving = self.editor, self.leaving
         if only_if_smaller and len(self.nodes) >= len(leaving.nodes):
             raise DeclinedError("the graph would not get smaller")
@@ -226,7 +232,9 @@ class _Plan:
             if avoided := sorted(brought.keys() & editor.policy.avoided):
                 raise DeclinedError(f"{avoided[0][1]} is to be avoided")
         touched = [*self.matched, *filter(None, (old.producer() for old in self.replaced))]
-        if any(n.op_type in signatures.QUANTIZATION and n in leaving.nodes for n in touched):
+        if not quantized and any(
+            n.op_type in ops.QUANTIZATION and n in leaving.nodes for n in touched
+        ):
             raise DeclinedError("QuantizeLinear and DequantizeLinear stay where they are")
         if self._hides_matmul():
             raise DeclinedError("a Gemm between new Reshapes would hide its weight from quantizers")
@@ -270,20 +278,36 @@ class _Plan:
         for value in self.constants:
             actual[value] = self._add_constant(value, actual.get(value))
         self._name_nodes()
-        for node in self.nodes:
-            knowledge.opsets.setdefault(node.domain, 1)
+
+        def insert(node: ir.Node, graph: ir.Graph) -> None:
+            knowledge.opsets.setdefault(node.domain, self.builder._version(node.domain))
             for index, new in enumerate(node.outputs):
                 if (old := self.becomes.get(new)) is None:
-                    new.name = editor.value_names.fresh(f"{stem}_{node.op_type}")
+                    new.name = editor.value_names.fresh(new.name or f"{stem}_{node.op_type}")
                     continue
                 editor.hand_over(old, node, index)
                 knowledge.constants.pop(old, None)
                 if knowledge.add(old, self.facts.pop(new)):
                     editor.changed(old)
-            inputs = [
-                value and actual.get(final := self._final(value), final) for value in node.inputs
-            ]
-            editor.insert(node, self.graph, inputs, near)
+            inputs = [v and actual.get(final := self._final(v), final) for v in node.inputs]
+            editor.insert(node, graph, inputs, near)
+            if callee(editor.model, node):  # Nothing is inferred through a call.
+                for value in node.outputs:
+                    if not value.is_graph_output():
+                        annotation.publish(value, self.facts[value])
+            for body in traversal.subgraphs(node):
+                editor.owner[body], inner = node, list(body)
+                for formal in body.inputs:
+                    formal.name = editor.value_names.fresh(f"{stem}_input")
+                links.reorder(body, [])
+                for step in inner:
+                    insert(step, body)
+
+        if functions := self.builder._functions:
+            editor.model.functions.update(functions)
+            editor.model.ir_version = max(editor.model.ir_version, _FUNCTIONS_SINCE)
+        for node in self.nodes:
+            insert(node, self.graph)
         for old in sorted(self.aliases, key=ir.Value.is_graph_output):
             self._alias(old, actual.get(self.aliases[old], self.aliases[old]))
         return Change(list(self.leaving.nodes), self.nodes)
@@ -321,8 +345,8 @@ class _Plan:
         """The principal old node passes on its name and metadata; other nodes get a prefix."""
         if not self.nodes:
             return
-        old = [n for n in self.matched if n.op_type in _PRINCIPAL and n in self.leaving.nodes]
-        new = [n for n in self.nodes if n.op_type in _PRINCIPAL]
+        old = [n for n in self.matched if n.op_type in ops.PRODUCTS and n in self.leaving.nodes]
+        new = [n for n in self.nodes if n.op_type in ops.PRODUCTS]
         principal = old[0] if len(old) == 1 else self.root
         heirs = dict(zip(new, old)) if len(new) == len(old) else {}
         if not heirs:

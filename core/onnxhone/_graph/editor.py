@@ -37,6 +37,8 @@ class Editor:
         self.stale = set[ir.Node]()  # To be inferred again.
         self.dirty: dict[ir.Node, None] = {}  # To be matched again.
         self.new_constants: list[ir.Value] = []
+        # Each node that is new or reads something new, in order, for analyses to catch up with.
+        self.journal: list[ir.Node] = []
 
     def graphs(self) -> list[ir.Graph]:
         return [self.model.graph, *self.owner]
@@ -88,6 +90,7 @@ class Editor:
         self, node: ir.Node, graph: ir.Graph, inputs: Iterable[ir.Value | None], near: int
     ) -> None:
         links.attach(node, graph, inputs)
+        self.journal.append(node)
         producers = (value.producer() for value in node.inputs if value is not None)
         self.position[node] = max([near, *(self.position[p] for p in producers if p)])
         self.version += 1
@@ -135,6 +138,7 @@ class Editor:
         producer = new.producer()
         for user, index in list(links.uses(old)):
             links.set_input(user, index, new)
+            self.journal.append(user)
             if producer is not None and self.position[user] < self.position[producer]:
                 self.position[user] = self.position[producer]
                 self._keep_order(user)

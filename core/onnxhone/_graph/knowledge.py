@@ -7,16 +7,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone._errors import one_line
+from onnxhone import ops
+from onnxhone._errors import one_line, suggestion
 from onnxhone._graph import control_flow
 from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras, model_extras
 from onnxhone._io.tensors import LARGE, Array, from_array
 from onnxhone._io.types import type_proto
 from onnxhone._io.validation import callee, schema
-from onnxhone._operators import signatures
 from onnxhone._operators.call import Call, at_least_given, vagueness
-from onnxhone._operators.custom import Operator, TensorInfo, operator_name
+from onnxhone._operators.custom import Operator, TensorInfo, operator_key, operator_name
 from onnxhone._operators.facts import UNKNOWN, Fact, Sizes, fact, of_tensor
 from onnxhone._operators.folding import constant_of
 from onnxhone._operators.inference import Outcome, from_type, infer
@@ -52,10 +52,13 @@ class Knowledge:
         self._arrays: dict[ir.Value, Array] = {}
         self._stand_ins: dict[Hashable, ir.Value] = {}
         self._effects: dict[ir.Node | ir.Function, bool] = {}
+        # Each analysis keeps its results here. A rewrite keeps what values hold, so they stay true.
+        self.analyses: dict[Hashable, Any] = {}
 
     def refresh(self) -> None:
         """Infer everything anew from the inputs. The graphs must be in order."""
         graph = self.model.graph
+        self.analyses.clear()
         if self.nonzero:
             self._outcomes.clear()
         self._equal, self.nonzero, self._effects = {}, frozenset(), {}
@@ -104,6 +107,9 @@ class Knowledge:
             self.set_constant(self._stand_ins[key], from_array(array))
         return self._stand_ins[key]
 
+    def stands_in(self, value: ir.Value) -> bool:
+        return value.name == "attribute" and value in self._stand_ins.values()
+
     def forget(self, value: ir.Value) -> None:
         self.facts.pop(value, None)
         self.constants.pop(value, None)
@@ -132,7 +138,7 @@ class Knowledge:
         return fact(known.dtype, shape, known.values)
 
     def outcome(self, node: ir.Node) -> Outcome:
-        if not self.is_standard(node):
+        if not self.is_standard(node) or (node.domain and operator_name(node) in self.operators):
             return Outcome(self._custom(node))
         if node.op_type == "Constant":
             value = node.outputs[0]
@@ -170,6 +176,18 @@ class Knowledge:
     def is_standard(self, node: ir.Node) -> bool:
         """Whether the installed onnx defines this operator at the model's opset."""
         return schema(node.op_type, node.domain, self.opsets.get(node.domain, 1)) is not None
+
+    def misspelt(self, name: str) -> str:
+        """For an operator that no pack describes, the end of a message if one is very like it."""
+        domain, op_type = operator_key(name)
+        described = [key[1] for key in map(operator_key, self.operators) if key[0] == domain]
+        nearest = suggestion(op_type, described, cutoff=0.75) if op_type not in described else ""
+        # A name that holds another, such as MatMulNBitsMlp, is a relative of it and no slip.
+        related = any(other in op_type and len(op_type) - len(other) > 1 for other in described)
+        if not nearest or related:
+            return ""
+        held = any(operator_name(node) == name for node in traversal.walk(self.model.graph))
+        return "" if held else nearest
 
     def attribute_key(self, node: ir.Node) -> Hashable:
         """Equal for nodes with equal attributes."""
@@ -214,7 +232,7 @@ class Knowledge:
         if self.is_standard(node):
             if node.op_type == "Dropout":
                 return self._may_train(node)
-            if node.op_type in signatures.RANDOM:
+            if node.op_type in ops.RANDOM:
                 return True
         elif function := callee(self.model, node):
             if function not in self._effects:

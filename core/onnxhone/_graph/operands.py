@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._io.tensors import Array, adopt
 from onnxhone._operators import signatures
@@ -57,7 +58,7 @@ def operand(knowledge: Knowledge, node: ir.Node, name: str, index: int | None) -
     if name == "axes" and isinstance(found, int):
         return [found]
     if name == "axes" and found == []:
-        return default(knowledge, node, name) if node.op_type in signatures.REDUCTIONS else None
+        return default(knowledge, node, name) if node.op_type in ops.REDUCTIONS else None
     if name in ("k", "K", "min", "max", "value", "constant_value") and isinstance(found, list):
         return found[0] if len(found) == 1 else None
     return found
@@ -195,7 +196,7 @@ _PROSE: dict[tuple[str, str], Callable[[Call], Any]] = {
     ("Shape", "end"): lambda call: len(call.shape()),
     ("ConstantOfShape", "value"): lambda call: np.zeros(1, np.float32),
     ("ConvTranspose", "output_padding"): _per_axis(0),
-    **{(name, "axes"): _all_axes for name in signatures.REDUCTIONS},
+    **{(name, "axes"): _all_axes for name in ops.REDUCTIONS},
     **{(name, "kernel_shape"): _kernel for name in _WINDOWED},
     **{(name, "strides"): _per_axis(1) for name in _WINDOWED},
     **{(name, "dilations"): _per_axis(1) for name in _WINDOWED},

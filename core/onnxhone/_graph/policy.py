@@ -2,7 +2,8 @@
 
 import fnmatch
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import onnx_ir as ir
 
@@ -29,7 +30,9 @@ class Policy:
         fold_limit: int | None = None,
         weights: int = 0,
         pinned: Collection[str] = (),
+        options: Mapping[Any, Any] | None = None,
     ) -> None:
+        self.options = options or {}
         self.avoided = frozenset(map(operator_key, avoid_op))
         # A name such as "w[0]" is meant as it is written, whatever it matches as a glob.
         choices = [form for glob in keep for form in (fnmatch.translate(glob), re.escape(glob))]

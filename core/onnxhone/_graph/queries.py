@@ -5,23 +5,26 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from onnxhone import ops
+from onnxhone._errors import NoMatch
 from onnxhone._graph import links, operands
 from onnxhone._graph.editor import Editor
+from onnxhone._graph.option import Option
 from onnxhone._io import traversal
 from onnxhone._io.tensors import Array
 from onnxhone._operators import signatures
 from onnxhone._operators.custom import operator_name
 from onnxhone._operators.facts import UNKNOWN, Fact
-from onnxhone._operators.layout import RESHAPING
 from onnxhone.dims import Size
 
 T = TypeVar("T")
+S = TypeVar("S", bool, int, float, str)
 # A value as it comes from `node.inputs`, where an absent one is None.
 Operand = ir.Value | None
-_REPEATING = RESHAPING | {"Expand", "Transpose", "Tile"}
+_REPEATING = ops.MOVING - {"Split"}
 
 
-class UnknownError(LookupError):
+class UnknownError(NoMatch, LookupError):
     """A `get_` query whose `has_` is false. The match that asked simply fails."""
 
 
@@ -48,6 +51,10 @@ class Graph:
         """Each node of the model once, through the bodies of If, Loop and Scan."""
         position = self._editor.position
         return iter(sorted(position, key=position.__getitem__))
+
+    def get_option(self, option: Option[S]) -> S:
+        """The value of a setting that a pack declares."""
+        return self._editor.policy.options.get(option, option.default)  # type: ignore[no-any-return]
 
     # Types and shapes
 
@@ -114,7 +121,7 @@ class Graph:
         return self._knowledge.array(value).item()
 
     def get_uniform(self, value: Operand) -> Any:
-        """The Python number that every element equals, or None. It sees through Expand."""
+        """The Python number that every element equals, or None. It sees through `ops.MOVING`."""
         for _ in range(8):
             if value is None:
                 return None

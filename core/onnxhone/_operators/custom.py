@@ -24,13 +24,18 @@ class Operator:
 
     Both functions get the inputs, with None for an absent one, and the attributes. `infer` gives a
     `TensorInfo` for each output; `fold` gives an array for each, and is called only where `infer`
-    gave constant shapes.
+    gave constant shapes. `body` is its meaning for the prover: a function from inputs, and
+    attributes as keywords, to an expression of the rule language. `version` is that of the domain,
+    for a model that lacks it. With `float16`, all its float32 operands may be float16 together.
     """
 
     name: str
     infer: Callable[[list[Any], Mapping[str, Any]], Sequence[TensorInfo]] | None = None
     fold: Callable[[list[Any], Mapping[str, Any]], Sequence[Array]] | None = None
     side_effects: bool = False
+    body: Callable[..., Any] | None = None
+    version: int | None = None
+    float16: bool = False
 
 
 @functools.cache

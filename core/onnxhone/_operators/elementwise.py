@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._io.tensors import Array
 from onnxhone._operators.call import (
     Call,
@@ -18,16 +19,6 @@ from onnxhone._operators.call import (
     shape_rule,
 )
 
-UNARY = frozenset(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Floor
-    Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round
-    Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
-    ThresholdedRelu""".split()  # noqa: SIM905
-)
-BROADCASTING = frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()  # noqa: SIM905
-)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Acos": np.arccos,
@@ -73,12 +64,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-@shape_rule(*UNARY, "CastLike", "Clip", "Dropout", "PRelu")
+@shape_rule(*ops.UNARY, "CastLike", "Dropout", "PRelu")
 def _same(call: Call) -> Shape:
     return call.shape()
 
 
-@shape_rule(*BROADCASTING)
+@shape_rule(*ops.BROADCASTING)
 def _broadcast(call: Call) -> Shape:
     if call["broadcast"]:  # Before opset 7, the second operand could be aligned to any axis.
         return call.shape()

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._io import tensors
 from onnxhone._io.tensors import Array, Tensor
 from onnxhone._operators.call import Call, UndecidedError, kernel
 from onnxhone._operators.facts import Fact
 from onnxhone._operators.inference import GIVING_UP
-from onnxhone._operators.layout import RESHAPING
 
 LARGEST_FOLD = 1 << 30  # Bytes of one folded constant.
 
 _DEEPEST = 12  # Deferred computations in a row; each is repeated by all that follow it.
 _KEPT = 4 << 20  # Up to this size, a result is kept when the row gets too long.
 
-_MOVING = RESHAPING | {"Transpose", "Concat", "Split", "Slice", "Gather", "Expand", "Tile"}
+_MOVING = ops.LAYOUT | ops.REPEATING | {"Identity", "Concat", "Split", "Slice", "Gather"}
 # These cannot fail once the shapes fit, so they need no trial before they are deferred.
 _SURE = (_MOVING - {"Gather"}) | {"Add", "Sub", "Mul", "Neg", "ConstantOfShape"}
 _NATIVE = frozenset(
@@ -64,7 +64,7 @@ def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
 
 def kernel_for(call: Call, outputs: Sequence[Fact]) -> Callable[..., Any] | None:
     """The kernel of a standard operator, if it is trusted with these element types."""
-    if call.op_type in RESHAPING:
+    if call.op_type in ops.RESHAPING or call.op_type == "Identity":
         return lambda call, x, *_: x.reshape(outputs[0].static)
     dtypes = {known.dtype for known in (*call.inputs, *outputs) if known}
     trusted = _CASTABLE if call.op_type in ("Cast", "ConstantOfShape") else _NATIVE

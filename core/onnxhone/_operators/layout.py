@@ -23,7 +23,6 @@ from onnxhone.dims import Size, maximum, quotient
 from onnxhone.dims._algebra import product, substitute, total
 
 # These keep the elements and their order, so the inferred shape is all that folding needs.
-RESHAPING = frozenset({"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"})
 
 
 @shape_rule("Reshape")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxhone import ops
 from onnxhone._io.tensors import Array
 from onnxhone._operators.call import (
     Call,
@@ -16,7 +17,6 @@ from onnxhone._operators.call import (
     shape_rule,
 )
 from onnxhone._operators.elementwise import require_exact_as_double
-from onnxhone._operators.signatures import REDUCTIONS
 from onnxhone.dims import Size
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -39,7 +39,7 @@ def reduced_axes(call: Call) -> list[int]:
     return axes_of(axes if axes or call["noop_with_empty_axes"] else range(rank), rank)
 
 
-@shape_rule(*REDUCTIONS, "ArgMax", "ArgMin")
+@shape_rule(*ops.REDUCTIONS, "ArgMax", "ArgMin")
 def _reduced(call: Call) -> Shape:
     shape = call.shape()
     try:

@@ -8,36 +8,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._io.tensors import Array
 from onnxhone._io.validation import NEWEST, schema
 
-REDUCTIONS = tuple(
-    f"Reduce{kind}"
-    for kind in (
-        "Sum",
-        "Mean",
-        "Max",
-        "Min",
-        "Prod",
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "SumSquare",
-    )
-)
-COMMUTATIVE = frozenset(
-    {"Add", "Mul", "And", "Or", "Xor", "Equal", "Min", "Max", "Sum", "Mean"}
-    | {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-)
-LAYOUT = frozenset(
-    {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Identity", "Expand"}
-)
-QUANTIZATION = frozenset({"QuantizeLinear", "DequantizeLinear"})
-RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-    | {"Bernoulli", "Multinomial"}
-)
 NEWEST_OPSET = NEWEST[""]
 
 
@@ -62,7 +36,7 @@ MOVED: dict[str, tuple[Moved, ...]] = {
     "DFT": (Moved("axis", 2, 20),),
     "Upsample": (Moved("scales", 1, 9, np.float32),),
     "Reshape": (Moved("shape", 1, 5),),
-    **{name: (Moved("axes", 1, 13 if name == "ReduceSum" else 18),) for name in REDUCTIONS},
+    **{name: (Moved("axes", 1, 13 if name == "ReduceSum" else 18),) for name in ops.REDUCTIONS},
 }
 
 

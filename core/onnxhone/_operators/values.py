@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._io.tensors import Array
 from onnxhone._operators.call import Call, UndecidedError, kernel, known
-from onnxhone._operators.layout import RESHAPING
 from onnxhone._operators.reductions import reduced_axes
 from onnxhone.dims import Dim, Size, maximum, minimum, quotient
 from onnxhone.dims._algebra import product, total
@@ -44,7 +44,7 @@ def _compute(call: Call, shape: tuple[int, ...]) -> list[Sequence[Size | None]]:
         return [[product(known(call.shape()))]]
     if op_type == "ConstantOfShape":
         return [[int(call["value"].numpy().item())] * math.prod(shape)]
-    if op_type in RESHAPING or op_type == "Cast":
+    if op_type in ops.RESHAPING or op_type in ("Identity", "Cast"):
         return [_array(call, 0).ravel().tolist()]
     result: Any
     if op_type == "Concat":

@@ -28,5 +28,17 @@ def onnxhone_operators() -> Iterable[Any]:
 
 
 @hookspec
+def onnxhone_options() -> Iterable[Any]:
+    """An `onnxhone.Option` for each setting that the pack's patterns read."""
+    return ()
+
+
+@hookspec
+def onnxhone_backends() -> Iterable[Any]:
+    """Paths of backend files, `onnxhone.Backend` objects, or subclasses of `Backend`."""
+    return ()
+
+
+@hookspec
 def onnxhone_rewritten(event: Any) -> None:
     """Called after each rewrite, with its entry in the report."""

@@ -8,7 +8,7 @@ from typing import Any
 from onnxhone._errors import Error, suggestion
 from onnxhone._packs.discovery import Installed, Pack
 from onnxhone._patterns.adapter import as_patterns
-from onnxhone._patterns.protocol import PatternOptimization
+from onnxhone._patterns.protocol import PatternOptimization, listed
 
 CORE = "core"
 CORE_STEPS = {
@@ -34,7 +34,10 @@ class Entry:
         return f"{self.pack}:{self.name}"
 
     def answers_to(self, name: str) -> bool:
-        return name in (self.pack, self.name, str(self))
+        if name in (self.pack, self.name, str(self)):
+            return True
+        aliases = listed(getattr(self.item, "aliases", ()))
+        return any(name in (a, f"{self.pack}:{a}", a.partition(":")[2]) for a in aliases)
 
 
 @dataclass
@@ -112,6 +115,9 @@ def _resolve(
     )
     found = [(pack, [entry for entry in entries(pack) if entry.answers_to(name)]) for pack in packs]
     found = [(pack, some) for pack, some in found if some or pack.name == name]
+    if not found and ":" in name:  # The pattern may have moved to another pack.
+        moved = [(p, [e for e in entries(p) if e.answers_to(name)]) for p in installed.all()]
+        found = [(pack, some) for pack, some in moved if some]
     if not found and name not in installed.names:
         known = [str(e) if ":" in name else e.name for pack in packs for e in entries(pack)]
         nearest = suggestion(name, ["default", *also, *installed.names, *known])

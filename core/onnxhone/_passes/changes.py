@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxhone._operators.signatures import REDUCTIONS
+from onnxhone import ops
 from onnxhone._passes.conversion import Converter, Draft, change
 
 __all__ = ["Converter"]
@@ -219,7 +219,7 @@ def _pad(draft: Draft) -> None:
         draft.inputs[3] = None
 
 
-@change(*(name for name in REDUCTIONS if name != "ReduceSum"))
+@change(*(name for name in ops.REDUCTIONS if name != "ReduceSum"))
 def _reduce(draft: Draft) -> None:
     if not draft.falls_below(18) or not draft.get("noop_with_empty_axes"):
         return

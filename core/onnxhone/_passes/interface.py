@@ -14,7 +14,7 @@ from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone._passes.pipeline import Pass, infer
-from onnxhone._passes.rewriting import listed
+from onnxhone._patterns.protocol import listed
 
 Given = int | str
 

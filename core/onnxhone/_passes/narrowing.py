@@ -18,8 +18,8 @@ from onnxhone._io import tensors, traversal
 from onnxhone._io.tensors import Array
 from onnxhone._passes import precision
 from onnxhone._passes.pipeline import Pass, infer
-from onnxhone._passes.rewriting import listed
 from onnxhone._passes.widths import TYPE_ATTRIBUTES, Widths
+from onnxhone._patterns.protocol import listed
 
 _Type = ir.DataType
 _CHOICES = {

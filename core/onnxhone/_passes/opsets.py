@@ -2,12 +2,13 @@
 
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
 from onnxhone._io import traversal
 from onnxhone._io.validation import callee
-from onnxhone._operators.signatures import NEWEST_OPSET, RANDOM
+from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._passes.changes import Converter
 from onnxhone._passes.conversion import UnconvertibleError, least_ir_version
 from onnxhone._passes.pipeline import Pass, infer
@@ -15,7 +16,7 @@ from onnxhone._passes.pipeline import Pass, infer
 LOWEST_TARGET = 13
 # Operators that ONNX Runtime 1.32 has no CPU kernel for, from this opset on.
 _NO_KERNEL_FROM = {
-    **dict.fromkeys([*RANDOM, "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
+    **dict.fromkeys([*ops.RANDOM, "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
     **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
     "Swish": 25,

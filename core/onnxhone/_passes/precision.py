@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import is_weight
 from onnxhone._io import traversal
 from onnxhone._io.tensors import Array
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._operators.signatures import LAYOUT
 
-_MOVING = LAYOUT | {"Concat", "Slice", "Split", "Gather", "Tile"}
+_MOVING = ops.MOVING | {"Concat"}
 _AVERAGES = frozenset({"ReduceMean", "ReduceSum", "GlobalAveragePool"})
 _HEAVY = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Attention"})
 _LONGEST_RUN = 48
@@ -208,7 +208,7 @@ def _centering(square: ir.Node) -> Iterator[ir.Node]:
 
 def _through_division(start: ir.Node) -> list[ir.Node]:
     """A statistic, and what is done to it until it has scaled a tensor."""
-    steps = {"Add", "Sqrt", "Reciprocal", "Pow", "Max", "Clip", *LAYOUT}
+    steps = {"Add", "Sqrt", "Reciprocal", "Pow", "Max", "Clip", *ops.LAYOUT}
 
     def onward(node: ir.Node) -> Iterable[ir.Node]:
         if node is not start and node.op_type not in steps and not _divides_a_constant(node):

@@ -21,6 +21,7 @@ from onnxhone._io.validation import schema
 from onnxhone._operators.signatures import NEWEST_OPSET, newest_schema
 from onnxhone._packs.selection import Selection, select, split_names
 from onnxhone._passes.pipeline import Pass, apply_foreign, infer
+from onnxhone._patterns.protocol import listed
 
 
 class InlineFunctions(Pass):
@@ -115,10 +116,6 @@ def _hints(model: ir.Model, scheduler: Scheduler) -> list[str]:
             f"opset {opset} is newer than the installed onnx, so its nodes were left alone"
         )
     return hints
-
-
-def listed(texts: str | Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def operator_names(texts: str | Iterable[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import is_weight
@@ -17,12 +18,12 @@ _Type = ir.DataType
 TYPE_ATTRIBUTES = {
     "Cast": "to",
     "ConstantOfShape": "value",
-    **dict.fromkeys([*signatures.RANDOM, "EyeLike"], "dtype"),
+    **dict.fromkeys([*ops.RANDOM, "EyeLike"], "dtype"),
     **dict.fromkeys(
         ["HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"], "output_datatype"
     ),
 }
-_UNTOUCHED = signatures.QUANTIZATION | {"BitCast", "OneHot", "Unique"}
+_UNTOUCHED = ops.QUANTIZATION | {"BitCast", "OneHot", "Unique"}
 # ONNX Runtime cannot run these in 16 bits, not even through Casts of its own.
 _NEED_32_BITS = frozenset({"RandomNormal", "RandomUniform"})
 _ANY_INPUT_TYPE = frozenset({"Cast", "Shape", "Size"})

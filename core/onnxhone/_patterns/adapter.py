@@ -1,19 +1,27 @@
 """onnxscript's `RewriteRule`, as a pattern."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone._errors import Error
+from onnxhone._errors import Error, suggestion
 from onnxhone._graph import annotation, links
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.policy import DeclinedError
 from onnxhone._graph.queries import Graph
+from onnxhone._io import traversal
 from onnxhone._io.tensors import adopt
+from onnxhone._operators.custom import operator_name
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._patterns.protocol import MatchResult, PatternOptimization, first_line
+from onnxhone._patterns.protocol import (
+    ASSUMPTIONS,
+    MatchResult,
+    PatternOptimization,
+    first_line,
+    listed,
+)
 
 _REACH = 40  # Values around a root that are annotated for the rule to read.
 
@@ -29,6 +37,9 @@ def as_patterns(item: Any) -> list[PatternOptimization]:
             isinstance(n, int | float) for n in (item.priority, item.min_opset)
         ):
             raise Error(f"in {item.name}, roots must be names, and priority and min_opset numbers")
+        for name in set(listed(item.assumes)) - ASSUMPTIONS.keys():
+            nearest = suggestion(name, ASSUMPTIONS, cutoff=0)
+            raise Error(f"in {item.name}, there is no assumption {name!r}{nearest}")
         return [item]
     if hasattr(item, "try_rewrite"):
         return [ScriptRule(item)]
@@ -39,8 +50,6 @@ def as_patterns(item: Any) -> list[PatternOptimization]:
 
 class ScriptRule(PatternOptimization):
     def __init__(self, rule: Any) -> None:
-        if rule.as_function:
-            raise Error("an onnxscript rule with as_function=True cannot be used as a pattern")
         self._rule = rule
         identifier = rule._target_pattern.output_nodes[0].op_identifier()
         self.roots = (f"{identifier[0]}::{identifier[1]}".removeprefix("::"),) if identifier else ()
@@ -86,12 +95,17 @@ class ScriptRule(PatternOptimization):
             staged: dict[Any, Any] = {
                 v: g._stage(v.name, adopt(v.const_value)) for v in delta.new_initializers
             }
+            watched += [value for node in delta.new_nodes for value in node.inputs if value]
+            for domain, version in delta.used_opsets:
+                if domain and version is not None:
+                    g.import_domain(domain, version)
             for node in delta.new_nodes:
-                watched += filter(None, node.inputs)
                 inputs = [staged.get(value, value) for value in node.inputs]
-                copy = g.make_node(
-                    node.op_type, inputs, len(node.outputs), domain=node.domain, **node.attributes
-                )
+                if rule.as_function:
+                    body = functools.partial(_copied, g, found.nodes, found.outputs)
+                    copy = g.make_call(operator_name(node), body, inputs, **node.attributes)
+                else:
+                    copy = _copy(g, node, inputs)
                 staged.update(zip(node.outputs, copy.outputs))
             for old, new in zip(found.outputs, delta.new_outputs, strict=True):
                 g.replace(old, staged.get(new, new))
@@ -99,6 +113,20 @@ class ScriptRule(PatternOptimization):
             for value in watched:
                 for user, index in [use for use in links.uses(value) if use[0].graph is None]:
                     links.forget_use(value, user, index)
+
+
+def _copy(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> ir.Node:
+    stated: dict[str, Any] = dict(node.attributes)
+    return g.make_node(node.op_type, inputs, len(node.outputs), domain=node.domain, **stated)
+
+
+def _copied(g: Builder, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[ir.Value]:
+    """The matched nodes, staged again as the body of a function."""
+    copies: dict[Any, Any] = {}
+    for node in traversal.in_order(nodes, traversal.all_reads):
+        copy = _copy(g, node, [copies.get(value, value) for value in node.inputs])
+        copies.update(zip(node.outputs, copy.outputs))
+    return [copies[value] for value in outputs]
 
 
 def _show_facts(g: Graph, root: ir.Node) -> None:

@@ -1,50 +1,115 @@
-"""The expressions that rules are written in, and `op`, which makes them."""
+"""The expressions that rules are written in."""
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-import onnx
 import onnx_ir as ir
 
-from onnxhone._errors import Error, suggestion
-from onnxhone._io.validation import NEWEST, schema
-from onnxhone._operators import signatures
+from onnxhone import ops
+from onnxhone._errors import Error
+from onnxhone._graph.queries import Graph
+from onnxhone.dims import Size
+
+if TYPE_CHECKING:
+    from onnxhone._patterns.extractors import Extractor
+    from onnxhone._patterns.kinds import Kind
+
+    # `g` takes a captured tensor wherever it takes a value.
+    _Value = ir.Value
+else:
+    _Value = object
 
 REST = "**"  # The key under which a pattern's `**attributes` capture travels.
 
 
-class Expr:
-    """A value in a rule. Python's operators are given to it by the table in `syntax`."""
+class Tensor(_Value):
+    """A value in a rule. Python's operators are given to it by the table in `syntax`.
+
+    Of a captured one, `shape`, `rank` and `dtype` can be asked; an unknown one ends the match.
+    """
 
     __array_ufunc__ = None  # So that `array * x` comes here too.
     __hash__ = object.__hash__
 
+    @property  # type: ignore[misc]
+    def shape(self) -> tuple[Size, ...]:  # type: ignore[override]
+        raise _not_captured()
 
-class Capture(Expr):
-    """A parameter of a pattern: it stands for any value or attribute."""
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
-    def __init__(self, name: str, optional: bool = False, variadic: bool = False) -> None:
-        self.name, self.optional, self.variadic = name, optional, variadic
+    @property
+    def dtype(self) -> ir.DataType:  # type: ignore[override]
+        raise _not_captured()
+
+    def named(self, name: str) -> Tensor:
+        """In a replacement: gives an inner value this name, made unique."""
+        raise Error("only the result of an operator in a replacement can be named")
+
+    if TYPE_CHECKING:
+
+        def _binary(self, other: Any) -> Tensor: ...
+        def _unary(self) -> Tensor: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _binary
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _binary
+        __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __lshift__ = __rshift__ = _binary
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __getitem__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __eq__ = __ne__ = _binary  # type: ignore[assignment]
+        __neg__ = __pos__ = __invert__ = __abs__ = __floor__ = __ceil__ = _unary
 
 
-class Bound(Expr):
+def _not_captured() -> Error:
+    return Error("g answers for captured values only, not for expressions built from them")
+
+
+class Capture(Tensor):
+    """A parameter of a pattern: any value or attribute or, if it is called, an operator."""
+
+    def __init__(self, name: str, kind: Kind, optional: bool, variadic: bool) -> None:
+        self.key, self.kind, self.optional, self.variadic = name, kind, optional, variadic
+
+    def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
+        return Output(Application("", "", inputs, attributes, 1, users_line(), self), 0)
+
+    @property
+    def operators(self) -> frozenset[str]:
+        if not self.kind.operators:
+            raise Error(
+                f"the pattern calls {self.key}, so the body must say which operators it stands "
+                f"for, as in `{self.key}: Unary`"
+            )
+        return self.kind.operators
+
+
+class Bound(Tensor):
     """A captured value, as the body of a rule gets it."""
 
-    def __init__(self, value: ir.Value) -> None:
-        self.value = value
+    def __init__(self, g: Graph, value: ir.Value) -> None:
+        self._g, self.value = g, value
+
+    @property  # type: ignore[misc]
+    def shape(self) -> tuple[Size, ...]:  # type: ignore[override]
+        return self._g.get_shape(self.value)
+
+    @property
+    def dtype(self) -> ir.DataType:  # type: ignore[override]
+        return self._g.get_type(self.value)
 
 
-class Approx(Expr):
+class Approx(Tensor):
     def __init__(self, number: float, rtol: float) -> None:
         self.number, self.rtol = number, rtol
 
 
-class Choice(Expr):
+class Choice(Tensor):
     """Any of the options. In a replacement, `pick` chooses by the type of `operands`."""
 
     def __init__(
@@ -55,6 +120,23 @@ class Choice(Expr):
     ) -> None:
         self.options, self.pick, self.operands = options, pick, operands
 
+    def named(self, name: str) -> Tensor:
+        return Choice([option.named(name) for option in self.options], self.pick, self.operands)
+
+
+class Marked(Tensor):
+    """`inner`, whose value is also captured, or must have no other use."""
+
+    def __init__(self, inner: Any, capture: Capture | None = None, alone: bool = False) -> None:
+        self.inner, self.capture, self.alone = inner, capture, alone
+
+
+class Chain(Tensor):
+    """`inner`, after at least `least` nodes that `step` stands for."""
+
+    def __init__(self, step: Capture | Extractor, inner: Any, least: int, alone: bool) -> None:
+        self.step, self.inner, self.least, self.alone = step, inner, least, alone
+
 
 @dataclass(eq=False)
 class Application:
@@ -64,80 +146,70 @@ class Application:
     attributes: dict[str, Any]
     outputs: int
     location: str
+    # What stands for the operator, if it is not named. In a replacement, the node to copy.
+    via: Capture | Extractor | ir.Node | None = None
+    version: int | None = None
+    shared: bool = False  # Its node is only looked at, so it may stay for other users.
+    names: dict[int, str] = field(default_factory=dict)  # Of the outputs, in a replacement.
 
     @functools.cached_property
     def name(self) -> str:
+        if self.via is not None and not isinstance(self.via, ir.Node):
+            return self.via.key
         return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
 
+    @functools.cached_property
+    def operators(self) -> frozenset[str]:
+        """Those of the nodes that it can match."""
+        if self.via is not None and not isinstance(self.via, ir.Node):
+            return self.via.operators
+        return frozenset([self.name, ops.MIRRORED.get(self.name, self.name)])
 
-class Output(Expr):
+    @functools.cached_property
+    def variadic(self) -> bool:
+        return any(isinstance(expr, Capture) and expr.variadic for expr in self.inputs)
+
+
+class Output(Tensor):
     def __init__(self, application: Application, index: int) -> None:
-        self.application, self.index = application, index
+        self.application, self.position = application, index
+
+    def named(self, name: str) -> Tensor:
+        self.application.names[self.position] = name
+        return self
 
 
-class Operators:
-    """`op.Add(x, y)` and every other operator; `outputs=2` gives a tuple of two."""
+class Smaller(Tensor):
+    """A replacement that is wanted only if it leaves fewer nodes."""
 
-    def __init__(self, domain: str = "") -> None:
-        self._domain = domain
-
-    def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        if op_type.startswith("_"):
-            raise AttributeError(op_type)
-        domain = self._domain
-        known = _attribute_names(op_type, domain)
-
-        def apply(*inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-            for name in attributes.keys() - known - {REST} if known is not None else ():
-                raise Error(f"{op_type} has no attribute {name!r}{suggestion(name, known or ())}")
-            application = Application(op_type, domain, inputs, attributes, outputs, _users_line())
-            results = tuple(Output(application, index) for index in range(outputs))
-            return results[0] if outputs == 1 else results
-
-        setattr(self, op_type, apply)
-        return apply
-
-    def domain(self, name: str) -> Operators:
-        """The operators of another domain."""
-        return Operators("" if name == "ai.onnx" else name)
-
-    def either(self, *options: Any) -> Any:
-        """In a pattern: the first of the options that matches. The others' captures are None."""
-        return Choice(options)
-
-    def optional(self, node: Any) -> Any:
-        """In a pattern: this node, or else just its first input."""
-        if not isinstance(node, Output) or not node.application.inputs:
-            raise Error(
-                "op.optional takes an operator with an input, as in op.optional(op.Cast(x))"
-            )
-        return Choice([node, node.application.inputs[0]])
-
-    def approx(self, number: float, rtol: float = 1e-6) -> Any:
-        """In a pattern: a constant within a relative tolerance of `number`."""
-        return Approx(number, rtol)
+    def __init__(self, result: Any) -> None:
+        self.result = result
 
 
-def _attribute_names(op_type: str, domain: str) -> set[str] | None:
-    """The keywords that an operator takes in any opset; None for a domain that onnx lacks."""
-    if domain not in NEWEST:
-        return None
-    defined = signatures.newest_schema(op_type, domain)
-    if defined is None:
-        known = {s.name for s in onnx.defs.get_all_schemas() if s.domain == domain}
-        raise Error(f"there is no operator {op_type!r}{suggestion(op_type, known)}")
-    names = set(signatures.input_positions(op_type, domain))
-    while defined is not None:
-        names.update(defined.attributes)
-        defined = schema(op_type, domain, defined.since_version - 1)
-    return names
+def parts(expr: Any) -> Sequence[Any]:
+    """The expressions directly inside one."""
+    if isinstance(expr, Choice):
+        return expr.options
+    if isinstance(expr, Marked | Chain):
+        return [expr.inner]
+    return expr.application.inputs if isinstance(expr, Output) else ()
 
 
-def _users_line() -> str:
+def applications(exprs: Sequence[Any], first_only: bool = False) -> Iterator[Application]:
+    """Each operator in some expressions, once; with `first_only`, not those of later options."""
+    seen, pending = set[Application](), list(exprs)
+    while pending:
+        expr = pending.pop()
+        if isinstance(expr, Output):
+            if expr.application in seen:
+                continue
+            seen.add(expr.application)
+            yield expr.application
+        pending += parts(expr)[: 1 if first_only and isinstance(expr, Choice) else None]
+
+
+def users_line() -> str:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-
-op = Operators()

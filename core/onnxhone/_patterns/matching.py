@@ -1,28 +1,46 @@
 """Finding a rule's expression in the graph."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
+from onnxhone._errors import NoMatch
 from onnxhone._graph import operands
 from onnxhone._graph.queries import Graph
 from onnxhone._operators import signatures
 from onnxhone._operators.custom import operator_name
-from onnxhone._operators.elementwise import BROADCASTING
-from onnxhone._patterns.expressions import REST, Application, Approx, Capture, Choice, Expr, Output
+from onnxhone._patterns.expressions import (
+    REST,
+    Application,
+    Approx,
+    Capture,
+    Chain,
+    Choice,
+    Marked,
+    Output,
+    Tensor,
+)
+from onnxhone._patterns.extractors import Extractor
 from onnxhone._patterns.syntax import END
 
-# Captures by name, and nodes by the application that they match.
-Bindings = dict[str | Application, Any]
+# Captures by name, and nodes by the application or chain that they match.
+Bindings = dict[str | Application | Chain, Any]
 
 # Guards can reject each of the 2**n ways to read n commutative nodes; the search ends before that.
 _MOST_STEPS = 4000
-FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")  # Before opset 13, over all axes from `axis` on.
-_INVOLVED = frozenset([*FLATTENING, *signatures.MOVED])
-_MIRRORED = {"Less": "Greater", "LessOrEqual": "GreaterOrEqual"}
-MIRRORED = _MIRRORED | {b: a for a, b in _MIRRORED.items()}
+_LONGEST_CHAIN = 32  # A longer run is matched a part at a time.
+_INVOLVED = ops.SOFTMAXES | signatures.MOVED.keys()
+_ALL_INPUTS_COUNT = ops.BROADCASTING | {"Concat"}  # An operator variable must mention each.
+
+
+class Step(NamedTuple):
+    """What an operator variable stands for, and how many inputs of it the pattern mentions."""
+
+    nodes: Sequence[ir.Node]
+    arity: int
 
 
 class Matcher:
@@ -58,33 +76,41 @@ class Matcher:
     def _candidates(self, expr: Any, found: Bindings) -> list[ir.Value]:
         """The values that `expr` might match, reached from what is already bound."""
         if isinstance(expr, Capture):
-            return [value] if isinstance(value := found.get(expr.name), ir.Value) else []
+            return [value] if isinstance(value := found.get(expr.key), ir.Value) else []
         if isinstance(expr, Choice):
             return [value for option in expr.options for value in self._candidates(option, found)]
+        if isinstance(expr, Marked):
+            return self._candidates(expr.inner, found)
         if not isinstance(expr, Output):
             return []
         application = expr.application
         nodes = [found[application]] if application in found else []
         for operand in () if nodes else application.inputs:
             if reached := self._candidates(operand, found):
-                nodes = [n for value in reached for n in self.g.next_nodes(value, application.name)]
+                nodes = [n for v in reached for n in self.g.next_nodes(v, *application.operators)]
                 break
-        return [node.outputs[expr.index] for node in nodes if expr.index < len(node.outputs)]
+        return [node.outputs[expr.position] for node in nodes if expr.position < len(node.outputs)]
 
     def _fits(self, expr: Any, value: ir.Value | None) -> bool:
         """Whether the operators alone allow a match. Remembered, so no order is tried twice."""
         if isinstance(expr, Choice):
             return any(self._fits(option, value) for option in expr.options)
+        if isinstance(expr, Marked):
+            return self._fits(expr.inner, value)
         if not isinstance(expr, Output):
-            return isinstance(expr, Capture) or value is None or self.g.is_constant(value)
+            free = isinstance(expr, Chain) or (isinstance(expr, Capture) and not expr.kind.constant)
+            return free or value is None or self.g.is_constant(value)
         key = expr, value
         if (fits := self._fitting.get(key)) is None:
-            node = self.g.node_before(value)
-            fits = self._fitting[key] = node is not None and any(
-                has_variadic(expr.application)
-                or all(map(self._fits, expr.application.inputs, order))
-                for order in _orders(expr.application, node)
-            )
+            node, application = self.g.node_before(value), expr.application
+            if node is None or operator_name(node) not in application.operators:
+                fits = False
+            elif application.variadic or isinstance(application.via, Extractor):
+                fits = True
+            else:
+                orders = _orders(application, node)
+                fits = any(all(map(self._fits, application.inputs, order)) for order in orders)
+            self._fitting[key] = fits
         return fits
 
     def _value(
@@ -94,45 +120,125 @@ class Matcher:
         if self._steps > _MOST_STEPS:
             return
         if isinstance(expr, Capture):
-            if value is None and not expr.optional:
-                self._fail(found, f"the input {expr.name} is absent", where)
-            elif expr.name not in found:
-                yield {**found, expr.name: value}
-            elif found[expr.name] is value:
-                yield found
-            else:
-                self._fail(found, f"{expr.name} would stand for two different values", where)
-        elif isinstance(expr, Choice):
-            for option in expr.options:
-                yield from self._value(option, value, found, where)
+            if (bound := self._capture(expr, value, found, where)) is not None:
+                yield bound
         elif isinstance(expr, Output):
             if self._explains or self._fits(expr, value):
                 yield from self._output(expr, value, found)
+        elif isinstance(expr, Choice):
+            for option in expr.options:
+                yield from self._value(option, value, found, where)
+        elif isinstance(expr, Marked):
+            if expr.alone and self.g.is_used_more_than_once(value):
+                self._fail(found, "a value has another use", where)
+            elif expr.capture is None:
+                yield from self._value(expr.inner, value, found, where)
+            elif (bound := self._capture(expr.capture, value, found, where)) is not None:
+                yield from self._value(expr.inner, value, bound, where)
+        elif isinstance(expr, Chain):
+            yield from self._chain(expr, value, found, where)
         elif value is None if expr is None else self._is_literal(expr, value):
             yield found
         else:
             wanted = expr.number if isinstance(expr, Approx) else expr
             self._fail(found, f"an input is not the constant {wanted}", where)
 
+    def _capture(
+        self, expr: Capture, value: ir.Value | None, found: Bindings, where: str
+    ) -> Bindings | None:
+        if value is None and not expr.optional:
+            return self._fail(found, f"the input {expr.key} is absent", where)
+        if expr.key in found:
+            if found[expr.key] is value:
+                return found
+            return self._fail(found, f"{expr.key} would stand for two different values", where)
+        if value is not None and expr.kind.test and not expr.kind.test(self.g, value):
+            return self._fail(found, f"{expr.key} is not {expr.kind.wanted}", where)
+        return {**found, expr.key: value}
+
+    def _chain(
+        self, expr: Chain, value: ir.Value | None, found: Bindings, where: str
+    ) -> Iterator[Bindings]:
+        g, step, run, values = self.g, expr.step, list[ir.Node](), [value]
+        while len(run) < _LONGEST_CHAIN and (node := g.node_before(values[-1], *step.operators)):
+            if values[-1] is not node.outputs[0] or not node.inputs:
+                break
+            is_root = not run and not any(isinstance(key, Application) for key in found)
+            if expr.alone and not is_root and g.is_used_more_than_once(values[-1]):
+                break
+            fields = step.read(g, node) if isinstance(step, Extractor) else node.inputs
+            if fields is None:
+                break
+            run.insert(0, node)
+            values.append(fields[0])
+        if len(run) < expr.least:
+            self._fail(found, f"fewer than {expr.least} of {step.key} come in a row", where)
+        for length in range(len(run), expr.least - 1, -1):
+            nodes = run[len(run) - length :]
+            more = {**found, expr: nodes}
+            if isinstance(step, Capture) and not self._operator(step, Step(nodes, 1), more):
+                continue
+            yield from self._value(expr.inner, values[length], more, where)
+
+    def _operator(self, variable: Capture, step: Step, found: Bindings) -> bool:
+        """Binds an operator variable. Where it stands twice, the nodes must be alike."""
+        earlier, key = found.setdefault(variable.key, step), self.g._knowledge.attribute_key
+
+        def gist(of: Step) -> list[Any]:
+            return [(n.op_identifier(), key(n), *n.inputs[of.arity :]) for n in of.nodes]
+
+        return earlier is step or gist(earlier) == gist(step)
+
     def _output(self, expr: Output, value: ir.Value | None, found: Bindings) -> Iterator[Bindings]:
         application, node = expr.application, self.g.node_before(value)
-        orders = _orders(application, node) if node else []
-        if node is None or value is None or not orders or value.index() != expr.index:
-            actual = "no node" if node is None else operator_name(node)
+        actual = "no node" if node is None else operator_name(node)
+        if node is None or actual not in application.operators or not _gives(expr, value):
             self._fail(found, f"wanted {application.name}, found {actual}", application.location)
         elif application in found:
             if found[application] is node:
                 yield found
+        elif isinstance(application.via, Extractor):
+            yield from self._extracted(application, application.via, node, found)
         elif (
             bound := self._attributes(application, node, {**found, application: node})
         ) is not None:
-            for order in orders:
+            for order in _orders(application, node):
                 inputs = self._with_moved(application, node, order)
                 for more in self._inputs(application, inputs, 0, bound):
-                    if self._keeps_rank(application, inputs):
+                    if self._keeps_rank(application, node, inputs):
                         yield more
                     else:
                         self._fail(more, "a constant may raise the rank", application.location)
+
+    def _extracted(
+        self, application: Application, extractor: Extractor, node: ir.Node, found: Bindings
+    ) -> Iterator[Bindings]:
+        where = application.location
+        try:
+            fields = extractor.reader(self.g, node)
+        except NoMatch as error:
+            self._fail(found, str(error), error.location or where)
+            return
+        if fields is None:
+            self._fail(found, f"{node.op_type} is not {extractor.key}", where)
+            return
+        readings: Iterable[Bindings] = [{**found, application: node}]
+        for expr, field in zip(application.inputs, fields, strict=True):
+            readings = self._field(expr, field, readings, where)
+        yield from readings
+
+    def _field(
+        self, expr: Any, field: Any, readings: Iterable[Bindings], where: str
+    ) -> Iterator[Bindings]:
+        for found in readings:
+            if isinstance(field, ir.Value):
+                yield from self._value(expr, field, found, where)
+            elif isinstance(expr, Capture) and expr.key not in found:
+                yield {**found, expr.key: field}
+            elif _equal(found[expr.key] if isinstance(expr, Capture) else expr, field):
+                yield found
+            else:
+                self._fail(found, f"{field} is not what the pattern has in its place", where)
 
     def _inputs(
         self, application: Application, values: Sequence[Any], position: int, found: Bindings
@@ -145,11 +251,10 @@ class Matcher:
         if isinstance(expr, Capture) and expr.variadic:
             end = len(values) - (len(wanted) - position - 1)
             taken = tuple(values[position:end])
-            if end >= position and found.get(expr.name, taken) == taken:
+            fit = not (test := expr.kind.test) or all(v and test(self.g, v) for v in taken)
+            if end >= position and fit and found.get(expr.key, taken) == taken:
                 rest = [*values[:position], None, *values[end:]]
-                yield from self._inputs(
-                    application, rest, position + 1, {**found, expr.name: taken}
-                )
+                yield from self._inputs(application, rest, position + 1, {**found, expr.key: taken})
         elif _is_named_literal(application, position):
             yield from self._inputs(application, values, position + 1, found)
         else:
@@ -174,6 +279,14 @@ class Matcher:
         self, application: Application, node: ir.Node, found: Bindings
     ) -> Bindings | None:
         g, where = self.g, application.location
+        if isinstance(variable := application.via, Capture):
+            arity = len(node.inputs if application.variadic else application.inputs)
+            if node.op_type in _ALL_INPUTS_COUNT and len(node.inputs) != arity:
+                return self._fail(found, f"{node.op_type} has {len(node.inputs)} inputs", where)
+            if not self._operator(variable, Step([node], arity), found):
+                return self._fail(found, f"{variable.key} would stand for two operators", where)
+            if not application.attributes:
+                return found
         bare = not (application.attributes or node.attributes.data or node.op_type in _INVOLVED)
         if bare and len(node.inputs) <= len(application.inputs):
             return found
@@ -184,7 +297,7 @@ class Matcher:
         for position, expr in enumerate(application.inputs):
             if _is_named_literal(application, position):
                 wanted[names[position]] = expr
-        if node.op_type in FLATTENING and g.main_opset < 13 and not node.domain:
+        if node.op_type in ops.SOFTMAXES and g.main_opset < 13 and not node.domain:
             if not self._same(node, "axis", -1, g.get_attribute(node, "axis")):
                 return self._fail(found, f"{node.op_type} spans several axes in this opset", where)
             wanted.setdefault("axis", -1)
@@ -193,16 +306,18 @@ class Matcher:
             if isinstance(expr, Capture):
                 if actual is None and not expr.optional:
                     return self._fail(found, f"{node.op_type}'s {name} is not a constant", where)
-                expr = found.setdefault(expr.name, actual)
+                expr = found.setdefault(expr.key, actual)
             if not self._same(node, name, expr, actual):
                 return self._fail(found, f"{node.op_type}'s {name} is {actual}, not {expr}", where)
+        if application.via is not None:
+            return found
         covered = {*range(len(application.inputs)), *(positions.get(name) for name in wanted)}
         others = [
             n for n in node.attributes if n not in wanted and positions.get(n, -1) not in covered
         ]
         if rest is not None:
-            found[rest.name], others = {n: g.get_attribute(node, n) for n in others}, []
-        for position, value in enumerate(() if has_variadic(application) else node.inputs):
+            found[rest.key], others = {n: g.get_attribute(node, n) for n in others}, []
+        for position, value in enumerate(() if application.variadic else node.inputs):
             if value is not None and position not in covered:
                 others.append(names.get(position, f"input {position}"))
         for name in others:
@@ -229,7 +344,7 @@ class Matcher:
             return bool(wanted == actual)
         if isinstance(wanted, Approx):
             return bool(np.all(np.isclose(actual, wanted.number, wanted.rtol, 0)))
-        if isinstance(wanted, Expr) or np.shape(wanted) != np.shape(actual):
+        if isinstance(wanted, Tensor) or np.shape(wanted) != np.shape(actual):
             return False
         if np.array_equal(wanted, actual):
             return True
@@ -263,18 +378,15 @@ class Matcher:
             return False
         return np.array_equal(g.get_computed_constant(value), expr)  # type: ignore[arg-type]
 
-    def _keeps_rank(self, application: Application, inputs: Sequence[Any]) -> bool:
+    def _keeps_rank(self, application: Application, node: ir.Node, inputs: Sequence[Any]) -> bool:
         """A number matches a constant of any rank, unless that rank could show in the result."""
-        g, pairs = self.g, list(zip(application.inputs, inputs))
-        numbers = [
-            v for e, v in pairs if v and isinstance(e, int | float | Approx) and g.get_rank(v)
-        ]
-        if not numbers or application.op_type == "Clip":
+        g, pairs = self.g, zip(application.inputs, inputs)
+        numbers = [v for e, v in pairs if v and _is_number(e) and g.get_rank(v)]
+        if not numbers or node.op_type in ("Clip", "Pad"):
             return True
-        ranks = [g.get_rank(v) for _, v in pairs if v not in numbers and g.has_rank(v)]
-        return application.op_type in BROADCASTING and max(map(g.get_rank, numbers)) <= max(
-            ranks, default=0
-        )
+        ranks = [g.get_rank(v) for v in inputs if v not in numbers and g.has_rank(v)]
+        highest = max(map(g.get_rank, numbers))
+        return node.op_type in ops.BROADCASTING and highest <= max(ranks, default=0)
 
     def _fail(self, found: Bindings, reason: str, where: str) -> Bindings | None:
         if self._explains:
@@ -284,18 +396,28 @@ class Matcher:
         return None
 
 
+def _gives(expr: Output, value: ir.Value | None) -> bool:
+    return value is not None and value.index() == expr.position
+
+
+def _is_number(expr: Any) -> bool:
+    return expr.kind.scalar if isinstance(expr, Capture) else isinstance(expr, int | float | Approx)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, Approx):
+        return bool(np.all(np.isclose(b, a.number, a.rtol, 0)))
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    return not isinstance(a, Tensor) and bool(a == b)
+
+
 def _orders(application: Application, node: ir.Node) -> list[Sequence[ir.Value | None]]:
-    """The orders in which the node's inputs may be read; none if it is another operator."""
+    """The orders in which the inputs of a node of the right operator may be read."""
     inputs = node.inputs
-    if node.domain != application.domain:
-        return []
-    if node.op_type != application.op_type:
-        return (
-            [inputs[::-1]]
-            if not node.domain and MIRRORED.get(node.op_type) == application.op_type
-            else []
-        )
-    commutes = node.op_type in signatures.COMMUTATIVE and not node.domain and len(inputs) == 2
+    if application.via is None and node.op_type != application.op_type:
+        return [inputs[::-1]]  # A mirrored comparison.
+    commutes = node.op_type in ops.COMMUTATIVE and not node.domain and len(inputs) == 2
     return [inputs, inputs[::-1]] if commutes and inputs[0] is not inputs[1] else [inputs]
 
 
@@ -304,8 +426,4 @@ def _is_named_literal(application: Application, position: int) -> bool:
     if application.domain or application.op_type not in signatures.MOVED or not position:
         return False
     expr = application.inputs[position]
-    return expr is not None and not isinstance(expr, Expr)
-
-
-def has_variadic(application: Application) -> bool:
-    return any(isinstance(expr, Capture) and expr.variadic for expr in application.inputs)
+    return expr is not None and not isinstance(expr, Tensor)

@@ -8,19 +8,22 @@ import onnx_ir as ir
 from onnxhone._graph.queries import Graph
 from onnxhone._operators.custom import operator_name
 from onnxhone._operators.signatures import MOVED
-from onnxhone._patterns.expressions import Capture, Choice, Expr, Output
-from onnxhone._patterns.matching import MIRRORED, has_variadic
+from onnxhone._patterns.expressions import Capture, Chain, Choice, Marked, Output, Tensor
+from onnxhone._patterns.extractors import Extractor
 
 REACH = 3
 CONSTANT = "Constant"
+_MOST_OPERANDS = 3
 
 
 def operands(g: Graph, node: ir.Node) -> tuple[str, ...]:
     """For each of a node's first inputs, the type of its producer, or that it is a constant."""
     constants, found = g._knowledge.constants, []
-    for value in node.inputs[:3]:
+    for value in node.inputs[:_MOST_OPERANDS]:
         producer = value.producer() if value else None
-        found.append(producer.op_type if producer else CONSTANT if value in constants else "")
+        found.append(
+            CONSTANT if value in constants else operator_name(producer) if producer else ""
+        )
     return tuple(found)
 
 
@@ -47,23 +50,43 @@ def holds_number(found: frozenset[Any], number: float) -> bool:
     )
 
 
-def could_read(root: Any, found: Sequence[str]) -> bool:
-    """Whether a rule's root could have the `operands` that were found, in some order."""
+def could_read(root: Any, name: str, found: Sequence[str]) -> bool:
+    """Whether a rule's root could be a node of this name with these `operands`, in some order."""
     if isinstance(root, Choice):
-        return any(could_read(option, found) for option in root.options)
-    inputs = root.application.inputs
-    if has_variadic(root.application):
+        return any(could_read(option, name, found) for option in root.options)
+    if isinstance(root, Marked):
+        return could_read(root.inner, name, found)
+    if isinstance(root, Chain):
+        first = found[0] if found else ""
+        goes_on = first in root.step.operators or (root.least < 2 and _could_be(root.inner, first))
+        return not root.least or isinstance(root.step, Extractor) or goes_on
+    application, via = root.application, root.application.via
+    if name not in application.operators:
+        return False
+    if application.variadic or (isinstance(via, Extractor) and not via.shallow):
         return True
-    inputs = inputs[: 1 if root.application.op_type in MOVED else 3]
-    return all(any(_could_be(expr, kind) for kind in (*found, "")) for expr in inputs)
+    inputs = application.inputs[
+        : 1 if name in MOVED or isinstance(via, Extractor) else _MOST_OPERANDS
+    ]
+    return all(
+        _could_be(expr, "") or any(_could_be(expr, kind) for kind in found)
+        for position, expr in enumerate(inputs)
+        if position < len(found)
+    )
 
 
 def _could_be(expr: Any, kind: str) -> bool:
     if isinstance(expr, Choice):
         return any(_could_be(option, kind) for option in expr.options)
+    if isinstance(expr, Marked):
+        return _could_be(expr.inner, kind)
+    if isinstance(expr, Chain):
+        return kind in expr.step.operators or (not expr.least and _could_be(expr.inner, kind))
     if isinstance(expr, Output):
-        return expr.application.op_type in (kind, MIRRORED.get(kind))
-    return expr is None or isinstance(expr, Capture) or kind == CONSTANT
+        return kind in expr.application.operators
+    if isinstance(expr, Capture):
+        return expr.optional or not expr.kind.constant or kind == CONSTANT
+    return expr is None or kind == CONSTANT
 
 
 def needed(expr: Any, depth: int) -> frozenset[Any]:
@@ -72,12 +95,15 @@ def needed(expr: Any, depth: int) -> frozenset[Any]:
         return frozenset()
     if isinstance(expr, Choice):
         return frozenset.intersection(*(needed(option, depth) for option in expr.options))
+    if isinstance(expr, Marked):
+        return needed(expr.inner, depth)
     if not isinstance(expr, Output):
         return frozenset([expr] if isinstance(expr, int | float) else [])
     application = expr.application
+    if isinstance(application.via, Extractor):
+        return frozenset()
     # In some opsets, such an operator's numbers are attributes.
-    inputs = [
-        e for e in application.inputs if isinstance(e, Expr) or application.op_type not in MOVED
-    ]
-    own = frozenset([] if application.name in MIRRORED else [application.name])
+    moved = not application.operators.isdisjoint(MOVED)
+    inputs = [e for e in application.inputs if isinstance(e, Tensor) or not moved]
+    own = application.operators if len(application.operators) == 1 else frozenset()
     return own.union(*(needed(operand, depth - 1) for operand in inputs))

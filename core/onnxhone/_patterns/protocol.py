@@ -5,21 +5,37 @@ from __future__ import annotations
 import enum
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from onnxhone._errors import NoMatch
 from onnxhone._graph.queries import Graph
 
 
 class Priority(enum.IntEnum):
-    """The scheduler's stages. Each joins when all lower ones have gone quiet."""
+    """The scheduler's stages. Each joins when all lower ones have gone quiet.
+
+    From ADAPT on, the earlier stages are over, so nothing undoes a form that suits an engine. LOWER
+    is offered only the nodes that the backend refuses.
+    """
 
     NORMALIZE = 0
     FUSE = 10
     FINISH = 20
+    ADAPT = 40
+    LOWER = 60
+
+
+# The exceptions to "the same model" that a pattern may declare in `assumes`.
+ASSUMPTIONS = {
+    "non_empty": "no size of an input is 0",
+    "finite": "the inputs hold no infinity or NaN, and nothing overflows",
+    "no_nan": "no input holds a NaN",
+    "no_overflow": "nothing overflows or vanishes on the way to the original's result",
+}
 
 
 class Miss(NamedTuple):
@@ -39,9 +55,13 @@ listener: ContextVar[Callable[[Miss], None] | None] = ContextVar("listener", def
 class PatternOptimization:
     """A stateless rewrite. The first line of the docstring states the identity that it rests on."""
 
-    roots: Sequence[str] = ()  # "Op" or "domain::Op"; with none, `match` sees every node.
+    roots: Collection[str] = ()  # "Op" or "domain::Op"; with none, `match` sees every node.
     priority: int = Priority.NORMALIZE
     min_opset: int = 0
+    assumes: str | Sequence[str] = ()  # Keys of ASSUMPTIONS.
+    quantized: bool = False  # Whether it means to touch QuantizeLinear and DequantizeLinear.
+    aliases: str | Sequence[str] = ()  # Other names that select it, as "Name" or "pack:Name".
+    examples: str | Sequence[str] = ()  # Small models in ONNX's text syntax, for the prover.
 
     @property
     def name(self) -> str:
@@ -59,7 +79,11 @@ class PatternOptimization:
         return None
 
     def _root_names(self) -> list[str]:
-        return [self.roots] if isinstance(self.roots, str) else list(self.roots or ())
+        return sorted(self.roots) if isinstance(self.roots, Set) else listed(self.roots or ())
+
+    def _operator_names(self) -> list[str]:
+        """Those that it is known to look for."""
+        return self._root_names()
 
     def _origin(self) -> str:
         plain = [
@@ -95,18 +119,35 @@ class MatchResult:
         self.only_if_smaller = only_if_smaller
 
 
-class UnmetError(Exception):
-    """A guard did not hold."""
-
-    def __init__(self, reason: str, location: str) -> None:
-        super().__init__(reason)
-        self.location = location
+# Set by the prover. It is told of each guard, by its place and purpose, and says if that counts.
+auditor: ContextVar[Callable[[str, str, bool], bool] | None] = ContextVar("auditor", default=None)
 
 
-def require(condition: object, reason: str = "a requirement is not met") -> None:
-    """End the match, or decline the rewrite, unless `condition` holds."""
-    if not condition:
-        raise UnmetError(reason, caller() if listener.get() else "")
+def require(
+    condition: object, reason: str = "a requirement is not met", *, rounding: bool = False
+) -> None:
+    """End the match, or decline the rewrite, unless `condition` holds.
+
+    `rounding` marks a guard that keeps precision or range, and is needless over the real numbers.
+    """
+    if not condition or auditor.get():
+        _guard(bool(condition), reason, "rounding" if rounding else "truth")
+
+
+def prefer(condition: object, reason: str = "it would not pay") -> None:
+    """As `require`, for a guard about profit: the rewrite would be right without it."""
+    if not condition or auditor.get():
+        _guard(bool(condition), reason, "profit")
+
+
+def _guard(holds: bool, reason: str, purpose: str) -> None:
+    audit = auditor.get()
+    if (audit is None or audit(caller(3), purpose, holds)) and not holds:
+        raise NoMatch(reason, caller(3) if listener.get() else "")
+
+
+def listed(texts: str | Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def caller(depth: int = 2) -> str:

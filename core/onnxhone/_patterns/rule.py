@@ -1,43 +1,43 @@
 """`@rule`: a pattern written as the expression to find and a body that gives its replacement."""
 
-import dis
 import functools
 import inspect
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from onnxhone._errors import Error, suggestion
-from onnxhone._graph.builder import Builder
-from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
-from onnxhone._graph.queries import Graph, UnknownError
-from onnxhone._patterns import scripts
+from onnxhone._errors import Error, NoMatch, suggestion
+from onnxhone._graph.queries import Graph
+from onnxhone._patterns import kinds, scripts
+from onnxhone._patterns.binding import Op, Scope
 from onnxhone._patterns.expressions import (
     REST,
     Application,
-    Bound,
     Capture,
+    Chain,
     Choice,
-    Expr,
+    Marked,
     Output,
-    op,
+    Smaller,
+    applications,
 )
-from onnxhone._patterns.matching import FLATTENING, MIRRORED, Bindings, Matcher
+from onnxhone._patterns.matching import Bindings, Matcher, Step
 from onnxhone._patterns.nearby import REACH, could_read, holds_number, needed
 from onnxhone._patterns.protocol import (
     MatchResult,
     Miss,
     PatternOptimization,
     Priority,
-    UnmetError,
     first_line,
     listener,
 )
+from onnxhone._patterns.staging import stage
+from onnxhone._patterns.vocabulary import op
 
 _MOST_READINGS = 256  # Ways to match one root that are put to the body.
+Names = str | Sequence[str]
 
 
 def rule(
@@ -46,40 +46,65 @@ def rule(
     priority: int = Priority.NORMALIZE,
     min_opset: int = 0,
     only_if_smaller: bool = False,
+    benefit: float | None = None,
+    assumes: Names = (),
+    quantized: bool = False,
+    as_function: str | None = None,
+    name: str | None = None,
+    aliases: Names = (),
+    examples: Names = (),
 ) -> Callable[[Callable[..., Any]], PatternOptimization]:
     """Make a pattern of the expression that `find` returns and the decorated function.
 
-    The function gets the captures that it names, and `g` if it names that. It returns what replaces
-    the expression, after any number of `require` guards.
+    The function gets the captures that it names, as their annotations say; `g` is the graph, and
+    `out` the value to replace. It returns the replacement, after any number of `require` guards.
     """
-    return lambda body: Rule(find, body, priority, min_opset, only_if_smaller)
+
+    def decorate(body: Callable[..., Any]) -> PatternOptimization:
+        made = Rule(find, body, name or scripts.name_of(body))
+        made.priority, made.min_opset, made.quantized = priority, min_opset, quantized
+        made.assumes, made.aliases, made.examples = assumes, aliases, examples
+        made._only_if_smaller, made._benefit, made._call = only_if_smaller, benefit, as_function
+        return made
+
+    return decorate
 
 
 class Rule(PatternOptimization):
-    def __init__(
-        self,
-        find: Callable[..., Any],
-        body: Callable[..., Any],
-        priority: int,
-        min_opset: int,
-        only_if_smaller: bool,
-    ) -> None:
-        self.priority, self.min_opset, self._only_if_smaller = priority, min_opset, only_if_smaller
-        self._name, self.__doc__ = scripts.name_of(body), scripts.docstring_of(body)
-        captures, self._outputs = _trace(scripts.as_function(find))
-        self._body = scripts.as_function(body, captures)
+    _only_if_smaller = False
+    _benefit: float | None = None
+    _call: str | None = None
+
+    def __init__(self, find: Callable[..., Any], body: Callable[..., Any], name: str) -> None:
+        self._name, self.__doc__, self._source = name, scripts.docstring_of(body), (find, body)
+        self.__module__ = getattr(body, "function", body).__module__
+        find = scripts.as_function(find)
+        wanted = inspect.signature(find).parameters
+        self._body = scripts.as_function(body, list(wanted))
         self._parameters = list(inspect.signature(self._body).parameters.values())
-        for name in {parameter.name for parameter in self._parameters} - {"g", *captures}:
+        for unknown in {parameter.name for parameter in self._parameters} - {"g", "out", *wanted}:
             raise Error(
-                f"rule {self._name}: the pattern captures no {name!r}{suggestion(name, captures)}"
+                f"rule {name}: the pattern captures no {unknown!r}{suggestion(unknown, wanted)}"
             )
+        namespace = getattr(self._body, "__globals__", {})
+        asked = {p.name: kinds.kind_of(p.annotation, namespace) for p in self._parameters}
+        self._captures = {
+            key: Capture(
+                key, asked.get(key, kinds.ANY), p.default is None, p.kind is p.VAR_POSITIONAL
+            )
+            for key, p in wanted.items()
+        }
+        self._outputs = _trace(find, list(wanted.values()), self._captures)
         _check_operator_names(self._body)
-        roots = [_roots(output) for output in self._outputs]
+        try:
+            roots = [_roots(output) for output in self._outputs]
+            needs = needed(self._outputs[0], REACH + 1) if roots else frozenset()
+            self._mentioned = {o for a in applications(self._outputs) for o in a.operators}
+        except Error as error:
+            raise Error(f"rule {name}: {error}") from None
         if not roots or not all(roots):
-            raise Error(f"rule {self._name}: the pattern must end in an operator")
+            raise Error(f"rule {name}: the pattern must end in an operator")
         self.roots = tuple(dict.fromkeys(roots[0]))
-        self._size = len({part for output in self._outputs for part in _applications(output)})
-        needs = needed(self._outputs[0], REACH + 1)
         self._operators = frozenset(need for need in needs if isinstance(need, str))
         self._numbers = [need for need in needs if not isinstance(need, str)]
 
@@ -87,15 +112,29 @@ class Rule(PatternOptimization):
     def name(self) -> str:
         return self._name
 
+    def __reduce__(self) -> Any:
+        """By name, as a function is. The pattern is a lambda, which pickle cannot hold."""
+        body = self._source[1]
+        where = getattr(body, "function", body).__qualname__
+        if getattr(sys.modules.get(self.__module__), where, None) is self:
+            return where
+        settings = ("priority", "min_opset", "quantized", "assumes", "aliases", "examples")
+        private = ("_only_if_smaller", "_benefit", "_call")
+        state = {name: getattr(self, name) for name in (*settings, *private)}
+        return Rule, (*self._source, self._name), state
+
     def _origin(self) -> str:
-        return self._location()
+        return f"{self._body.__code__.co_filename}:{self._body.__code__.co_firstlineno}"
 
     def _identity(self) -> str:
         return first_line(self.__doc__)
 
-    def _reads(self, operands: tuple[str, ...]) -> bool:
+    def _operator_names(self) -> list[str]:
+        return sorted(self._mentioned)
+
+    def _reads(self, root: str, operands: tuple[str, ...]) -> bool:
         """Whether a match is possible at a root whose inputs come from these operators."""
-        return could_read(self._outputs[0], operands)
+        return could_read(self._outputs[0], root, operands)
 
     def _admits(self, nearby: frozenset[Any]) -> bool:
         """Whether a match is possible, given the operators and numbers just upstream of a root."""
@@ -106,162 +145,105 @@ class Rule(PatternOptimization):
         matcher, unmet = Matcher(g, listen is not None), None
         for _, (found, olds) in zip(range(_MOST_READINGS), matcher.search(self._outputs, node)):
             try:
-                result = self._call_body(g, found)
-            except UnmetError as error:
+                result = self._call_body(g, found, olds[0])
+            except NoMatch as error:
                 unmet = unmet or (str(error), error.location)
-            except UnknownError as error:
-                unmet = unmet or (str(error), self._location())
-            else:
-                if result is None:
-                    unmet = unmet or ("the body returned None", self._location())
-                    continue
-                nodes = dict.fromkeys(n for key, n in found.items() if isinstance(key, Application))
-                apply = functools.partial(_stage, olds, result)
-                return MatchResult(
-                    self, reversed(nodes), apply, only_if_smaller=self._only_if_smaller
-                )
-        if listen is not None and unmet:
-            listen(Miss(node, *unmet, self._size, self._size))
-        elif listen is not None and matcher.furthest:
-            reached, reason, where = matcher.furthest
-            listen(Miss(node, reason, where or self._location(), reached, self._size))
+                continue
+            if result is not None:
+                return self._result(found, olds, result)
+            unmet = unmet or ("the body returned None", "")
+        if listen is not None:
+            size = len(list(applications(self._outputs, first_only=True)))
+            reached, reason, where = (size, *unmet) if unmet else matcher.furthest or (0, "", "")
+            if reason:
+                listen(Miss(node, reason, where or self._origin(), reached, size))
         return None
 
-    def _location(self) -> str:
-        return f"{self._body.__code__.co_filename}:{self._body.__code__.co_firstlineno}"
+    def _result(self, found: Bindings, olds: list[ir.Value], result: Any) -> MatchResult:
+        nodes: list[ir.Node] = []
+        for key, held in found.items():
+            if isinstance(key, Chain):
+                nodes += held[::-1]
+            elif isinstance(key, Application) and not key.shared:
+                nodes.append(held)
+        smaller = isinstance(result, Smaller)
+        return MatchResult(
+            self,
+            reversed(dict.fromkeys(nodes)),
+            functools.partial(stage, olds, result.result if smaller else result, self._call),
+            benefit=self._benefit,
+            only_if_smaller=self._only_if_smaller or smaller,
+        )
 
-    def _call_body(self, g: Graph, found: Bindings) -> Any:
+    def _call_body(self, g: Graph, found: Bindings, out: ir.Value) -> Any:
         positional: list[Any] = []
         keywords: dict[str, Any] = {}
+        scope = Scope(g)
         for parameter in self._parameters:
-            name = parameter.name
-            given = _Queries(g) if name == "g" and name not in found else _wrapped(found.get(name))
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                positional += given or ()
-            elif parameter.kind is parameter.VAR_KEYWORD:
-                keywords |= given or {}
-            elif parameter.kind is parameter.KEYWORD_ONLY:
-                keywords[name] = given
+            name, style = parameter.name, parameter.kind
+            if (capture := self._captures.get(name)) is None:
+                given = scope if name == "g" else scope.wrapped(out)
             else:
+                given = _converted(scope, capture.kind, found.get(name))
+            if style is parameter.POSITIONAL_OR_KEYWORD or style is parameter.POSITIONAL_ONLY:
                 positional.append(given)
+            elif style is parameter.VAR_POSITIONAL:
+                positional += given or ()
+            else:
+                keywords |= (given or {}) if style is parameter.VAR_KEYWORD else {name: given}
         return self._body(*positional, **keywords)
 
 
-class _Queries:
-    """`g` for a rule's body, where values come wrapped so that operators work on them."""
-
-    def __init__(self, g: Graph) -> None:
-        self._g = g
-
-    def __getattr__(self, name: str) -> Any:
-        query = getattr(self._g, name)
-        if not callable(query):
-            return query
-        return lambda *args, **kwargs: query(*map(_unwrapped, args), **kwargs)
+def _converted(scope: Scope, kind: kinds.Kind, held: Any) -> Any:
+    if isinstance(held, ir.Value):
+        return kind.convert(scope._g, held) if kind.convert else scope.wrapped(held)
+    if type(held) is tuple:
+        return tuple(_converted(scope, kind, item) for item in held)
+    return Op(scope, *held) if isinstance(held, Step) else held
 
 
-def _wrapped(captured: Any) -> Any:
-    if isinstance(captured, tuple):
-        return tuple(map(_wrapped, captured))
-    return Bound(captured) if isinstance(captured, ir.Value) else captured
-
-
-def _unwrapped(argument: Any) -> Any:
-    if isinstance(argument, Expr) and not isinstance(argument, Bound):
-        raise Error("g answers for captured values only, not for expressions built from them")
-    return argument.value if isinstance(argument, Bound) else argument
-
-
-def _trace(find: Callable[..., Any]) -> tuple[list[str], Sequence[Any]]:
-    parameters = inspect.signature(find).parameters.values()
+def _trace(
+    find: Callable[..., Any], parameters: list[inspect.Parameter], captures: dict[str, Capture]
+) -> Sequence[Any]:
     positional, keywords = [], {}
     for p in parameters:
-        capture = Capture(p.name, p.default is None, p.kind is p.VAR_POSITIONAL)
         if p.kind in (p.VAR_KEYWORD, p.KEYWORD_ONLY):
-            keywords[REST if p.kind is p.VAR_KEYWORD else p.name] = capture
+            keywords[REST if p.kind is p.VAR_KEYWORD else p.name] = captures[p.name]
         else:
-            positional.append(capture)
+            positional.append(captures[p.name])
     found = find(*positional, **keywords)
-    return [p.name for p in parameters], found if isinstance(found, tuple | list) else [found]
+    return found if isinstance(found, tuple | list) else [found]
 
 
 def _check_operator_names(body: Callable[..., Any]) -> None:
     """The body first runs at a match, so its `op.Name` are looked up in its code now."""
     code = getattr(body, "__code__", None)
-    for load, access in itertools.pairwise(dis.get_instructions(code) if code else ()):
+    if code is None or not any(map(_is_misspelt, code.co_names)):
+        return
+    import dis
+    import itertools
+
+    for load, access in itertools.pairwise(dis.get_instructions(code)):
         is_op = load.opname == "LOAD_GLOBAL" and body.__globals__.get(load.argval) is op
         if is_op and access.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             getattr(op, access.argval)
+
+
+def _is_misspelt(name: str) -> bool:
+    """Whether a name may be meant for an operator that is none. Reading code takes long."""
+    try:
+        return name[0].isupper() and not name.isupper() and not getattr(op, name)
+    except Error:
+        return True
 
 
 def _roots(expr: Any) -> list[str]:
     if isinstance(expr, Choice):
         roots = [_roots(option) for option in expr.options]
         return [root for some in roots for root in some] if all(roots) else []
-    if not isinstance(expr, Output):
-        return []
-    name = expr.application.name
-    return [name, MIRRORED[name]] if name in MIRRORED else [name]
-
-
-def _applications(expr: Any, seen: set[Application] | None = None) -> Iterator[Application]:
-    seen = set() if seen is None else seen
-    if isinstance(expr, Choice):
-        yield from _applications(expr.options[0], seen)
-    elif isinstance(expr, Output) and expr.application not in seen:
-        seen.add(expr.application)
-        yield expr.application
-        for operand in expr.application.inputs:
-            yield from _applications(operand, seen)
-
-
-def _stage(olds: list[ir.Value], result: Any, g: Builder, *_: ir.Node) -> None:
-    made: dict[Application, ir.Node] = {}
-
-    def build(expr: Any) -> Any:
-        if isinstance(expr, Bound):
-            # One that stands in for an attribute has no place in the graph yet.
-            outside = (
-                expr.value.graph is None
-                and expr.value.producer() is None
-                and g.is_constant(expr.value)
-            )
-            return g.get_computed_constant(expr.value) if outside else expr.value
-        if isinstance(expr, Choice) and expr.pick is not None:
-            typed = next(v for v in map(build, expr.operands) if isinstance(v, ir.Value))
-            return build(expr.options[expr.pick(g.get_type(typed))])
-        if isinstance(expr, Output):
-            if expr.application not in made:
-                made[expr.application] = make(expr.application)
-            return made[expr.application].outputs[expr.index]
-        if isinstance(expr, Expr):
-            raise InvalidRewriteError(
-                "either, optional and approx belong in the pattern, not its replacement"
-            )
-        return expr
-
-    def make(a: Application) -> ir.Node:
-        inputs = [build(operand) for operand in a.inputs]
-        attributes = {name: build(value) for name, value in a.attributes.items()}
-        if a.name in ("LessOrEqual", "GreaterOrEqual") and g.main_opset < 12:
-            strictly = a.name.removesuffix("OrEqual")
-            return g.make_node(
-                "Or", [g.make_node(n, inputs).outputs[0] for n in (strictly, "Equal")]
-            )
-        flattens = a.name in FLATTENING and g.main_opset < 13
-        if flattens and attributes.setdefault("axis", -1) not in (-1, g.get_rank(inputs[0]) - 1):
-            raise DeclinedError(f"{a.op_type} cannot work on one inner axis in this opset")
-        return g.make_node(a.op_type, inputs, a.outputs, domain=a.domain, **attributes)
-
-    results = (
-        result
-        if isinstance(result, tuple) or (isinstance(result, list) and len(olds) > 1)
-        else [result]
-    )
-    if len(results) != len(olds):
-        raise InvalidRewriteError(f"the pattern has {len(olds)} outputs, its body {len(results)}")
-    for old, expr in zip(olds, results):
-        new = build(expr)
-        if not isinstance(new, ir.Value):
-            new = g.make_initializer("constant", np.asarray(new, g.get_type(old).numpy()))
-        g.replace(old, new)
+    if isinstance(expr, Marked):
+        return _roots(expr.inner)
+    if isinstance(expr, Chain):
+        inner = [] if expr.least else _roots(expr.inner)
+        return [*sorted(expr.step.operators), *inner] if expr.least or inner else []
+    return sorted(expr.application.operators) if isinstance(expr, Output) else []

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from onnxhone._errors import Error
-from onnxhone._patterns.expressions import Expr, op
+from onnxhone._patterns.expressions import Tensor
+from onnxhone._patterns.vocabulary import op
 
 
 def is_script(function: Any) -> bool:
@@ -60,7 +61,7 @@ def _evaluate(
         if node.op_type == "Constant" and not node.domain:
             (results,) = attributes.values()
             results = results.tolist() if isinstance(results, np.ndarray) else results
-        elif node.op_type == "CastLike" and not isinstance(inputs[0], Expr):
+        elif node.op_type == "CastLike" and not isinstance(inputs[0], Tensor):
             results = inputs[0]  # A number takes the type beside it anyway.
         elif (inner := called.get((node.domain, node.op_type))) is not None:
             results = _evaluate(inner, dict(zip(inner.input, inputs)) | attributes, called)

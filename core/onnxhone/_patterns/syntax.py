@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 import onnx_ir as ir
 
 from onnxhone._errors import Error
-from onnxhone._patterns.expressions import Choice, Expr, op
+from onnxhone._patterns.expressions import Choice, Tensor
+from onnxhone._patterns.vocabulary import op
 
 __all__ = ["END", "TABLE", "op"]
 
@@ -68,7 +69,7 @@ def _cuts(item: slice) -> bool:
 
 def _slice(x: Any, cuts: list[tuple[int, slice]]) -> Any:
     def column(parts: list[Any]) -> Any:
-        if not any(isinstance(part, Expr) for part in parts):
+        if not any(isinstance(part, Tensor) for part in parts):
             return parts
         if len(parts) > 1:
             raise Error("a rule slices with tensors along one axis only; write op.Slice")
@@ -130,9 +131,9 @@ def _install(entry: Syntax) -> None:
         raise Error(f"`{entry.python}` has no meaning for a value in a rule: {entry.meaning}")
 
     build = entry.build or refuse
-    setattr(Expr, f"__{entry.method}__", lambda *operands: build(*operands))
+    setattr(Tensor, f"__{entry.method}__", lambda *operands: build(*operands))
     if entry.reflected:
-        setattr(Expr, f"__r{entry.method}__", lambda x, y: build(y, x))
+        setattr(Tensor, f"__r{entry.method}__", lambda x, y: build(y, x))
 
 
 for _entry in TABLE:

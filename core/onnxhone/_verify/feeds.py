@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import dims
+from onnxhone import dims, ops
 from onnxhone._errors import Error, suggestion
 from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._io.tensors import Array
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._operators.signatures import LAYOUT
 from onnxhone._verify.runtime import Feeds
 from onnxhone.dims._algebra import substitute, symbol
 
@@ -231,10 +230,6 @@ class Generator:
                     shape = self._knowledge.facts.get(user.inputs[0], UNKNOWN).shape  # type: ignore[arg-type]
                     rows = shape[user.attributes.get_int("axis", 0)] if shape else None
                     limits.append(rows if isinstance(rows, int) else 1)
-                elif (
-                    not position
-                    and user.op_type in {*LAYOUT, "Cast", "Slice", "Gather"}
-                    and len(reached) < 100
-                ):
+                elif not position and user.op_type in ops.MOVING | {"Cast"} and len(reached) < 100:
                     reached.append(user.outputs[0])
         return max(1, min(limits)) if limits else None

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._errors import Error
 from onnxhone._io import traversal, writing
-from onnxhone._operators.signatures import RANDOM
 
 Feeds = Mapping[str, Any]
 
@@ -81,7 +81,7 @@ def random_nodes(model: ir.Model) -> list[ir.Node]:
         node
         for node in traversal.walk(model.graph)
         if not node.domain
-        and (node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.inputs) > 2))
+        and (node.op_type in ops.RANDOM or (node.op_type == "Dropout" and len(node.inputs) > 2))
     ]
 
 

@@ -11,12 +11,12 @@ from onnxhone._errors import Error
 from onnxhone._graph import annotation, links
 from onnxhone._io import reading, tensors
 from onnxhone._io.tensors import Array
-from onnxhone._operators.elementwise import BROADCASTING
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone._passes.opsets import ConvertOpset
 from onnxhone._passes.pipeline import infer
 from onnxhone._passes.rewriting import Rewrite
 from onnxhone._verify.runtime import Feeds
+from onnxhone.ops import BROADCASTING
 
 T = TypeVar("T")
 Sets = list[Feeds]
