@@ -1,5 +1,7 @@
 """The `cleanup` pack: it removes and simplifies, and brings in no fused operator."""
 
+from typing import Any
+
 import onnxhone
 from onnxhone_cleanup import (
     arithmetic,
@@ -28,6 +30,8 @@ from onnxhone_cleanup import (
     splits,
     transposes,
 )
+
+backend = "portable"
 
 _TOPICS = (
     no_ops,
@@ -61,3 +65,8 @@ _TOPICS = (
 @onnxhone.hookimpl
 def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
     return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+
+
+@onnxhone.hookimpl
+def onnxhone_options() -> "list[onnxhone.Option[Any]]":
+    return [option for topic in _TOPICS for option in getattr(topic, "OPTIONS", ())]
