@@ -5,14 +5,14 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
-from onnxhone_fusions.formulas import (
+from onnxhone_fusions import (
     Affine,
+    Gelu,
     operands,
     read_gated,
     read_polynomial,
     require_fusable_type,
 )
-from onnxhone_fusions.gelu import Gelu
 from onnxhone_ort.operators import DOMAIN
 
 ms = op.domain(DOMAIN)

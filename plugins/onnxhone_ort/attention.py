@@ -8,12 +8,8 @@ import functools
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_cleanup.reshapes import make_reshape
-from onnxhone_fusions.attention import heads, masks
-from onnxhone_fusions.attention.block import Block, read_block
-from onnxhone_fusions.attention.bounds import lowest
-from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout
-from onnxhone_fusions.attention.masks import Mask
+from onnxhone.analysis import make_reshape
+from onnxhone_fusions import MERGED, SPLIT, Block, Layout, Mask, heads, masks, read_block
 from onnxhone_ort.operators import DOMAIN
 
 # The queries of a group as further positions of one head, for a kernel that knows no groups.
@@ -126,7 +122,7 @@ def _deliver(g: Builder, block: Block, mask: Mask | None, output: ir.Value, layo
     batch, count, length, _ = masks.four_axes(g, mask.value)
     if count == 1:  # The rows are then found once for all layers.
         top = make_reshape(g, masks.row_maxima(g, mask.value), [batch, length, 1])
-        blocked = g.make_node("Less", [top, lowest(g.get_type(output))])
+        blocked = g.make_node("Less", [top, float(g.get_type(output).min)])
     else:
         blocked = g.make_node("IsNaN", [output])
     block.deliver(g, g.make_node("Where", [*blocked.outputs, 0, output]).outputs[0], MERGED)

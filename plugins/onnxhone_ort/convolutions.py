@@ -6,8 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_fusions.formulas import other_operand, sole_user
-from onnxhone_fusions.matrices import is_dequantized
+from onnxhone_fusions import is_dequantized, other_operand, sole_user
 from onnxhone_ort.operators import DOMAIN
 
 # With their parameters in the order of the kernel. It has Tanh too, but that usually ends a

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_fusions.formulas import (
+from onnxhone_fusions import (
     Affine,
     Nodes,
     affine_uses,
+    is_dequantized,
     is_moderate,
     operands,
     read_polynomial,
 )
-from onnxhone_fusions.matrices import is_dequantized
 from onnxhone_ort.operators import DOMAIN
 
 _TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)

@@ -10,8 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_fusions.formulas import operands, sole_user
-from onnxhone_fusions.matrices import is_dequantized
+from onnxhone_fusions import is_dequantized, operands, sole_user
 
 
 class ResidualSum(PatternOptimization):

@@ -4,11 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, PatternOptimization, Priority
-from onnxhone_cleanup.reshapes import make_reshape
-from onnxhone_fusions.rotary.operands import Operands, make_operands
-from onnxhone_fusions.rotary.rotation import Rotation
-from onnxhone_fusions.rotary.standard import RotaryEmbedding
-from onnxhone_fusions.rotary.tables import make_table
+from onnxhone.analysis import make_reshape
+from onnxhone_fusions import Operands, RotaryEmbedding, Rotation, make_operands, make_table
 from onnxhone_ort.operators import DOMAIN
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_cleanup.reshapes import RESHAPING
+from onnxhone.ops import RESHAPING
 from onnxhone_fusions.attention.heads import REPEATING, count
 
 _MOST_VALUES = 64  # Upstream of a mask that are looked at.

@@ -13,7 +13,8 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, dims
-from onnxhone_cleanup.reshapes import RESHAPING, make_reshape
+from onnxhone.analysis import make_reshape
+from onnxhone.ops import RESHAPING
 
 Layout = tuple[str, ...]
 Shape = Sequence[dims.Size]

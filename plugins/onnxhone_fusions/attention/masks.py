@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, require
-from onnxhone_cleanup.reshapes import make_reshape
+from onnxhone.analysis import make_reshape
 from onnxhone_fusions.attention.block import Block
 from onnxhone_fusions.attention.bounds import ZERO, Bounds, bounds_of, bounds_of_array
 from onnxhone_fusions.attention.heads import scaling

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Graph, require
-from onnxhone_cleanup.reshapes import RESHAPING
+from onnxhone.ops import RESHAPING
 from onnxhone_fusions.attention.heads import scaling
 from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_cleanup.reshapes import RESHAPING
+from onnxhone.ops import RESHAPING
 from onnxhone_fusions.attention.heads import Shape
 
 _MOST_CUTS = 3

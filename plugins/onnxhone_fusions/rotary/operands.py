@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Builder, dims, require
-from onnxhone_cleanup.reshapes import make_reshape
+from onnxhone.analysis import make_reshape
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout, Sizes
 from onnxhone_fusions.rotary.rotation import Rotation

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, require
-from onnxhone_cleanup.reshapes import RESHAPING, make_reshape
+from onnxhone.analysis import make_reshape
+from onnxhone.ops import RESHAPING
 from onnxhone_fusions.attention.heads import LONGEST_CHAIN, REPEATING, Shape, scaling
 
 _POINTWISE = ("Cos", "Sin", "Cast")
