@@ -81,10 +81,12 @@ def workloads(model: Path, lengths: Sequence[int]) -> dict[str, Feeds]:
     return found
 
 
-def open_session(path: Path) -> onnxruntime.InferenceSession:
+def open_session(path: Path, threads: int = 1) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    # Otherwise an idle session's threads go on spinning, and take the cores from the next one.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 

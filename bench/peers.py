@@ -1,6 +1,6 @@
 """Run another optimizer file to file with its defaults.
 
-    python -m bench.peers TOOL IN OUT
+    python -m bench.peers TOOL IN OUT [MODEL_TYPE]
 
 Each tool is imported only when it runs, because importing is part of what is measured.
 """
@@ -8,6 +8,7 @@ Each tool is imported only when it runs, because importing is part of what is me
 import importlib
 import shutil
 import sys
+from collections.abc import Callable
 
 
 def run_onnxslim(source: str, target: str) -> None:
@@ -48,6 +49,13 @@ def run_onnxruntime(source: str, target: str) -> None:
     onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
+def run_transformer_optimizer(source: str, target: str, model_type: str = "bert") -> None:
+    """ONNX Runtime's fusions for a family of transformers."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(source, model_type).save_model_to_file(target)
+
+
 def run_floor(source: str, target: str) -> None:
     """What any optimizer built on onnx-ir must spend."""
     importlib.import_module("onnx")
@@ -55,12 +63,13 @@ def run_floor(source: str, target: str) -> None:
     shutil.copyfile(source, target)
 
 
-RUNNERS = {
+RUNNERS: dict[str, Callable[..., None]] = {
     "onnxslim": run_onnxslim,
     "onnxsim": run_onnxsim,
     "onnxoptimizer": run_onnxoptimizer,
     "onnxscript": run_onnxscript,
     "runtime": run_onnxruntime,
+    "transformers": run_transformer_optimizer,
     "floor": run_floor,
 }
 
