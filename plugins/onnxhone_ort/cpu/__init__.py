@@ -1,0 +1,21 @@
+"""The `onnxruntime-cpu` pack: standard operators in the forms that the CPU provider runs best."""
+
+from typing import Any
+
+import onnxhone
+from onnxhone_ort.cpu import attention, blocked, lookups, quantization, rows, softmax
+
+opt_in = True
+backend = "portable"
+
+_TOPICS = (rows, blocked, softmax, attention, lookups, quantization)
+
+
+@onnxhone.hookimpl
+def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
+    return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+
+
+@onnxhone.hookimpl
+def onnxhone_options() -> list[onnxhone.Option[Any]]:
+    return [rows.THREADS]

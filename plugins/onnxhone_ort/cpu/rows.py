@@ -1,0 +1,108 @@
+"""Signals as images of one row, since only two-dimensional convolutions get the blocked layout."""
+
+import graphlib
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, Option, PatternOptimization, Priority, prefer
+from onnxhone.analysis import in_rank
+from onnxhone.captures import Weight
+from onnxhone_ort.cpu.layout import ACTIVATIONS, BLOCK, KEPT, has_blocked_kernel
+
+THREADS = Option("threads", 1, "how many threads will run the model")
+
+_ROW_AXIS = 2
+_FILTERS_A_THREAD = 4 * BLOCK  # The blocked kernel cannot share a row of so many between threads.
+_FEW_FILTERS = 64  # With no more, the ordinary kernel spends long on unfolding its input.
+
+
+class Conv1dAs2d(PatternOptimization):
+    """Conv(x, w) = Squeeze(Conv(Unsqueeze(x), Unsqueeze(w))), with no Squeeze between neighbours"""
+
+    roots = ("Conv",)
+    priority = Priority.ADAPT
+    examples = """g (float[1,1,3] x) => (float[1,8,3] y)
+        <float[8,1,2] w = {1, 2, 3, 4, 5, 6, 7, 8, -1, -2, -3, -4, -5, -6, -7, -8},
+         float[8,1,1] v = {1, 2, 3, 4, 5, 6, 7, 8}>
+        { a = Conv<pads = [1, 0]>(x, w) r = Relu(a) b = Conv<group = 8>(r, v) y = Add(a, b) }"""
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+        if not _takes_rows(g, node) or g.get_shape(node.inputs[1])[2] == 1:
+            return self.none(node, "it is no wide one-dimensional Conv with a blocked kernel")
+        if any(node in earlier.nodes for earlier in matched):
+            return self.none(node, "it goes with a neighbour")
+        region = _region(g, node)
+        convs = [member for member in region if member.op_type == "Conv"]
+        prefer(len(convs) > 1 or _pays_alone(g, node), "converting the layout costs more")
+        return MatchResult(self, region, self.apply)
+
+    def apply(self, g: Builder, *nodes: ir.Node) -> None:
+        images: dict[ir.Value | None, ir.Value | None] = {}
+        inside = set(nodes)
+        for node in nodes:
+            for value in node.inputs:
+                if value not in images:
+                    images[value] = _as_image(g, value)
+            changes = _window(g, node) if node.op_type == "Conv" else {}
+            new = g.remake(node, [images[value] for value in node.inputs], **changes).outputs
+            old = node.outputs[0]
+            images[old] = new[0]
+            read = g.is_output(old) or g.is_used_by_subgraph(old)
+            if read or not inside.issuperset(g.next_nodes(old)):
+                g.make_node("Squeeze", new, [old], axes=[_ROW_AXIS])
+
+
+def _takes_rows(g: Graph, node: ir.Node) -> bool:
+    """Whether a node works on signals, and would be blocked if it worked on images."""
+    result = node.outputs[0]
+    given = [value for value in (*node.inputs, result) if value is not None]
+    if not all(map(g.has_shape, given)) or g.get_rank(result) != 3:
+        return False
+    if node.op_type == "Conv":
+        filters, threads = g.get_shape(result)[1], g.get_option(THREADS)
+        shared = threads == 1 or g.at_least(filters, threads * _FILTERS_A_THREAD)
+        return has_blocked_kernel(g, node) and (shared or g.get_attribute(node, "group") > 1)
+    computed = [value for value in node.inputs if value and not g.is_constant(value)]
+    return all(in_rank(g.get_shape(x), 3)[1] == g.get_shape(result)[1] for x in computed)
+
+
+def _pays_alone(g: Graph, conv: ir.Node) -> bool:
+    filters, channels, _ = g.get_shape(conv.inputs[1])
+    narrow = g.at_least(_FEW_FILTERS, filters) and g.at_least(channels, BLOCK)
+    return narrow or g.get_attribute(conv, "group") > 1
+
+
+def _region(g: Graph, start: ir.Node) -> list[ir.Node]:
+    """The nodes that take rows and hang together with `start`, each after its sources."""
+    kinds = "Conv", *KEPT, *ACTIVATIONS
+    sources: dict[ir.Node, list[ir.Node]] = {}
+    pending = [start]
+    while pending:
+        if (node := pending.pop()) not in sources:
+            before = (g.node_before(value, *kinds) for value in node.inputs)
+            sources[node] = [near for near in before if near and _takes_rows(g, near)]
+            after = g.next_nodes(node.outputs[0], *kinds)
+            pending += [*sources[node], *(near for near in after if _takes_rows(g, near))]
+    return list(graphlib.TopologicalSorter(sources).static_order())
+
+
+def _as_image(g: Builder, value: ir.Value | None) -> ir.Value | None:
+    """An operand with an axis of 1 before its last. Broadcasting supplies that for a vector."""
+    if value is None or g.get_rank(value) < 2:
+        return value
+    if g.is_constant(value):
+        return Weight.of(g, value)[..., None, :].stage(g)
+    return g.make_node("Unsqueeze", [value], axes=[g.get_rank(value) - 1]).outputs[0]
+
+
+def _window(g: Graph, conv: ir.Node) -> dict[str, Any]:
+    stated = g.get_attributes(conv)
+    names = [name for name in ("kernel_shape", "strides", "dilations") if name in stated]
+    changes = {name: [1, *stated[name]] for name in names}
+    if "pads" in stated:
+        changes["pads"] = [0, stated["pads"][0], 0, stated["pads"][1]]
+    return changes
+
+
+PATTERNS: list[PatternOptimization] = [Conv1dAs2d()]

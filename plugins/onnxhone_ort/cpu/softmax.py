@@ -1,0 +1,69 @@
+"""Softmax where its kernel, or the guard after it, is slow."""
+
+from typing import Annotated
+
+import onnx_ir as ir
+
+from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone.analysis import count, in_rank
+from onnxhone.captures import Tensor, where
+
+_LONG_RUN = 64  # Elements after the axis, on which each step then works as one vector.
+_SHORT_AXIS = 32  # The runtime swaps two neighbouring axes quickly, unless one is shorter.
+_LARGEST_STEP = 1e9  # Scores stay so small that adding them to the lowest number does not overflow.
+
+
+@rule(
+    lambda x, axis: op.Softmax(x, axis=axis),
+    priority=Priority.ADAPT,
+    min_opset=13,
+    examples="g (float[1,2,N] x) => (float[1,2,N] y) { y = Softmax<axis = 1>(x) }",
+)
+def spell_inner_softmax(g: Graph, x: Tensor, axis: int) -> Tensor:
+    """Softmax(x) = e / ReduceSum(e), with e = Exp(x - ReduceMax(x)), on an inner axis
+
+    The kernel would transpose the tensor, there and back.
+    """
+    require(x.dtype == ir.DataType.FLOAT, "the steps would be rounded to 16 bits", rounding=True)
+    size, *after = x.shape[axis:]
+    prefer(not g.at_least(_LONG_RUN - 1, count(after)), "few elements follow the axis")
+    prefer(len(after) > 1 or g.at_least(_SHORT_AXIS - 1, size), "the transposes are quick")
+    require(g.at_least(size, 1), "the axis may be empty")
+    weights = op.Exp(x - op.ReduceMax(x, axes=[axis % x.rank]))
+    return weights / op.ReduceSum(weights, axes=[axis % x.rank])
+
+
+def _is_dequantized(g: Graph, x: ir.Value) -> bool:
+    node = g.node_before(x, "DequantizeLinear")
+    if node is None or not g.get_type(node.inputs[0]).is_integer():
+        return False
+    return bool(abs(g.get_constant_scalar(node.inputs[1])) < _LARGEST_STEP)
+
+
+Finite = Annotated[Tensor, where("integers times a moderate constant", _is_dequantized)]
+
+
+@rule(
+    lambda x, mask, axis: op.Where(op.IsNaN(w := op.Softmax(x + mask, axis=axis)), 0, w),
+    priority=Priority.ADAPT,
+    min_opset=13,
+    examples="""g (int8[1,2,2,2] x, float[1,1,1,2] m) => (float[1,2,2,2] y)
+        <float s = {0.5}, float z = {0}>
+        { d = DequantizeLinear(x, s) a = Add(d, m) w = Softmax<axis = -1>(a)
+          n = IsNaN(w) y = Where(n, z, w) }""",
+)
+def guard_the_mask(x: Finite, mask: Tensor, axis: int) -> Tensor:
+    """With finite x, Softmax(x + mask) is NaN where Softmax(mask) is, so the guard looks there
+
+    That is done once for all heads and layers, and Mul is several times as fast as Where.
+    """
+    require(x.dtype == ir.DataType.FLOAT, "the sum may overflow", rounding=True)
+    require(mask.rank and axis in (-1, max(x.rank, mask.rank) - 1), "it is not over the last axis")
+    sizes = zip(reversed(x.shape), reversed(in_rank(mask.shape, x.rank)))
+    prefer(any(own != 1 == theirs for own, theirs in sizes), "the mask is as large as the scores")
+    blocked = op.IsNaN(op.Softmax(mask, axis=-1))
+    weights = op.Softmax(x + op.Where(blocked, 0, mask), axis=-1)
+    return weights * op.Cast(~blocked, to=x.dtype)
+
+
+PATTERNS: list[PatternOptimization] = [spell_inner_softmax, guard_the_mask]

@@ -1,0 +1,148 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from onnxhone_ort import cpu
+from onnxhone_ort.cpu.attention import ScaleTheQuery
+from onnxhone_ort.cpu.blocked import activation_after_conv, affine_as_conv, residual_through_conv
+from onnxhone_ort.cpu.lookups import comparison_product, one_hot_product
+from onnxhone_ort.cpu.quantization import UnsignedActivations
+from onnxhone_ort.cpu.rows import Conv1dAs2d
+from onnxhone_ort.cpu.softmax import guard_the_mask, spell_inner_softmax
+from tests.plugins.fusions.spelling import model
+
+SIGNAL = {"x": ["N", 8, "L"], "w": (8, 8, 3), "d": (8, 1, 3), "b": (8,), "c": (8, 1)}
+IMAGE = {"x": ["N", 8, 3, 4], "w": (8, 8, 1, 1), "c": (8, 1, 1), "row": (4,)}
+
+
+def run(result, **feeds):
+    return onnxruntime.InferenceSession(result.SerializeToString()).run(None, feeds)[0]
+
+
+@pytest.mark.parametrize("pattern", cpu.onnxhone_patterns(), ids=lambda pattern: pattern.name)
+def test_each_pattern_rewrites_its_example(pattern):
+    assert_rewrites(pattern, pattern.examples)
+
+
+@pytest.mark.parametrize(
+    ("formula", "between"),
+    [
+        ("Conv(x, d, b, group=8, pads=[2, 1], dilations=[2], strides=[2])", "Conv"),
+        ("Conv(x, w, auto_pad='SAME_UPPER', kernel_shape=[3])", "Conv"),
+        (
+            "y = Conv(x, w, pads=[1, 1]); Conv(LeakyRelu(x + y * c), w)",
+            "Conv Mul Add LeakyRelu Conv",
+        ),
+    ],
+)
+@pytest.mark.parametrize("opset", [11, 18])
+def test_neighbours_become_images_together(formula, between, opset):
+    operands = SIGNAL | {"x": ["N", 8, 6]}
+    assert_rewrites(Conv1dAs2d(), model(formula, opset, **operands), f"Unsqueeze {between} Squeeze")
+
+
+def test_a_region_may_be_left_and_entered_again():
+    formula = "y = Conv(x, w, pads=[1, 1]); Conv(y * Abs(y), w, pads=[1, 1])"
+    expected = "Unsqueeze Conv Squeeze Abs Unsqueeze Mul Conv Squeeze"
+    assert_rewrites(Conv1dAs2d(), model(formula, **SIGNAL), expected)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"w": (8, 8, 1)}, {"w": (1, 8, 3)}, {"w": (128, 8, 3)}, {"w": [8, 8, 3]}]
+)
+def test_convolutions_that_gain_nothing_stay(changes):
+    assert_unchanged(Conv1dAs2d(), model("Conv(x, w)", **SIGNAL | changes))
+
+
+@pytest.mark.parametrize("step", ["y * 2 + c", "y + 3", "c * y"])
+def test_a_map_between_convolutions_becomes_one(step):
+    formula = f"y = Relu(Conv(x, w)); Conv({step}, w)"
+    assert_rewrites(affine_as_conv, model(formula, **IMAGE), "Conv Relu Conv Conv")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "formula"),
+    [
+        (affine_as_conv, "Conv(Conv(x, w) + row, w)"),
+        (affine_as_conv, "Conv(x + 1, w)"),
+        (affine_as_conv, "Relu(Conv(x, w)) + 1"),
+        (activation_after_conv, "Conv(LeakyRelu(Conv(x, w)), w)"),
+        (activation_after_conv, "Conv(LeakyRelu(x), w)"),
+        (residual_through_conv, "y = Conv(x, w); Conv(y + Conv(y, w), w)"),
+        (residual_through_conv, "x + Conv(x, w)"),
+    ],
+)
+def test_steps_that_are_not_between_convolutions_stay(pattern, formula):
+    assert_unchanged(pattern, model(formula, **IMAGE))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [([2, 5, "N"], -1), ([2, 5, 4], 1), ([2, 64, "N"], 1), ([2, "C", 9, 9], 1)]
+)
+def test_other_softmaxes_stay(shape, axis):
+    assert_unchanged(spell_inner_softmax, model(f"Softmax(x, axis={axis})", x=shape))
+
+
+def test_a_spelled_softmax_keeps_its_extremes():
+    x = np.zeros((1, 2, 64), np.float32)
+    x[0, :, :5] = [[-np.inf, -np.inf, np.inf, np.nan, 3e38], [-np.inf, 1, 1, 1, -3e38]]
+    original = model("Softmax(x, axis=-2)", x=[1, 2, 64])
+    result = assert_rewrites(spell_inner_softmax, original, "ReduceMax Sub Exp ReduceSum Div")
+    np.testing.assert_allclose(run(result, x=x), run(original, x=x), atol=1e-30)
+
+
+@pytest.mark.parametrize("row", [[-np.inf] * 2, [-np.inf, 0], [np.inf, 0], [0, np.nan]])
+def test_the_guard_still_zeroes_rows_without_weights(row):
+    x = np.arange(8, dtype=np.int8).reshape(1, 2, 2, 2)
+    feeds = {"x": x, "m": np.float32(row).reshape(1, 1, 1, 2)}
+    result = assert_rewrites(guard_the_mask, guard_the_mask.examples, feeds=feeds)
+    assert run(result, **feeds)[0, 0, 0].tolist() == ([0, 1] if row == [-np.inf, 0] else [0, 0])
+
+
+def test_the_guard_stays_after_scores_that_may_be_infinite():
+    formula = "w = Softmax(x + m); Where(IsNaN(w), 0, w)"
+    assert_unchanged(guard_the_mask, model(formula, x=[2, 3, 4], m=[2, 1, 4]))
+
+
+@pytest.mark.parametrize("query", [[1, 2, "T", 4], [1, 2, 3, 4]])
+def test_attention_on_many_queries_keeps_its_scale(query):
+    operands = {"q": query, "k": [1, 2, "T", 4]}
+    assert_unchanged(ScaleTheQuery(), model("Attention(q, k, k, scale=0.5)", **operands))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shape"), [(one_hot_product, (2,)), (comparison_product, (2, 1))]
+)
+def test_positions_outside_the_table_give_zeros(pattern, shape):
+    pairs = [[-4, -3], [-1, 0], [2, 3], [-(2**63), 2**63 - 1]]
+    feeds = [{"i": np.reshape(pair, shape)} for pair in pairs]
+    result = assert_rewrites(pattern, pattern.examples, feeds=feeds)
+    assert run(result, **feeds[2]).tolist() == [[5, 6], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new"),
+    [
+        (one_hot_product, "5, 6", "5, inf"),
+        (one_hot_product, "{0, 1}", "{1, 0}"),
+        (comparison_product, "{0, 1, 2}", "{0, 2, 1}"),
+        (comparison_product, "int64[2,1]", "int64[2,3]"),
+        (UnsignedActivations(), "(float[2] y)", "(float[2] y, int8[2] q)"),
+        (UnsignedActivations(), "(q, s, z)", "(q, s)"),
+    ],
+)
+def test_near_misses_of_the_examples(pattern, old, new):
+    assert old in pattern.examples
+    assert_unchanged(pattern, pattern.examples.replace(old, new))
+
+
+def test_a_shared_pair_keeps_its_nodes():
+    text = """g (float[2,3] x) => (float[2,3] y) <float[3] s = {1, 2, 0.01}, int8[3] z = {-128, 0, 127}>
+        { q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) b = DequantizeLinear(q, s, z)
+          y = Add(a, b) }"""
+    expected = "QuantizeLinear DequantizeLinear DequantizeLinear Add"
+    result = assert_rewrites(UnsignedActivations(), text, expected)
+    constants = {c.name: onnx.numpy_helper.to_array(c) for c in result.graph.initializer}
+    assert constants[result.graph.node[0].input[2]].tolist() == [0, 128, 255]
