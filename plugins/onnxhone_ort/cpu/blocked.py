@@ -20,12 +20,10 @@ from onnxhone_ort.cpu.layout import (
 def _is_image(g: Graph, x: ir.Value) -> bool:
     if g.get_type(x) != ir.DataType.FLOAT or g.get_rank(x) != 4:
         return False
-    _, channels, *sizes = g.get_shape(x)
-    return isinstance(channels, int) and channels > 0 and all(g.at_least(n, 1) for n in sizes)
+    return isinstance(channels := g.get_shape(x)[1], int) and channels > 0
 
 
-# Conv refuses an image without pixels.
-Image = Annotated[Tensor, where("a float32 image that is not empty", _is_image)]
+Image = Annotated[Tensor, where("a float32 image with known channels", _is_image)]
 
 
 def _depthwise(x: Tensor, scale: Any = 1, shift: Any = None) -> Tensor:

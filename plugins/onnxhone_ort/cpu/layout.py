@@ -47,7 +47,7 @@ def is_blocked(g: Graph, value: ir.Value | None, depth: int = _DEPTH) -> bool:
     if node.op_type in ACTIVATIONS:
         return is_convolved(g, node.inputs[0])
     if not depth:  # A long run of residual sums.
-        return True
+        return any(is_convolved(g, x) for x in node.inputs)
     return all(g.same_shape(x, node.inputs[0]) and is_blocked(g, x, depth - 1) for x in node.inputs)
 
 
