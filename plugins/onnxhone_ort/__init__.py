@@ -1,5 +1,7 @@
 """The `onnxruntime` pack: it forms `com.microsoft` operators, which only ONNX Runtime runs."""
 
+from typing import Any
+
 import onnxhone
 from onnxhone_ort import (
     activations,
@@ -25,3 +27,8 @@ def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
 @onnxhone.hookimpl
 def onnxhone_operators() -> list[onnxhone.Operator]:
     return operators.OPERATORS
+
+
+@onnxhone.hookimpl
+def onnxhone_options() -> list[onnxhone.Option[Any]]:
+    return [residuals.HALF_ON_CPU]

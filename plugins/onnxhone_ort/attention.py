@@ -15,6 +15,10 @@ from onnxhone_ort.operators import DOMAIN
 # The queries of a group as further positions of one head, for a kernel that knows no groups.
 _FOLDED: Layout = ("b", "gs", "hd")
 _GROUPED_HEAD_SIZES = range(8, 513, 8)
+_EXAMPLE = """g (float[1,2,2,D] q, float[1,H,2,D] k, float[1,H,2,D] v, float[1,1,2,2] m)
+    => (float[1,2,2,D] y)
+    { t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) s = Add(p, m)
+      w = Softmax<axis = -1>(s) y = MatMul(w, v) }"""
 
 
 class MultiHeadAttention(PatternOptimization):
@@ -23,6 +27,8 @@ class MultiHeadAttention(PatternOptimization):
     roots = ("Softmax",)
     priority = Priority.FUSE + 2  # After the standard operator, and after rotary embeddings.
     min_opset = 9
+    assumes = ("non_empty", "finite")
+    examples = _EXAMPLE.replace("H", "2").replace("D", "2")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         block = read_block(g, node)
@@ -59,6 +65,8 @@ class GroupQueryAttention(PatternOptimization):
     roots = ("Softmax",)
     priority = Priority.FUSE + 2
     min_opset = 9
+    assumes = ("non_empty", "finite")
+    examples = _EXAMPLE.replace("H", "1").replace("D", "8")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         block = read_block(g, node)

@@ -1,66 +1,41 @@
 """FusedConv: a convolution with its activation, and a residual sum between the two."""
 
-import functools
-from typing import Any
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_fusions import is_dequantized, other_operand, sole_user
-from onnxhone_ort.operators import DOMAIN
+from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone.captures import Op, Tensor, one_of
+from onnxhone_fusions import is_dequantized
+from onnxhone_ort.bodies import ACTIVATIONS
+from onnxhone_ort.operators import ms
 
-# With their parameters in the order of the kernel. It has Tanh too, but that usually ends a
-# network, where one node gains nothing and people refer to it by name.
-_ACTIVATIONS = {
-    "Relu": (),
-    "Sigmoid": (),
-    "LeakyRelu": ("alpha",),
-    "Clip": ("min", "max"),
-    "HardSigmoid": ("alpha", "beta"),
-}
+# The kernel has Tanh too, but that usually ends a network, where one node gains nothing and people
+# refer to it by name.
+Activation = Annotated[Op, one_of(ACTIVATIONS.keys() - {"Tanh"})]
 
 
-class FusedConv(PatternOptimization):
-    """activation(Conv(x, w, b) + z) = FusedConv(x, w, b, z), with or without z"""
-
-    roots = ("Conv",)
-    priority = Priority.FINISH + 1  # Whatever Conv itself can take in has gone by then.
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
-        result = node.outputs[0]
-        add = sole_user(g, result, "Add")
-        if (activation := sole_user(g, (add or node).outputs[0], *_ACTIVATIONS)) is None:
-            return self.none(node, "no activation is the only user")
-        require(g.get_type(result) == ir.DataType.FLOAT, "the kernel is for float32")
-        require(not any(is_dequantized(g, value) for value in node.inputs), "it is quantized")
-        z = other_operand(add, result) if add else None
-        require(z is None or g.same_shape(z, result), "the addend may have another shape")
-        names = _ACTIVATIONS[activation.op_type]
-        parameters = [g.get_constant_or_attribute(activation, name) for name in names]
-        require(None not in parameters, "a parameter of the activation is not constant")
-        require(activation.op_type != "Clip" or parameters[0] <= parameters[1], "the bounds cross")
-        apply = functools.partial(self.apply, z, [float(number) for number in parameters])
-        return MatchResult(self, [node, add, activation], apply)
-
-    def apply(
-        self,
-        z: ir.Value | None,
-        parameters: list[float],
-        g: Builder,
-        conv: ir.Node,
-        add: ir.Node | None,
-        activation: ir.Node,
-    ) -> ir.Node:
-        x, weight, bias = [*conv.inputs, None][:3]
-        return g.make_node(
-            "FusedConv",
-            [x, weight, bias, z],
-            activation.outputs,
-            domain=DOMAIN,
-            activation=activation.op_type,
-            activation_params=parameters or None,
-            **g.get_attributes(conv),
-        )
+@rule(
+    lambda x, w, z, f, b=None, **window: f(op.either(conv := op.Conv(x, w, b, **window), conv + z)),
+    name="FusedConv",
+    priority=Priority.FINISH + 1,  # Whatever Conv itself can take in has gone by then.
+    examples="""g (float[1,1,2] x, float[2,1,1] w, float[1,2,2] z) => (float[1,2,2] y)
+        { c = Conv(x, w) s = Add(c, z) y = LeakyRelu(s) }""",
+)
+def fused_conv(
+    g: Graph, x: Tensor, w: Tensor, b: Tensor, z: Tensor, f: Activation, **window: Any
+) -> Tensor:
+    """f(Conv(x, w, b) + z) = FusedConv(x, w, b, z), with or without z"""
+    prefer(x.dtype == ir.DataType.FLOAT, "the kernel is for float32")
+    prefer(not any(is_dequantized(g, value) for value in (x, w, b)), "it is quantized")
+    if z is not None:
+        add = g.node_before(f.inputs[0])
+        require(add and g.same_shape(*add.inputs), "the addend may have another shape")
+    numbers = [f[name] for name in ACTIVATIONS[f.name]]
+    require(None not in numbers, "a parameter of the activation is not constant")
+    require(f.name != "Clip" or numbers[0] <= numbers[1], "the bounds cross")
+    parameters = [float(number) for number in numbers] or None
+    return ms.FusedConv(x, w, b, z, activation=f.name, activation_params=parameters, **window)
 
 
-PATTERNS: list[PatternOptimization] = [FusedConv()]
+PATTERNS: list[PatternOptimization] = [fused_conv]

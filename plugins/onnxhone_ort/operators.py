@@ -1,14 +1,17 @@
 """ONNX Runtime's own operators: those that this pack forms, and those in published models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Operator, TensorInfo
-from onnxhone_ort import shapes
+from onnxhone import Operator, TensorInfo, op
+from onnxhone_ort import bodies, shapes
 from onnxhone_ort.shapes import Attributes, Inputs, ShapeRule, given
 
 DOMAIN = "com.microsoft"
+ms = op.domain(DOMAIN)
 
 # An output's element type: a fixed one, that of the input at a position, or that of an input if it
 # is given and else a fixed one.
@@ -25,42 +28,47 @@ def _element_type(inputs: Inputs, source: Type) -> ir.DataType | None:
 
 
 def _operator(
-    name: str, rule: ShapeRule, types: Sequence[Type] = (0, 0, 0), domain: str = DOMAIN
+    name: str,
+    rule: ShapeRule,
+    types: Sequence[Type] = (0, 0, 0),
+    domain: str = DOMAIN,
+    body: Callable[..., Any] | None = None,
 ) -> Operator:
     def infer(inputs: Inputs, attributes: Attributes) -> list[TensorInfo]:
         pairs = zip(types, rule(inputs, attributes))
         return [TensorInfo(_element_type(inputs, source), shape) for source, shape in pairs]
 
-    return Operator(f"{domain}::{name}" if domain else name, infer)
+    return Operator(f"{domain}::{name}" if domain else name, infer, body=body)
 
 
+# These run in float16 too.
 _FLOATING = [
-    _operator("Gelu", shapes.same),
-    _operator("FastGelu", shapes.same),
-    _operator("BiasGelu", shapes.same),
-    _operator("QuickGelu", shapes.same),
-    _operator("FusedMatMul", shapes.matmul()),
+    _operator("Gelu", shapes.same, body=bodies.gelu),
+    _operator("FastGelu", shapes.same, body=bodies.fast_gelu),
+    _operator("BiasGelu", shapes.same, body=bodies.gelu),
+    _operator("QuickGelu", shapes.same, body=bodies.quick_gelu),
+    _operator("FusedMatMul", shapes.matmul(), body=bodies.fused_matmul),
     _operator("TransposeMatMul", shapes.matmul()),
     _operator("FusedGemm", shapes.matmul()),
-    _operator("FusedConv", shapes.convolution()),
-    _operator("RotaryEmbedding", shapes.same),
+    _operator("FusedConv", shapes.convolution(), body=bodies.fused_conv),
+    _operator("RotaryEmbedding", shapes.same, body=bodies.rotary_embedding),
     _operator("MRotaryEmbedding", shapes.same),
     _operator("Attention", shapes.projecting_attention(past=4)),
-    _operator("MultiHeadAttention", shapes.multi_head_attention),
-    _operator("GroupQueryAttention", shapes.group_query_attention),
+    _operator("MultiHeadAttention", shapes.multi_head_attention, body=bodies.multi_head_attention),
+    _operator(
+        "GroupQueryAttention", shapes.group_query_attention, body=bodies.group_query_attention
+    ),
     _operator("MoE", shapes.same),
     _operator("SimplifiedLayerNormalization", shapes.same, [1], domain=""),
     _operator("SkipLayerNormalization", shapes.skip_norm, [0, _FLOAT, _FLOAT, 0]),
     _operator("SkipSimplifiedLayerNormalization", shapes.skip_norm, [0, _FLOAT, _FLOAT, 0]),
     _operator("EmbedLayerNormalization", shapes.embed_norm, [2, _INT32, 2]),
-]
-_PACKED_WEIGHTS = [
     _operator("MatMulNBits", shapes.packed_matmul),
-    _operator("MatMulBnb4", shapes.packed_matmul),
     _operator("GatherBlockQuantized", shapes.packed_gather, [2]),
-    _operator("QMoE", shapes.same),
 ]
 _QUANTIZED = [
+    _operator("MatMulBnb4", shapes.packed_matmul),
+    _operator("QMoE", shapes.same),
     _operator("QuantizeLinear", shapes.same, [(2, _UINT8)]),
     _operator("DequantizeLinear", shapes.same, [1]),
     _operator("DynamicQuantizeMatMul", shapes.matmul()),
@@ -79,4 +87,4 @@ _QUANTIZED = [
     _operator("QLinearAveragePool", shapes.pool),
     _operator("QLinearGlobalAveragePool", shapes.global_pool),
 ]
-OPERATORS = [*_FLOATING, *_PACKED_WEIGHTS, *_QUANTIZED]
+OPERATORS = [*(replace(operator, float16=True) for operator in _FLOATING), *_QUANTIZED]

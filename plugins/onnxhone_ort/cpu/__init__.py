@@ -1,4 +1,4 @@
-"""The `onnxruntime-cpu` pack: standard operators in the forms that the CPU provider runs best."""
+"""The `onnxruntime-cpu` pack: the forms that ONNX Runtime's CPU provider runs best."""
 
 from typing import Any
 

@@ -15,6 +15,7 @@ from onnxhone_ort.cpu.layout import (
     is_convolved,
     is_wanted_blocked,
 )
+from onnxhone_ort.operators import ms
 
 
 def _is_image(g: Graph, x: ir.Value) -> bool:
@@ -90,4 +91,28 @@ def residual_through_conv(g: Graph, out: Tensor, x: Image, residual: Image) -> T
     return x + _depthwise(residual, 1, 0)
 
 
-PATTERNS: list[PatternOptimization] = [affine_as_conv, activation_after_conv, residual_through_conv]
+@rule(
+    lambda x, w, z, conv, b=None, **window: op.bind(conv, op.Conv(x, w, b, **window)) + z,
+    priority=Priority.ADAPT + 2,
+    examples="""g (float[1,8,1,N] x) => (float[1,8,1,N] y)
+        <float[8,1,1,1] w = {1, 2, 3, 4, 5, 6, 7, 8}>
+        { a = Conv<group = 8>(x, w) b = Conv<group = 8, dilations = [1, 2]>(a, w)
+          y = Add(a, b) }""",
+)
+def dilated_residual(
+    g: Graph, conv: Image, x: Tensor, w: Tensor, b: Tensor, z: Tensor, **window: Any
+) -> Tensor:
+    """Conv(x, w, b) + z = FusedConv(x, w, b, z), where only we know that the shapes agree"""
+    require(conv.shape == z.shape, "the addend may have another shape")
+    dynamic = not all(isinstance(size, int) for size in z.shape[2:])
+    prefer(dynamic and max(window.get("dilations", [1])) > 1, "the runtime does this itself")
+    prefer(is_convolved(g, conv) and is_blocked(g, z), "it would not be blocked")
+    return ms.FusedConv(x, w, b, z, **window)
+
+
+PATTERNS: list[PatternOptimization] = [
+    affine_as_conv,
+    activation_after_conv,
+    residual_through_conv,
+    dilated_residual,
+]

@@ -12,6 +12,7 @@ from onnxhone.analysis import query
 BLOCK = 8  # Channels.
 _ALIGNMENT = 4
 _DEPTH = 6
+_CONVS = ("Conv", "com.microsoft::FusedConv")
 
 KEPT = frozenset({"Relu", "Sigmoid", "Tanh", "HardSigmoid", "Gelu", "Add", "Sum", "Mul"})
 KEPT |= {"com.microsoft::Gelu", "com.microsoft::QuickGelu"}
@@ -22,7 +23,7 @@ ACTIVATIONS = frozenset({"LeakyRelu", "Clip", "HardSwish"})
 def has_blocked_kernel(g: Graph, conv: ir.Node) -> bool:
     """Whether a Conv is dense or depthwise, with constant weights that fill their blocks."""
     weight = conv.inputs[1]
-    if not all(value is None or g.is_constant(value) for value in conv.inputs[1:]):
+    if not all(value is None or g.is_constant(value) for value in conv.inputs[1:3]):
         return False
     if g.get_type(weight) != ir.DataType.FLOAT or g.get_rank(weight) < 3:
         return False
@@ -33,16 +34,14 @@ def has_blocked_kernel(g: Graph, conv: ir.Node) -> bool:
 
 
 def _is_blocked_conv(g: Graph, node: ir.Node) -> bool:
-    return (
-        node.op_type == "Conv" and has_blocked_kernel(g, node) and g.get_rank(node.inputs[1]) == 4
-    )
+    return has_blocked_kernel(g, node) and g.get_rank(node.inputs[1]) == 4
 
 
 @query
 def is_blocked(g: Graph, value: ir.Value | None, depth: int = _DEPTH) -> bool:
     """Whether a value comes from a blocked convolution, through operators that keep the layout."""
-    node = g.node_before(value, "Conv", *KEPT, *ACTIVATIONS, *ops.POOLS)
-    if node is None or node.op_type == "Conv":
+    node = g.node_before(value, *_CONVS, *KEPT, *ACTIVATIONS, *ops.POOLS)
+    if node is None or node.op_type in ("Conv", "FusedConv"):
         return node is not None and _is_blocked_conv(g, node)
     if node.op_type in ACTIVATIONS:
         return is_convolved(g, node.inputs[0])
@@ -61,7 +60,7 @@ def is_convolved(g: Graph, value: ir.Value | None) -> bool:
 @query
 def is_wanted_blocked(g: Graph, value: ir.Value, depth: int = 2) -> bool:
     """Whether a blocked convolution reads a value, at once or after an activation."""
-    if any(_is_blocked_conv(g, conv) for conv in g.next_nodes(value, "Conv")):
+    if any(_is_blocked_conv(g, conv) for conv in g.next_nodes(value, *_CONVS)):
         return True
     after = g.next_nodes(value, *(KEPT | ACTIVATIONS) - ops.BROADCASTING) if depth else []
     return any(is_wanted_blocked(g, node.outputs[0], depth - 1) for node in after)

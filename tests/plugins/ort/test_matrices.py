@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_ort.matrices import FusedMatMul
+from onnxhone_ort.matrices import fused_matmul
 from tests.plugins.fusions.spelling import model
 
 OPERANDS = {"a": ["N", 3, 3], "b": ["N", 3, 3]}
@@ -16,7 +16,7 @@ OPERANDS = {"a": ["N", 3, 3], "b": ["N", 3, 3]}
     ],
 )
 def test_transposes_and_scales_join_the_product(formula):
-    assert_rewrites(FusedMatMul(), model(formula, **OPERANDS), ["com.microsoft::FusedMatMul"])
+    assert_rewrites(fused_matmul, model(formula, **OPERANDS), ["com.microsoft::FusedMatMul"])
 
 
 @pytest.mark.parametrize(
@@ -29,8 +29,8 @@ def test_transposes_and_scales_join_the_product(formula):
     ],
 )
 def test_other_products_stay(formula):
-    assert_unchanged(FusedMatMul(), model(formula, a=[3, 3, 3], b=[3, 3, 3], w=(3, 3)))
+    assert_unchanged(fused_matmul, model(formula, a=[3, 3, 3], b=[3, 3, 3], w=(3, 3)))
 
 
 def test_a_float16_scale_stays_in_its_place():
-    assert_unchanged(FusedMatMul(), model("MatMul(a / 8, b)", dtype=np.float16, **OPERANDS))
+    assert_unchanged(fused_matmul, model("MatMul(a / 8, b)", dtype=np.float16, **OPERANDS))

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_ort.residuals import ResidualSum
+from onnxhone_ort.residuals import residual_sum
 from tests.plugins.fusions.spelling import model
 
 OPERANDS = {"x": ["N", "S", 8], "y": ["N", "S", 8], "w": (8,), "b": (8,)}
@@ -17,7 +17,7 @@ SPELLED_OUT = (
     ("formula", "opset"), [("LayerNormalization(x + y, w, b)", 17), (SPELLED_OUT, 11)]
 )
 def test_the_runtime_keeps_the_plain_layer_norm(formula, opset, tmp_path):
-    result = assert_rewrites(ResidualSum(), model(formula, opset, **OPERANDS))
+    result = assert_rewrites(residual_sum, model(formula, opset, **OPERANDS))
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
     onnxruntime.InferenceSession(result.SerializeToString(), options)
@@ -34,4 +34,4 @@ def test_the_runtime_keeps_the_plain_layer_norm(formula, opset, tmp_path):
     ],
 )
 def test_other_sums_stay(formula):
-    assert_unchanged(ResidualSum(), model(formula, 17, **OPERANDS))
+    assert_unchanged(residual_sum, model(formula, 17, **OPERANDS))
