@@ -8,10 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
-from onnxhone_cleanup.cuts import Cut, cuts_of, make_slice, slices_freely, spans
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    NoMatch,
+    PatternOptimization,
+    Priority,
+    build,
+    dims,
+    op,
+    prefer,
+    require,
+    rule,
+)
+from onnxhone.analysis import Cut, cuts_of, slices_freely, spans
+from onnxhone.captures import Constant, Tensor, extractor, sliced
 
 _WIDEST = 256  # The parts of a wider Concat are not gone through again for each of its users.
+
+Parts = Sequence[Any]
 
 
 class Piece(NamedTuple):
@@ -21,23 +37,27 @@ class Piece(NamedTuple):
     start: dims.Size
     stop: dims.Size
 
-
-def _joined(g: Builder, parts: Sequence[ir.Value | None], axis: int) -> ir.Value | None:
-    return parts[0] if len(parts) == 1 else g.make_node("Concat", parts, axis=axis).outputs[0]
-
-
-def _make_piece(g: Builder, piece: Piece, axis: int) -> ir.Value:
-    return make_slice(g, piece.source, {axis: Cut(piece.start, piece.stop)})
+    def is_whole(self, g: Graph, axis: int) -> bool:
+        return self.start == 0 and self.stop == g.get_shape(self.source)[axis]
 
 
-def _is_whole(g: Graph, piece: Piece, axis: int) -> bool:
-    return piece.start == 0 and piece.stop == g.get_shape(piece.source)[axis]
+@extractor("Concat")
+def concatenated(g: Graph, node: ir.Node) -> tuple[Parts, int]:
+    """`concatenated(parts, axis)`: a Concat that is not too wide. Its axis is not negative."""
+    prefer(len(node.inputs) <= _WIDEST, "the Concat has too many parts")
+    return list(node.inputs), g.get_axis(node)
 
 
-def _pieces_within(g: Graph, concat: ir.Node, start: dims.Size, stop: dims.Size) -> list[Piece]:
-    """What each part of a Concat gives to the positions from `start` to `stop` of the result."""
-    require(len(concat.inputs) <= _WIDEST, "the Concat has too many parts")
-    require(g.at_least(stop, start), "the bounds may cross")
+def _joined(parts: Parts, axis: int) -> Tensor:
+    """Values and pieces, end to end."""
+    made = [sliced(p.source, {axis: Cut(*p[1:])}) if isinstance(p, Piece) else p for p in parts]
+    return made[0] if len(made) == 1 else op.Concat(*made, axis=axis)
+
+
+def _pieces_within(g: Graph, parts: Parts, axis: int, cut: Cut) -> list[Piece]:
+    """What each part of a Concat gives to a cut of the result."""
+    start, stop, step = cut
+    require(step == 1 and g.at_least(stop, start), "it skips, or the bounds may cross")
 
     def larger(a: dims.Size, b: dims.Size) -> dims.Size:
         require(g.at_least(a, b) or g.at_least(b, a), "a bound may fall in either of two parts")
@@ -45,9 +65,7 @@ def _pieces_within(g: Graph, concat: ir.Node, start: dims.Size, stop: dims.Size)
 
     pieces = [
         Piece(part, larger(start - first, 0), -larger(-stop, -last) - first)
-        for part, (first, last, _) in zip(
-            concat.inputs, spans(g, concat.inputs, g.get_axis(concat))
-        )
+        for part, (first, last, _) in zip(parts, spans(g, parts, axis))
         if not g.at_least(start, last) and not g.at_least(first, stop)
     ]
     require(pieces, "nothing is taken")
@@ -55,17 +73,12 @@ def _pieces_within(g: Graph, concat: ir.Node, start: dims.Size, stop: dims.Size)
     return pieces
 
 
-class ConcatEmpty(PatternOptimization):
+@rule(lambda axis, *parts: op.Concat(*parts, axis=axis), name="ConcatEmpty")
+def concat_empty(g: Graph, axis: int, *parts: Tensor) -> Tensor:
     """Concat(x, an empty part) = x"""
-
-    roots = ("Concat",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        axis = g.get_attribute(node, "axis")
-        parts = [x for x in node.inputs if not g.has_shape(x) or g.get_shape(x)[axis:][:1] != (0,)]
-        if not 0 < len(parts) < len(node.inputs):
-            return self.none(node, "no part is empty, or all are")
-        return MatchResult(self, [node], lambda g, _: _joined(g, parts, axis))
+    kept = [x for x in parts if not g.has_shape(x) or x.shape[axis:][:1] != (0,)]
+    prefer(0 < len(kept) < len(parts), "no part is empty, or all are")
+    return _joined(kept, axis)
 
 
 class ConcatConcat(PatternOptimization):
@@ -88,7 +101,7 @@ class ConcatConcat(PatternOptimization):
         if len(nodes) == 1:
             return self.none(node, "no part is a Concat of its own along the same axis")
         axis = g.get_attribute(node, "axis")
-        return MatchResult(self, nodes, lambda g, *_: _joined(g, parts, axis))
+        return MatchResult(self, nodes, lambda g, *_: build(g, _joined(parts, axis)))
 
     def _dissolves(self, g: Graph, inner: ir.Node, outer: ir.Node | None) -> bool:
         if outer is None or g.is_used_more_than_once(joined := inner.outputs[0]):
@@ -129,21 +142,22 @@ class ConcatAdjacent(PatternOptimization):
                 runs.append(part)
             previous = piece
         merged = [run for run in runs if isinstance(run, Piece)]
-        require(merged, "no part starts where the one before it stops")
-
-        def apply(g: Builder, node: ir.Node) -> ir.Value | None:
-            parts = [_make_piece(g, run, axis) if isinstance(run, Piece) else run for run in runs]
-            return _joined(g, parts, axis)
-
-        cuts_anew = not all(_is_whole(g, piece, axis) for piece in merged)
-        return MatchResult(self, [node], apply, benefit=len(node.inputs), only_if_smaller=cuts_anew)
+        prefer(merged, "no part starts where the one before it stops")
+        cuts_anew = not all(piece.is_whole(g, axis) for piece in merged)
+        return MatchResult(
+            self,
+            [node],
+            lambda g, _: build(g, _joined(runs, axis)),
+            benefit=len(node.inputs),
+            only_if_smaller=cuts_anew,
+        )
 
     def _piece(self, g: Graph, part: ir.Value | None, axis: int) -> Piece | None:
         node = g.node_before(part, "Slice", "Split")
         if node is None or part is None:
             return None
         cuts = {}
-        with contextlib.suppress(LookupError):  # Its bounds are not known.
+        with contextlib.suppress(NoMatch):  # Its bounds are not known.
             if node.op_type == "Slice":
                 cuts = cuts_of(g, node)
             else:
@@ -155,29 +169,20 @@ class ConcatAdjacent(PatternOptimization):
         return Piece(node.inputs[0], start, stop) if step == 1 and ordered else None
 
 
-class SliceConcat(PatternOptimization):
+@rule(
+    lambda x, parts, axis, cuts: sliced(op.bind(x, op.shared(concatenated(parts, axis))), cuts),
+    name="SliceConcat",
+)
+def slice_concat(g: Graph, x: Tensor, parts: Parts, axis: int, cuts: dict[int, Cut]) -> Tensor:
     """A Slice of Concat(xs) = the parts that it reaches"""
-
-    roots = ("Slice",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        concat = g.node_before(node.inputs[0], "Concat")
-        if concat is None:
-            return self.none(node, "the input is not a Concat")
-        axis, cuts = g.get_axis(concat), cuts_of(g, node)
-        require(list(cuts) == [axis] and cuts[axis].step == 1, "it skips, or cuts another axis")
-        pieces = _pieces_within(g, concat, cuts[axis].start, cuts[axis].stop)
-        cut = [piece for piece in pieces if not _is_whole(g, piece, axis)]
-        # One Slice with constant bounds takes the place of the old one.
-        free = len(cut) <= 1 and all(
-            slices_freely(Cut(start, stop), g.get_shape(x)[axis]) for x, start, stop in cut
-        )
-        return MatchResult(
-            self,
-            [concat if len(pieces) > 1 else None, node],
-            lambda g, *_: _joined(g, [_make_piece(g, piece, axis) for piece in pieces], axis),
-            only_if_smaller=not free,
-        )
+    require(list(cuts) == [axis], "it cuts another axis")
+    pieces = _pieces_within(g, parts, axis, cuts[axis])
+    stays = g.is_used_more_than_once(x) and g.get_symbolic_value(x) is None
+    prefer(len(pieces) == 1 or not stays, "the parts would be joined twice")
+    cut = [piece for piece in pieces if not piece.is_whole(g, axis)]
+    # One Slice with constant bounds takes the place of the old one.
+    free = len(cut) <= 1 and all(slices_freely(Cut(a, b), g.get_shape(y)[axis]) for y, a, b in cut)
+    return op.if_smaller(_joined(pieces, axis), when=not free)
 
 
 class SplitConcat(PatternOptimization):
@@ -186,59 +191,43 @@ class SplitConcat(PatternOptimization):
     roots = ("Split",)
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        concat = g.node_before(node.inputs[0], "Concat")
-        if concat is None:
+        if (concat := concatenated.read(g, g.node_before(node.inputs[0]))) is None:
             return self.none(node, "the input is not a Concat")
-        axis = g.get_axis(node)
-        require(axis == g.get_axis(concat), "the axes differ")
+        parts, axis = concat
+        require(axis == g.get_axis(node), "the axes differ")
         taken = {
-            output: _pieces_within(g, concat, span.start, span.stop)
+            output: _pieces_within(g, parts, axis, span)
             for output, span in zip(node.outputs, spans(g, node.outputs, axis))
             if g.is_used(output)
         }
 
         def apply(g: Builder, node: ir.Node) -> None:
             for output, pieces in taken.items():
-                joined = _joined(g, [_make_piece(g, piece, axis) for piece in pieces], axis)
-                assert joined is not None
-                g.replace(output, joined)
+                g.replace(output, build(g, _joined(pieces, axis)))
 
         pieces = list(itertools.chain(*taken.values()))
-        free = len(pieces) == len(taken) and all(_is_whole(g, piece, axis) for piece in pieces)
+        free = len(pieces) == len(taken) and all(piece.is_whole(g, axis) for piece in pieces)
         return MatchResult(self, [node], apply, only_if_smaller=not free)
 
 
-class GatherConcat(PatternOptimization):
+@rule(
+    lambda parts, axis, i, along: op.Gather(op.shared(concatenated(parts, axis)), i, axis=along),
+    name="GatherConcat",
+)
+def gather_concat(g: Graph, parts: Parts, axis: int, i: Constant, along: int) -> Tensor:
     """Gather(Concat(xs), i) = Gather of one part, for constant indices that all fall in it"""
-
-    roots = ("Gather",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        concat = g.node_before(node.inputs[0], "Concat")
-        if concat is None or not g.is_constant(node.inputs[1]):
-            return self.none(node, "the input is not a Concat, or the indices are not constant")
-        axis = g.get_axis(node)
-        require(axis == g.get_axis(concat), "the axes differ")
-        indices: Any = g.get_computed_constant(node.inputs[1])
-        require(indices.size, "nothing is taken")
-        low, high, size = int(indices.min()), int(indices.max()), g.get_shape(node.inputs[0])[axis]
-        require(low >= 0 or high < 0, "the indices are counted from both ends")
-        origin = size if low < 0 else 0
-        piece, *others = _pieces_within(g, concat, origin + low, origin + high + 1)
-        require(not others and piece.stop - piece.start == high + 1 - low, "it takes several parts")
-        first = piece.start
-        if not isinstance(first, int):
-            first -= g.get_shape(piece.source)[axis]
-        require(isinstance(first, int), "the position in the part is not constant")
-        operands = [piece.source, np.asarray(indices.astype(np.int64) - low + first)]
-        return MatchResult(self, [node], lambda g, _: g.make_node("Gather", operands, axis=axis))
+    require(along in (axis, axis - g.get_rank(parts[0])), "the axes differ")
+    prefer(i.size, "nothing is taken")
+    low, high = int(i.min()), int(i.max())
+    require(low >= 0 or high < 0, "the indices are counted from both ends")
+    origin = spans(g, parts, axis)[-1].stop if low < 0 else 0
+    (part, first, last), *_ = _pieces_within(g, parts, axis, Cut(origin + low, origin + high + 1))
+    require(last - first == high + 1 - low, "it takes several parts")
+    first = first if isinstance(first, int) else first - g.get_shape(part)[axis]
+    require(isinstance(first, int), "the position in the part is not constant")
+    return op.Gather(part, np.asarray(i.astype(np.int64) - low + first), axis=axis)
 
 
 PATTERNS: list[PatternOptimization] = [
-    ConcatEmpty(),
-    ConcatConcat(),
-    ConcatAdjacent(),
-    SliceConcat(),
-    SplitConcat(),
-    GatherConcat(),
+    *(concat_empty, ConcatConcat(), ConcatAdjacent(), slice_concat, SplitConcat(), gather_concat)
 ]

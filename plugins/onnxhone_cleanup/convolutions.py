@@ -1,46 +1,69 @@
-"""Padding that a sliding window can do itself."""
+"""Padding and dilation that a sliding window can do itself."""
 
-from typing import Any
+from typing import Annotated, Any
 
-import onnx_ir as ir
+from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone.captures import Op, Tensor, one_of, padded
+from onnxhone_cleanup.pads import Widths
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, require
-from onnxhone_cleanup.pads import flat_pads, widths_of
+Conv = Annotated[Op, one_of("Conv")]
+AveragePool = Annotated[Op, one_of("AveragePool")]
 
-
-class PadWindow(PatternOptimization):
-    """Conv or AveragePool of x padded with zeros = the same of x, with larger pads"""
-
-    roots = ("Conv", "AveragePool")
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        pad = g.node_before(node.inputs[0], "Pad")
-        if pad is None:
-            return self.none(node, "the input is not padded")
-        auto_pad = g.get_attribute(node, "auto_pad")
-        require(auto_pad in ("NOTSET", "VALID"), "its own pads depend on the input's size")
-        own, kernel = g.get_attribute(node, "pads"), g.get_attribute(node, "kernel_shape")
-        require(own is not None and kernel is not None, "the window is not known")
-        require(auto_pad == "NOTSET" or not any(own), "it states pads that it does not use")
-        require(g.get_constant_or_attribute(pad, "constant_value") == 0, "it may not add zeros")
-        widths = widths_of(g, pad, len(kernel) + 2)
-        require(not any(flat_pads(widths[:2])), "the batch or the channels are padded")
-        pads = [a + b for a, b in zip(own, flat_pads(widths[2:]), strict=True)]
-        attributes: dict[str, Any] = g.get_attributes(node) | {"auto_pad": None, "pads": pads}
-        if node.op_type == "AveragePool":
-            counts_pads = g.get_attribute(node, "count_include_pad") or not any(own)
-            require(counts_pads, "it leaves its own pads out of the average")
-            require(not g.get_attribute(node, "ceil_mode"), "the last window depends on the pads")
-            require(set(g.get_attribute(node, "dilations", [1])) == {1}, "the window is dilated")
-            require(all(p < k for p, k in zip(pads, kernel * 2)), "a pad would fill the window")
-            sizes = g.get_shape(pad.inputs[0])[2:]
-            require(all(g.at_least(size, 1) for size in sizes), "pooling refuses an empty image")
-            attributes["count_include_pad"] = 1
-
-        def apply(g: Builder, pad: ir.Node, node: ir.Node) -> ir.Node:
-            return g.make_node(node.op_type, [pad.inputs[0], *node.inputs[1:]], **attributes)
-
-        return MatchResult(self, [pad, node], apply)
+_SWAP = [1, 0, 2, 3]
 
 
-PATTERNS: list[PatternOptimization] = [PadWindow()]
+def _own_pads(f: Op) -> list[int]:
+    pads, auto_pad = f["pads"], f["auto_pad"]
+    require(pads is not None, "the window is not known")
+    require(auto_pad == "NOTSET" or (auto_pad == "VALID" and not any(pads)), "its pads vary")
+    return list(pads)
+
+
+def _window_on_zeros(f: Any, x: Tensor, widths: Widths) -> Tensor:
+    return f(op.shared(padded(x, widths, 0)))  # type: ignore[no-any-return]
+
+
+def _widened(g: Graph, f: Op, widths: Widths) -> list[int]:
+    """The pads with which a window does the work of the Pad before it."""
+    y = f.inputs[0]
+    windows = len(g.next_nodes(y, "Conv", "AveragePool"))
+    prefer(windows == g.count_uses(y) and not g.is_output(y), "the Pad would stay")
+    require(not any(map(any, widths[:2])), "the batch or the channels are padded")
+    added = [pair[side] for side in (0, 1) for pair in widths[2:]]
+    return [own + more for own, more in zip(_own_pads(f), added, strict=True)]
+
+
+@rule(_window_on_zeros, name="PadWindow", benefit=2)
+def pad_conv(g: Graph, f: Conv, x: Tensor, widths: Widths) -> Tensor:
+    """Conv of x padded with zeros = Conv of x, with larger pads"""
+    return f(x, pads=_widened(g, f, widths), auto_pad=None)
+
+
+@rule(_window_on_zeros, aliases="PadWindow", benefit=2)
+def pad_average(g: Graph, f: AveragePool, x: Tensor, widths: Widths) -> Tensor:
+    """AveragePool of x padded with zeros = AveragePool of x, with larger pads that count"""
+    pads = _widened(g, f, widths)
+    require(f["count_include_pad"] or not any(f["pads"]), "it leaves its pads out of the average")
+    require(not f["ceil_mode"], "the last window depends on the pads")
+    require(set(f["dilations"]) == {1}, "the window is dilated")
+    require(all(p < k for p, k in zip(pads, f["kernel_shape"] * 2)), "a pad would fill the window")
+    require(all(g.at_least(size, 1) for size in x.shape[2:]), "pooling refuses an empty image")
+    return f(x, pads=pads, auto_pad=None, count_include_pad=1)
+
+
+def _on_phases(f: Any, x: Tensor, block: int) -> Tensor:
+    batch = op.Transpose(op.SpaceToDepth(x, blocksize=block), perm=_SWAP)
+    return op.DepthToSpace(op.Transpose(f(batch), perm=_SWAP), blocksize=block)
+
+
+@rule(_on_phases)
+def dilated_conv(f: Conv, x: Tensor, block: int) -> Tensor:
+    """BatchToSpace(Conv(SpaceToBatch(x))) = Conv(x), dilated by the size of a block"""
+    pads = [block * pad for pad in _own_pads(f)]
+    require(f["strides"] == [1, 1], "it has strides")
+    dilations = [block * dilation for dilation in f["dilations"]]
+    image = f(op.Transpose(x, perm=_SWAP), dilations=dilations, pads=pads, auto_pad=None)
+    return op.Transpose(image, perm=_SWAP)
+
+
+PATTERNS: list[PatternOptimization] = [pad_conv, pad_average, dilated_conv]

@@ -1,240 +1,163 @@
 """Expand, Tile and ConstantOfShape: copies that broadcasting can often stand in for."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
-from onnxhone_cleanup.elementwise import BROADCASTING, UNARY
-from onnxhone_cleanup.rebuilding import remake
-from onnxhone_cleanup.reshapes import RESHAPING, Shape, make_reshape, padded
+from onnxhone import Graph, Option, PatternOptimization, Priority, op, ops, prefer, require, rule
+from onnxhone.analysis import Shape, count, in_rank
+from onnxhone.captures import Broadcasting, Op, Tensor, extractor, one_of, reshaped
+from onnxhone_cleanup.reshapes import is_static, sizes_in
 
-_STRETCHING = ("Expand", "ConstantOfShape")
-_EXPANDED_TYPES = frozenset(
-    {"BOOL", "FLOAT16", "FLOAT", "DOUBLE"}
-    | {f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
-)
-_MOST_OPERANDS = 8
-# ONNX Runtime broadcasts run by run: on a large tensor, short runs are slower than an Expand.
-_LONG_RUN, _LARGE = 64, 1 << 15
+# Engines broadcast run by run: on a large tensor, short runs are slower than an Expand.
+LONG_RUN = Option("broadcast_run", 64, "Broadcasting in runs of so many elements is fast.")
+LARGE = Option("broadcast_elements", 1 << 15, "From this size on, an Expand spares shorter runs.")
+OPTIONS = [LONG_RUN, LARGE]
+
+_TYPICAL_SIZE = 64
+
+Elementwise = Annotated[Op, one_of(ops.ELEMENTWISE)]
+Batched = Annotated[Op, one_of(ops.BROADCASTING, "Expand", "MatMul")]
+Lifting = Annotated[Op, one_of("Unsqueeze", "Reshape")]
+Shaping = Annotated[Op, one_of(ops.LAYOUT, "Slice", "Tile")]
+
+
+@extractor("Expand", "ConstantOfShape")
+def stretched(g: Graph, node: ir.Node) -> Sequence[Any]:
+    """`stretched(x, target)`: Expand, or ConstantOfShape, whose x is an array."""
+    if node.op_type == "Expand":
+        return node.inputs
+    return g.get_attribute(node, "value").reshape(()), node.inputs[0]
+
+
+def _on(f: Any, e: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    """In a pattern: f with e among two or three operands."""
+    return op.either(f(e, y), f(y, e), f(e, y, z), f(y, e, z), f(y, z, e))
+
+
+def _with(f: Op, old: Tensor, new: Tensor) -> Tensor:
+    return f(*(new if operand is old else operand for operand in f.inputs))
 
 
 def _estimate(sizes: Shape) -> int:
-    return math.prod(size if isinstance(size, int) else _LONG_RUN for size in sizes)
-
-
-def _source_shape(g: Graph, stretch: ir.Node) -> Shape:
-    return () if stretch.op_type == "ConstantOfShape" else g.get_shape(stretch.inputs[0])
-
-
-def _source(g: Graph, stretch: ir.Node) -> Any:
-    if stretch.op_type == "ConstantOfShape":
-        return g.get_attribute(stretch, "value").reshape(())
-    return stretch.inputs[0]
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in sizes)
 
 
 def _supplied(shapes: Sequence[Shape], result: Shape) -> bool:
     """Whether each size of `result` is found in one of `shapes`, which broadcast to it."""
-    columns = zip(*(padded(shape, len(result)) for shape in shapes))
-    return max(map(len, shapes)) == len(result) and all(
-        size in column for size, column in zip(result, columns)
-    )
+    columns = zip(*(in_rank(shape, len(result)) for shape in shapes))
+    return all(size in column for size, column in zip(result, columns))
 
 
 def _run_length(shape: Shape, result: Shape) -> int:
     """For how many elements in a row an operand is either read in order or stays the same."""
-    axes = [(a == 1, b) for a, b in zip(padded(shape, len(result)), result) if b != 1]
+    axes = [(a == 1, b) for a, b in zip(in_rank(shape, len(result)), result) if b != 1]
     runs = ([size for _, size in run] for _, run in itertools.groupby(axes[::-1], lambda a: a[0]))
     return _estimate(next(runs, []))
 
 
-def _may_hide_zero_divisor(g: Graph, node: ir.Node) -> bool:
+def _may_hide_zero_divisor(g: Graph, f: Op) -> bool:
     """Whether an integer division may get by with a divisor of 0 by having no elements."""
-    result = node.outputs[0]
-    if node.op_type not in ("Div", "Mod") or g.get_type(result).is_floating_point():
+    if f.name not in ("Div", "Mod") or f.output.dtype.is_floating_point():
         return False
-    return not (g.get_uniform(node.inputs[1]) or g.at_least(math.prod(g.get_shape(result)), 1))
+    return not (g.get_uniform(f.inputs[1]) or g.at_least(count(f.output.shape), 1))
 
 
-class NeedlessExpand(PatternOptimization):
+def _least_target(source: Shape, shape: Shape) -> Shape:
+    return [1 if had == size else size for had, size in zip(in_rank(source, len(shape)), shape)]
+
+
+@rule(lambda f, e, x, s, y, z: _on(f, op.bind(e, stretched(x, s)), y, z), name="NeedlessExpand")
+def needless_expand(g: Graph, f: Broadcasting, e: Tensor, x: Tensor, out: Tensor) -> Tensor:
     """f(Expand(x), y) = f(x, y), when broadcasting with y gives the same shape"""
-
-    roots = BROADCASTING
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        for index, value in enumerate(node.inputs[:_MOST_OPERANDS]):
-            stretch = g.node_before(value, *_STRETCHING)
-            if stretch is not None and self._is_needless(g, node, index, stretch):
-                return MatchResult(self, [node, stretch], functools.partial(_bypass, index))
-        return self.none(node, "no operand is expanded needlessly")
-
-    def _is_needless(self, g: Graph, node: ir.Node, index: int, stretch: ir.Node) -> bool:
-        shapes: list[Shape] = [g.get_shape(value) for value in node.inputs]
-        result, expanded, source = (
-            g.get_shape(node.outputs[0]),
-            shapes[index],
-            _source_shape(g, stretch),
-        )
-        shapes[index] = source
-        # An axis that the Expand leaves alone needs no other operand to supply it.
-        rank = len(result)
-        kept = zip(padded(source, rank), padded(expanded, rank), result)
-        untouched = [size if before == after else 1 for before, after, size in kept]
-        if max(map(len, shapes)) != rank or not _supplied([*shapes, untouched], result):
-            return False
-        if index and _may_hide_zero_divisor(g, node):
-            return False
-        run = _run_length(source, result)
-        return run >= min(_LONG_RUN, _run_length(expanded, result)) or _estimate(result) < _LARGE
+    shapes = [x.shape if operand is e else operand.shape for operand in f.inputs]
+    # An axis that the Expand leaves alone needs no other operand to supply it.
+    kept = zip(in_rank(x.shape, out.rank), in_rank(e.shape, out.rank), out.shape)
+    untouched = [size if before == after else 1 for before, after, size in kept]
+    require(max(map(len, shapes)) == out.rank, "the Expand gives the result its rank")
+    require(_supplied([*shapes, untouched], out.shape), "the Expand gives the result a size")
+    require(f.inputs[1] is not e or not _may_hide_zero_divisor(g, f), "a divisor may be 0")
+    long = min(g.get_option(LONG_RUN), _run_length(e.shape, out.shape))
+    fast = _run_length(x.shape, out.shape) >= long or _estimate(out.shape) < g.get_option(LARGE)
+    prefer(fast, "it would be broadcast in short runs")
+    return _with(f, e, x)
 
 
-def _bypass(index: int, g: Builder, node: ir.Node, before: ir.Node) -> ir.Node:
-    inputs = [*node.inputs[:index], _source(g, before), *node.inputs[index + 1 :]]
-    return g.make_node(node.op_type, inputs, **g.get_attributes(node))
-
-
-class NeedlessLeadingAxes(PatternOptimization):
+@rule(
+    lambda f, h, x, y, z: _on(f, h(x), y, z),
+    name="NeedlessLeadingAxes",
+    priority=Priority.FINISH,  # Fused operators want their masks and tables in full rank.
+    min_opset=8,
+)
+def needless_leading_axes(g: Graph, f: Batched, h: Lifting, x: Tensor, y: Tensor) -> Tensor:
     """f(Unsqueeze(x, 0), y) = f(x, y), when broadcasting with y adds those axes anyway"""
-
-    roots = (*BROADCASTING, "Expand", "MatMul")
-    priority = Priority.FINISH  # Fused operators want their masks and tables in full rank.
-    min_opset = 8
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        operands = node.inputs[: 1 if node.op_type == "Expand" else _MOST_OPERANDS]
-        for index, value in enumerate(operands):
-            before = g.node_before(value, "Unsqueeze", "Reshape")
-            if before is not None and self._is_needless(g, node, index, before):
-                return MatchResult(self, [node, before], functools.partial(_bypass, index))
-        return self.none(node, "no operand is given needless axes")
-
-    def _is_needless(self, g: Graph, node: ir.Node, index: int, before: ir.Node) -> bool:
-        source, shape = g.get_shape(before.inputs[0]), g.get_shape(before.outputs[0])
-        if padded(source, len(shape)) != shape:
-            return False
-        if node.op_type == "Expand":
-            return g.at_least(g.get_shape(node.inputs[1])[0], len(shape))
-        if node.op_type == "MatMul" and len(source) < 2:
-            return False
-        return any(g.get_rank(x) >= len(shape) for i, x in enumerate(node.inputs) if i != index)
+    e = h.output
+    require(in_rank(x.shape, e.rank) == e.shape, "it does more than add leading axes")
+    require(f.name != "MatMul" or x.rank > 1, "a vector is multiplied differently")
+    if f.name == "Expand":
+        supplies = f.inputs[0] is e and g.at_least(y.shape[0], e.rank)
+    else:
+        supplies = any(other.rank >= e.rank for other in f.inputs if other is not e)
+    require(supplies, "no other operand has those axes")
+    return _with(f, e, x)
 
 
-class ExpandLast(PatternOptimization):
+def _expand_first(f: Any, e: Any, x: Tensor, target: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    e = op.alone(op.bind(e, stretched(x, target)))
+    return op.either(f(e), _on(f, e, y, z))
+
+
+@rule(_expand_first, name="ExpandLast")
+def expand_last(g: Graph, f: Elementwise, e: Tensor, x: Tensor, target: Tensor) -> Tensor:
     """f(Expand(x), y) = Expand(f(x, y)) if x or y is a scalar, so that f works on fewer elements"""
-
-    roots = _STRETCHING
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        value = node.outputs[0]
-        user = g.next_node(value, *UNARY, *BROADCASTING)
-        if user is None or g.is_used_more_than_once(value) or len(user.inputs) > _MOST_OPERANDS:
-            return self.none(node, "it does not feed one elementwise operator alone")
-        others = (g.get_shape(x) for x in user.inputs if x is not None and x is not value)
-        scalar = set(_source_shape(g, node)) <= {1} or all(set(shape) <= {1} for shape in others)
-        require(scalar, "neither it nor the other operands are scalars")
-        require(user.op_type != "Clip" or user.inputs[0] is value, "it is a bound")
-        dtype = g.get_type(user.outputs[0])
-        require(dtype.name in _EXPANDED_TYPES, "runtimes may have no Expand for the result's type")
-        require(not _may_hide_zero_divisor(g, user), "a divisor may be 0")
-        return MatchResult(self, [node, user], self.apply)
-
-    def apply(self, g: Builder, stretch: ir.Node, user: ir.Node) -> ir.Node:
-        inputs = [_source(g, stretch) if x is stretch.outputs[0] else x for x in user.inputs]
-        small = remake(g, user, inputs)
-        return g.make_node("Expand", [small.outputs[0], stretch.inputs[-1]], user.outputs)
+    others = (other.shape for other in f.inputs if other is not None and other is not e)
+    scalar = set(x.shape) <= {1} or all(set(shape) <= {1} for shape in others)
+    prefer(scalar, "neither it nor the other operands are scalars")
+    require(f.name != "Clip" or f.inputs[0] is e, "it is a bound")
+    require(f.output.dtype <= ir.DataType.BFLOAT16, "Expand takes none of the later types")
+    require(not _may_hide_zero_divisor(g, f), "a divisor may be 0")
+    return op.Expand(_with(f, e, x), target)
 
 
-class ExpandTarget(PatternOptimization):
+@rule(lambda x, given: op.Expand(x, given), name="ExpandTarget")
+def expand_target(g: Graph, x: Tensor, given: Tensor, out: Tensor) -> Tensor:
     """Expand(x, sizes) needs only 1 for a size that x has, and is a Reshape if none is left"""
-
-    roots = ("Expand",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        x, given = node.inputs
-        assert x is not None
-        source, shape = g.get_shape(x), g.get_shape(node.outputs[0])
-        if padded(source, len(shape)) == shape:
-            return MatchResult(self, [node], lambda g, _: make_reshape(g, x, shape))
-        require(not g.is_constant(given), "the target is constant")
-        target = _least_target(source, shape)
-        require(tuple(target) != g.get_symbolic_value(given), "it has no size to spare")
-        return MatchResult(
-            self,
-            [node],
-            lambda g, _: g.make_node("Expand", [x, target]),
-            only_if_smaller=not all(isinstance(size, int) for size in target),
-        )
+    if in_rank(x.shape, out.rank) == out.shape:
+        return reshaped(x, out.shape)
+    prefer(not g.is_constant(given), "the target is constant")
+    target = _least_target(x.shape, out.shape)
+    prefer(tuple(target) != g.get_symbolic_value(given), "it has no size to spare")
+    return op.if_smaller(op.Expand(x, target), when=not is_static(target))
 
 
-def _least_target(source: Shape, shape: Shape) -> list[dims.Size]:
-    return [1 if had == size else size for had, size in zip(padded(source, len(shape)), shape)]
-
-
-class ExpandExpand(PatternOptimization):
+@rule(lambda x, first, given: op.Expand(stretched(x, first), given), name="ExpandExpand")
+def expand_expand(g: Graph, x: Tensor, given: Tensor, out: Tensor) -> Tensor:
     """Expand(Expand(x)) = Expand(x)"""
-
-    roots = ("Expand",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        inner = g.node_before(node.inputs[0], *_STRETCHING)
-        if inner is None:
-            return self.none(node, "the input is not expanded")
-        source, shape = _source_shape(g, inner), g.get_shape(node.outputs[0])
-        given = g.get_symbolic_value(node.inputs[1])
-        if isinstance(given, tuple) and _supplied([source, given], shape):
-            return MatchResult(self, [node, inner], functools.partial(_bypass, 0))
-        return MatchResult(
-            self,
-            [node, inner],
-            lambda g, *_: g.make_node("Expand", [_source(g, inner), _least_target(source, shape)]),
-            only_if_smaller=True,
-        )
+    sizes = g.get_symbolic_value(given)
+    ranked = isinstance(sizes, tuple) and max(len(x.shape), len(sizes)) == out.rank
+    if ranked and _supplied([x.shape, sizes_in(g, given)], out.shape):
+        return op.Expand(x, given)
+    return op.if_smaller(op.Expand(x, _least_target(x.shape, out.shape)))
 
 
-class ReshapeFilled(PatternOptimization):
+@rule(lambda f, sizes, **fill: f(op.ConstantOfShape(sizes, **fill)), name="ReshapeFilled")
+def reshape_filled(f: Shaping, out: Tensor, **fill: Any) -> Tensor:
     """A tensor filled with one number is made in its final shape, not reshaped or cut to it"""
-
-    roots = (*RESHAPING, "Transpose", "Slice", "Tile")
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        inner = g.node_before(node.inputs[0], "ConstantOfShape")
-        if inner is None:
-            return self.none(node, "the input does not come from ConstantOfShape")
-        return MatchResult(self, [node, inner], self.apply, only_if_smaller=True)
-
-    def apply(self, g: Builder, node: ir.Node, inner: ir.Node) -> ir.Node:
-        shape = g.make_shape(g.get_shape(node.outputs[0]))
-        return g.make_node("ConstantOfShape", [shape], **g.get_attributes(inner))
+    return op.if_smaller(op.ConstantOfShape(list(out.shape), **fill))
 
 
-class TileAsExpand(PatternOptimization):
+@rule(lambda x, repeats: op.Tile(x, repeats), name="TileAsExpand", min_opset=8)
+def tile_as_expand(g: Graph, x: Tensor, repeats: Tensor, out: Tensor) -> Tensor:
     """Tile(x) = Expand(x), when only axes of size 1 repeat and broadcasting may then do instead"""
-
-    roots = ("Tile",)
-    min_opset = 8
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        require(g.next_node(node.outputs[0], *UNARY, *BROADCASTING, "Expand"), "it saves nothing")
-        source, shape = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])
-        repeats = g.get_symbolic_value(node.inputs[1])
-        require(
-            isinstance(repeats, tuple) and len(repeats) == len(shape), "the repeats are not known"
-        )
-        assert isinstance(repeats, tuple)
-        require(all(1 in pair for pair in zip(source, repeats)), "a longer axis repeats")
-        return MatchResult(self, [node], lambda g, _: g.make_node("Expand", node.inputs))
+    prefer(g.next_node(out, *ops.ELEMENTWISE, "Expand"), "it saves nothing")
+    require(all(1 in pair for pair in zip(x.shape, sizes_in(g, repeats))), "a longer axis repeats")
+    return op.Expand(x, repeats)
 
 
 PATTERNS: list[PatternOptimization] = [
-    NeedlessExpand(),
-    NeedlessLeadingAxes(),
-    ExpandLast(),
-    ExpandTarget(),
-    ExpandExpand(),
-    ReshapeFilled(),
-    TileAsExpand(),
+    *(needless_expand, needless_leading_axes, expand_last, expand_target, expand_expand),
+    *(reshape_filled, tile_as_expand),
 ]

@@ -1,177 +1,105 @@
 """Gather with constant indices or from a constant table, which can absorb its neighbours."""
 
-import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims, op, require, rule
-from onnxhone_cleanup.reshapes import RESHAPING
-from onnxhone_cleanup.weights import is_embedding
+from onnxhone import Graph, PatternOptimization, op, ops, prefer, require, rule
+from onnxhone.analysis import Shape, count
+from onnxhone.captures import Constant, Op, Tensor, Weight, one_of, reshaped, where
+from onnxhone_cleanup.reshapes import Computed, is_static
 
-_PICKING = ("Gather", "GatherElements", "GatherND", "Slice")
+_LEAST_EMBEDDING = 4096  # Elements.
 
-
-def _static(shape: tuple[dims.Size, ...]) -> list[int] | None:
-    sizes = [size for size in shape if isinstance(size, int)]
-    return sizes if len(sizes) == len(shape) else None
-
-
-def _is_table(g: Graph, value: ir.Value | None) -> bool:
-    """Whether a value is a constant of numbers, which a lazy initializer can be made from."""
-    return g.is_constant(value) and g.get_type(value) != ir.DataType.STRING
+Gather = Annotated[Op, one_of("Gather")]
+Picking = Annotated[Op, one_of(ops.PICKING)]
+Selecting = Annotated[Op, one_of("Gather", "Slice")]
+Uniform = Annotated[Tensor, where("one number", lambda g, x: g.get_uniform(x) is not None)]
 
 
-def _within(indices: Any, size: dims.Size) -> bool:
-    return isinstance(size, int) and bool(((-size <= indices) & (indices < size)).all())
+def is_embedding(g: Graph, table: Any) -> bool:
+    """Whether a constant is a table that quantizers shrink, provided that a Gather reads it."""
+    if not g.is_constant(table) or not g.get_type(table).is_floating_point():
+        return False
+    return g.at_least(count(g.get_shape(table)), _LEAST_EMBEDDING)
 
 
-def _uniform(g: Graph, value: ir.Value | None) -> Any:
-    """The number that every element equals, also if they are picked from such a value."""
-    for _ in range(4):
-        if (node := g.node_before(value, "Expand", *RESHAPING, *_PICKING)) is not None:
-            value = node.inputs[0]
-    return g.get_uniform(value)
+def _within(indices: Any, size: int) -> bool:
+    return bool(np.all((-size <= indices) & (indices < size)))
 
 
 @rule(lambda x, i, j, a, b: op.Gather(op.Gather(x, i, axis=a), j, axis=b))
-def gather_gather(g: Graph, x: Any, i: Any, j: Any, a: int, b: int) -> Any:
+def gather_gather(x: Tensor, i: Constant, j: Constant, a: int, b: int) -> Tensor:
     """x[i][j] = x[i[j]], for constant indices"""
-    require(g.is_constant(i) and g.is_constant(j), "the indices are not constant")
-    first: Any = g.get_computed_constant(i)
-    second: Any = g.get_computed_constant(j)
-    axis = b % (g.get_rank(x) + first.ndim - 1) - a % g.get_rank(x)
-    require(0 <= axis < first.ndim, "they pick along different axes")
-    require(_within(second, first.shape[axis]), "an index is out of range")
-    require(first.ndim == 1 or second.size <= first.shape[axis], "the indices would grow")
-    return op.Gather(x, np.asarray(np.take(first, second, axis)), axis=a)
+    axis = b % (x.rank + i.ndim - 1) - a % x.rank
+    require(0 <= axis < i.ndim, "they pick along different axes")
+    require(_within(j, i.shape[axis]), "an index is out of range")
+    prefer(i.ndim == 1 or j.size <= i.shape[axis], "the indices would grow")
+    return op.Gather(x, np.asarray(np.take(i, j, axis)), axis=a)
 
 
-class GatherReshape(PatternOptimization):
-    """Reshape(Gather(table, i)) = Gather of a reshaped constant table, or at reshaped constant i"""
-
-    roots = RESHAPING
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        gather = g.node_before(node.inputs[0], "Gather")
-        if gather is None or g.is_used_more_than_once(node.inputs[0]):
-            return self.none(node, "the input is not a Gather of its own")
-        (table, indices), axis = gather.inputs, g.get_axis(gather)
-        shape, picks = g.get_shape(node.outputs[0]), g.get_shape(indices)
-        before, after = g.get_shape(table)[:axis], g.get_shape(table)[axis + 1 :]
-        require(shape[:axis] == before, "the leading axes change")
-        end = len(shape) - len(after)
-        if g.is_constant(indices) and end >= axis and shape[end:] == after:
-            which, old, new = 1, picks, shape[axis:end]
-        else:
-            require(_is_table(g, table) and not g.is_used_more_than_once(table), "no own table")
-            require(shape[axis : axis + len(picks)] == picks, "the axes of the indices change")
-            which, old = 0, g.get_shape(table)
-            new = (*old[: axis + 1], *shape[axis + len(picks) :])
-        require(_static(new) is not None and math.prod(new) == math.prod(old), "the sizes differ")
-
-        def apply(g: Builder, *_: ir.Node) -> ir.Node:
-            operands = [table, indices]
-            constant = operands[which]
-            assert constant is not None
-            load, dtype = g.get_constant_loader(constant), g.get_type(constant)
-            operands[which] = g.make_lazy_initializer(
-                constant.name or "", dtype, new, lambda: load().reshape(_static(new) or ())
-            )
-            return g.make_node("Gather", operands, name=gather.name, axis=axis)
-
-        return MatchResult(self, [gather, node], apply)
+def _refolded(constant: Weight, shape: Shape) -> Weight:
+    require(is_static(shape) and count(shape) == constant.size, "the sizes differ")
+    return constant.reshape(shape)
 
 
-class GatherThroughIndices(PatternOptimization):
+def _reshaped_gather(f: Any, x: Tensor, i: Tensor, shape: Shape) -> Tensor:
+    return reshaped(op.alone(f(x, i)), shape)
+
+
+@rule(_reshaped_gather, name="GatherReshape", benefit=2.1)
+def reshape_into_indices(g: Graph, f: Gather, x: Tensor, i: Weight, shape: Shape) -> Tensor:
+    """Reshape(x[i]) = x[Reshape(i)], for constant indices"""
+    axis = g.get_axis(f.node)
+    end = len(shape) - (x.rank - axis - 1)
+    require(shape[:axis] == x.shape[:axis], "the leading axes change")
+    require(end >= axis and shape[end:] == x.shape[axis + 1 :], "the trailing axes change")
+    return f(x, _refolded(i, shape[axis:end]), axis=axis)
+
+
+@rule(_reshaped_gather, aliases="GatherReshape")
+def reshape_into_table(g: Graph, f: Gather, x: Weight, i: Tensor, shape: Shape) -> Tensor:
+    """Reshape(table[i]) = Reshape(table)[i], for a constant table"""
+    prefer(not g.is_used_more_than_once(x.value), "the table would be copied")
+    axis = g.get_axis(f.node)
+    require(shape[: axis + i.rank] == (*x.shape[:axis], *i.shape), "the leading axes change")
+    return f(_refolded(x, (*x.shape[: axis + 1], *shape[axis + i.rank :])), i, axis=axis)
+
+
+@rule(lambda table, f, ids: op.Gather(table, f(ids), axis=0), name="GatherThroughIndices")
+def gather_through_indices(g: Graph, table: Weight, f: Selecting, ids: Constant) -> Tensor:
     """table[ids[i]] = table[ids][i], for a constant table and constant ids that are no more rows"""
-
-    roots = ("Gather",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        table, pick = node.inputs[0], g.node_before(node.inputs[1], "Gather", "Slice")
-        if pick is None or not _is_table(g, table) or not g.is_constant(pick.inputs[0]):
-            return self.none(node, "the table or the ids are not constant")
-        require(g.get_axis(node) == 0, "it does not pick rows")
-        require(
-            pick.op_type == "Gather" or not is_embedding(g, table), "quantizers need the Gather"
-        )
-        rows, *row = g.get_shape(table)
-        require(g.at_least(rows, math.prod(g.get_shape(pick.inputs[0]))), "the table would grow")
-        ids: Any = g.get_computed_constant(pick.inputs[0])
-        require(_within(ids, rows), "an id is out of range")
-
-        def apply(g: Builder, *_: ir.Node) -> ir.Node:
-            assert table is not None
-            load = g.get_constant_loader(table)
-            picked = g.make_lazy_initializer(
-                table.name or "", g.get_type(table), [*ids.shape, *row], lambda: load()[ids]
-            )
-            if pick.op_type == "Gather":
-                return g.make_node("Gather", [picked, pick.inputs[1]], axis=g.get_axis(pick))
-            # The new table has more axes, so none may be counted from the back.
-            axes = g.get_constant_or_attribute(pick, "axes")
-            require(axes is not None and min(axes, default=0) >= 0, "an axis may be negative")
-            return g.make_node("Slice", [picked, *pick.inputs[1:]], **g.get_attributes(pick))
-
-        return MatchResult(self, [pick, node], apply)
+    prefer(ids.size <= table.shape[0], "the table would grow")
+    require(_within(ids, table.shape[0]), "an id is out of range")
+    # The new table has more axes, so none may be counted from the back.
+    if f.name == "Gather":
+        return op.Gather(table[ids], f.inputs[1], axis=g.get_axis(f.node))
+    prefer(not is_embedding(g, table), "quantizers need the Gather")
+    require(min(f["axes"] or [-1]) >= 0, "an axis may be negative")
+    return f(table[ids], name="")
 
 
-class GatherOneRow(PatternOptimization):
+@rule(lambda table, i, axis: op.Gather(table, i, axis=axis), name="GatherOneRow", min_opset=8)
+def gather_one_row(g: Graph, table: Weight, i: Computed, axis: int, out: Tensor) -> Tensor | None:
     """table[i] = Expand(table[c]), when every index is c"""
-
-    roots = ("Gather",)
-    min_opset = 8
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        table, indices = node.inputs
-        if not _is_table(g, table) or g.is_constant(indices):
-            return self.none(node, "the table is not constant, or the indices are")
-        index, axis, sizes = _uniform(g, indices), g.get_axis(node), g.get_shape(table)
-        require(index is not None, "the indices may differ")
-        require(_within(np.array(index), sizes[axis]), "the index is out of range")
-        require(g.get_type(table) != ir.DataType.BFLOAT16, "ONNX Runtime cannot expand bfloat16")
-        require(not g.is_used_more_than_once(indices), "the indices are needed anyway")
-        # With axes before the row's, those of the indices must stand between them.
-        picks = np.full([1] * (g.get_rank(indices) if axis else 0), index)
-        shape = [*sizes[:axis], *picks.shape, *sizes[axis + 1 :]]
-
-        def apply(g: Builder, node: ir.Node) -> ir.Node:
-            load = g.get_constant_loader(table)
-            row = g.make_lazy_initializer(
-                "row", g.get_type(table), shape, lambda: np.take(load(), picks, axis)
-            )
-            return g.make_node("Expand", [row, g.make_shape(g.get_shape(node.outputs[0]))])
-
-        return MatchResult(self, [node], apply)
+    if (index := g.get_uniform(i)) is None:
+        return None
+    require(_within(index, table.shape[axis]), "the index is out of range")
+    prefer(not g.is_used_more_than_once(i), "the indices are needed anyway")
+    # With axes before the row's, those of the indices must stand between them.
+    picks = np.full([1] * (i.rank if axis % table.rank else 0), index)
+    row = table[(*[slice(None)] * (axis % table.rank), picks, ...)]
+    return op.Expand(row, list(out.shape))
 
 
-class PickFromUniform(PatternOptimization):
+@rule(lambda f, x: f(x), name="PickFromUniform", min_opset=8)
+def pick_from_uniform(g: Graph, f: Picking, x: Uniform, out: Tensor) -> Tensor:
     """A Gather or Slice of a value whose elements are all c = Expand(c)"""
-
-    roots = _PICKING
-    min_opset = 8
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        number = _uniform(g, node.inputs[0])
-        if number is None:
-            return self.none(node, "the elements may differ")
-        dtype, shape = g.get_type(node.inputs[0]), g.get_shape(node.outputs[0])
-        require(dtype != ir.DataType.BFLOAT16, "ONNX Runtime cannot expand bfloat16")
-        scalar = np.array(number, dtype.numpy())
-        return MatchResult(
-            self,
-            [node],
-            lambda g, _: g.make_node("Expand", [scalar, g.make_shape(shape)]),
-            only_if_smaller=_static(shape) is None,
-        )
+    number = np.array(g.get_uniform(x), x.dtype.numpy())
+    return op.if_smaller(op.Expand(number, list(out.shape)), when=not is_static(out.shape))
 
 
 PATTERNS: list[PatternOptimization] = [
-    gather_gather,
-    GatherReshape(),
-    GatherThroughIndices(),
-    GatherOneRow(),
-    PickFromUniform(),
+    *(gather_gather, reshape_into_indices, reshape_into_table, gather_through_indices),
+    *(gather_one_row, pick_from_uniform),
 ]

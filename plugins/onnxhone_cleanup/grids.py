@@ -1,14 +1,13 @@
 """Index tensors whose elements are a linear function of their position, as Ranges make them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, dims
-from onnxhone_cleanup.cuts import Cut
-from onnxhone_cleanup.reshapes import RESHAPING
+from onnxhone import Graph, NoMatch, dims, ops, require
+from onnxhone.analysis import Cut, Shape, query
 
 _DEEPEST = 8
 _LARGEST_CONSTANT = 1 << 20
@@ -27,6 +26,7 @@ class Grid(NamedTuple):
         return [axis for axis, size in enumerate(self.shape) if size != 1]
 
 
+@query
 def grid_of(g: Graph, value: ir.Value | None, depth: int = _DEEPEST) -> Grid | None:
     """The grid that a value provably is, or None."""
     if not g.has_shape(value) or not g.has_type(value):
@@ -51,65 +51,60 @@ def grid_of(g: Graph, value: ir.Value | None, depth: int = _DEEPEST) -> Grid | N
     return None if any(isinstance(t, int) and abs(t) > _LARGEST_FACTOR for t in terms) else grid
 
 
-def box_of(g: Graph, indices: ir.Value | None, shape: Sequence[dims.Size]) -> dict[int, Cut] | None:
+@query
+def box_of(g: Graph, indices: ir.Value, shape: Shape) -> dict[int, Cut]:
     """The cuts whose positions, in row-major order, are the tuples of a GatherND or ScatterND."""
-    coordinates = _coordinates(g, indices)
-    if not coordinates or len(coordinates) > len(shape):
-        return None
-    cuts, varying = {}, []
-    for axis, grid in enumerate(coordinates):
+    coordinates, cuts, varying = _coordinates(g, indices), {}, []
+    for axis, (grid, size) in enumerate(zip(coordinates, shape)):
         own = [i for i, stride in enumerate(grid.strides) if stride != 0]
-        if len(own) > 1:
-            return None
+        require(len(own) <= 1, "a coordinate varies along several axes")
         count, step = (grid.shape[own[0]], grid.strides[own[0]]) if own else (1, 1)
-        if (cut := _cut(g, grid.offset, count, step, shape[axis])) is None:
-            return None
-        cuts[axis] = cut
+        cuts[axis] = _cut(g, grid.offset, count, step, size)
         varying += own
-    return cuts if varying == coordinates[0].long_axes else None
+    require(coordinates and varying == coordinates[0].long_axes, "the positions are not in order")
+    return cuts
 
 
-def run_of(g: Graph, indices: ir.Value | None, size: dims.Size) -> Cut | None:
+@query
+def run_of(g: Graph, indices: ir.Value, size: dims.Size) -> Cut:
     """The cut whose positions, in order, are the elements of `indices`."""
-    grid = grid_of(g, indices)
-    if grid is None:
-        return None
+    grid = _known(grid_of(g, indices))
     step = grid.strides[grid.long_axes[-1]] if grid.long_axes else 1
     count: dims.Size = 1
     for axis in reversed(grid.long_axes):
-        if grid.strides[axis] != step * count:
-            return None
+        require(grid.strides[axis] == step * count, "the indices are not evenly spaced")
         count *= grid.shape[axis]
     return _cut(g, grid.offset, count, step, size)
 
 
-def _cut(
-    g: Graph, first: dims.Size, count: dims.Size, step: dims.Size, size: dims.Size
-) -> Cut | None:
-    """These positions, if all are within an axis of this size and counted from the same end."""
-    if not isinstance(step, int) or step < 1:
-        return None
+def _known(grid: Grid | None) -> Grid:
+    if grid is None:
+        raise NoMatch("the indices are not a regular grid")
+    return grid
+
+
+def _cut(g: Graph, first: dims.Size, count: dims.Size, step: Any, size: dims.Size) -> Cut:
+    """These positions, which must be within an axis of this size and counted from the same end."""
+    require(isinstance(step, int) and step > 0, "the indices do not rise by a constant")
     stop = first + (count - 1) * step + 1
     if g.at_least(-1, first) and g.at_least(0, stop):
         first, stop = first + size, stop + size
     within = g.at_least(first, 0) and g.at_least(stop, first) and g.at_least(size, stop)
-    return Cut(first, stop, step) if within else None
+    require(within, "an index may be out of range")
+    return Cut(first, stop, step)
 
 
-def _coordinates(g: Graph, indices: ir.Value | None) -> list[Grid] | None:
+def _coordinates(g: Graph, indices: ir.Value) -> list[Grid]:
     """A grid for each entry of the last axis."""
     shape, concat = g.get_shape(indices), g.node_before(indices, "Concat")
-    if not shape:
-        return None
-    found: list[Grid | None]
-    if (array := _indices(g, indices)) is not None:
-        found = [_grid_of_array(array[..., i : i + 1]) for i in range(array.shape[-1])]
-    elif concat is not None and g.get_axis(concat) == len(shape) - 1:
-        found = [grid_of(g, part) for part in concat.inputs]
-    else:
-        found = [grid_of(g, indices)]
-    grids = [grid for grid in found if grid is not None and grid.shape == (*shape[:-1], 1)]
-    return grids if len(grids) == len(found) else None
+    if shape and (array := _indices(g, indices)) is not None:
+        return [_known(_grid_of_array(array[..., i : i + 1])) for i in range(array.shape[-1])]
+    joined = concat is not None and g.get_axis(concat) == len(shape) - 1
+    grids = [
+        _known(grid_of(g, part)) for part in (concat.inputs if concat and joined else [indices])
+    ]
+    require(all(grid.shape == (*shape[:-1], 1) for grid in grids), "a part is several coordinates")
+    return grids
 
 
 def _indices(g: Graph, value: ir.Value | None) -> Any:
@@ -172,7 +167,7 @@ def _product(shape: tuple[dims.Size, ...], a: Grid, b: Grid) -> Grid | None:
 
 _OPERANDS = {"Range": 3, "Add": 2, "Sub": 2, "Mul": 2}
 _RULES: dict[str, Callable[..., Grid | None]] = {
-    **dict.fromkeys(RESHAPING, _reshaped),
+    **dict.fromkeys(ops.RESHAPING, _reshaped),
     "Range": _range,
     "Expand": _expanded,
     "Add": _sum,

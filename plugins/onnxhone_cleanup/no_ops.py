@@ -1,170 +1,111 @@
 """Nodes that give back their input."""
 
-from typing import Any
+from typing import Annotated
 
-import onnx_ir as ir
-
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, op, require, rule
+from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone.captures import Op, Tensor, one_of
 
 _ENDLESS = 2**31 - 1  # How exporters write "to the end" with 32-bit indices.
+_FIRST = 4  # A benefit above that of the small rewrites that would rebuild such a node.
+
+Merging = Annotated[Op, one_of("Identity", "Concat", "Sum", "Mean", "Min", "Max")]
+Resizing = Annotated[Op, one_of("Resize", "Upsample")]
+Shaping = Annotated[Op, one_of("Reshape", "Flatten", "Squeeze", "Expand", "Tile")]
+# ONNX Runtime's MaxPool turns NaN and minus infinity into the lowest finite number.
+Averaging = Annotated[Op, one_of("AveragePool", "GlobalAveragePool")]
+Idempotent = Annotated[Op, one_of(f"Reduce{k}" for k in ("Sum", "Mean", "Prod", "Min", "Max"))]
 
 
-class NoOp(PatternOptimization):
-    """A pattern that says only when its root gives back its first input."""
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        raise NotImplementedError
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        self.holds(g, node)
-        return MatchResult(self, [node], self.apply, benefit=4)
-
-    def apply(self, g: Builder, node: ir.Node) -> ir.Value | None:
-        return node.inputs[0]
-
-
-class IdentityNoOp(NoOp):
+@rule(lambda f, x: f(x), name="IdentityNoOp", benefit=_FIRST)
+def identity_no_op(f: Merging, x: Tensor) -> Tensor:
     """Identity(x) = x, and so is Concat, Sum, Mean, Min or Max of one input"""
-
-    roots = ("Identity", "Concat", "Sum", "Mean", "Min", "Max")
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        require(len(node.inputs) == 1, "it has several inputs")
-
-
-@rule(lambda x, to: op.Cast(x, to=to))
-def cast_no_op(g: Graph, x: Any, to: int) -> Any:
-    """Cast(x) = x, when x already has the type"""
-    require(g.get_type(x) == to, "the type changes")
     return x
 
 
-class DropoutNoOp(NoOp):
+@rule(lambda x, to: op.Cast(x, to=to))
+def cast_no_op(x: Tensor, to: int) -> Tensor:
+    """Cast(x) = x, when x already has the type"""
+    require(x.dtype == to, "the type changes")
+    return x
+
+
+@rule(lambda f, x: f(x), name="DropoutNoOp", benefit=_FIRST)
+def dropout_no_op(g: Graph, f: Annotated[Op, one_of("Dropout")], x: Tensor) -> Tensor:
     """Dropout(x) = x, unless it is training with a ratio above 0"""
-
-    roots = ("Dropout",)
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        require(not any(map(g.is_used, node.outputs[1:])), "the mask is used")
-        drops_nothing = g.get_constant_or_attribute(node, "ratio") == 0
-        require(drops_nothing or not g.has_side_effects(node), "it may be in training mode")
+    prefer(not any(map(g.is_used, f.node.outputs[1:])), "the mask is used")
+    require(f["ratio"] == 0 or not g.has_side_effects(f.node), "it may be in training mode")
+    return x
 
 
-class ReshapeNoOp(NoOp):
+@rule(lambda f, x: f(x), name="ReshapeNoOp", benefit=_FIRST)
+def reshape_no_op(g: Graph, f: Shaping, x: Tensor, out: Tensor) -> Tensor:
     """Reshape, Flatten, Squeeze, Expand or Tile of x = x, when the shape stays"""
-
-    roots = ("Reshape", "Flatten", "Squeeze", "Expand", "Tile")
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        ones = node.op_type == "Tile" and g.get_uniform(node.inputs[1]) == 1
-        require(ones or g.same_shape(node.inputs[0], node.outputs[0]), "the shape may change")
+    once = f.name == "Tile" and g.get_uniform(f.inputs[1]) == 1
+    require(once or g.same_shape(x, out), "the shape may change")
+    return x
 
 
-class SliceNoOp(NoOp):
+@rule(lambda f, x: f(x), name="SliceNoOp", benefit=_FIRST)
+def slice_no_op(g: Graph, f: Annotated[Op, one_of("Slice")], x: Tensor, out: Tensor) -> Tensor:
     """x[:] = x"""
-
-    roots = ("Slice",)
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        starts, ends, axes, steps = (
-            g.get_constant_or_attribute(node, name) for name in ("starts", "ends", "axes", "steps")
-        )
-        require(steps is not None, "the steps are not constant")
-        if starts and ends and (set(starts), set(steps)) == ({0}, {1}) and min(ends) >= _ENDLESS:
-            return
-        require(g.same_shape(node.inputs[0], node.outputs[0]), "it may leave something out")
-        shape = g.get_shape(node.inputs[0])
-        reverses = (step < 0 and (not axes or shape[axes[i]] != 1) for i, step in enumerate(steps))
-        require(not any(reverses), "it reverses an axis")
+    if g.same_shape(x, out):
+        steps, axes = f["steps"] or [-1], f["axes"]
+        units = axes and len(axes) == len(steps) and [x.shape[axis] == 1 for axis in axes]
+        keeps = (step > 0 or (units and units[i]) for i, step in enumerate(steps))
+        require(all(keeps), "it may reverse an axis")
+    else:
+        require(min(f["ends"] or [0]) >= _ENDLESS, "it may stop early")
+        require(set(f["starts"] or ()) == {0}, "it may start late")
+        require(set(f["steps"] or ()) == {1}, "it may skip")
+    return x
 
 
-class PadNoOp(NoOp):
+@rule(lambda f, x, pads: f(x, pads=pads), name="PadNoOp", benefit=_FIRST)
+def pad_no_op(f: Annotated[Op, one_of("Pad")], x: Tensor, pads: list[int]) -> Tensor:
     """Pad(x) = x, when every pad is 0"""
-
-    roots = ("Pad",)
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        pads = g.get_constant_or_attribute(node, "pads")
-        require(pads is not None and not any(pads), "a pad may not be 0")
+    require(not any(pads), "a pad is not 0")
+    return x
 
 
-class SplitNoOp(NoOp):
+@rule(lambda f, x: f(x), name="SplitNoOp", benefit=_FIRST)
+def split_no_op(f: Annotated[Op, one_of("Split")], x: Tensor) -> Tensor:
     """Split(x) into one part = x"""
-
-    roots = ("Split",)
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        require(len(node.outputs) == 1, "it has several outputs")
+    require(len(f.node.outputs) == 1, "it has several outputs")
+    return x
 
 
-class PoolNoOp(NoOp):
+@rule(lambda f, x: f(x), name="PoolNoOp", benefit=_FIRST)
+def pool_no_op(f: Averaging, x: Tensor) -> Tensor:
     """AveragePool(x) = x, when each window is one element and none is skipped"""
-
-    # ONNX Runtime's MaxPool turns NaN and minus infinity into the lowest finite number.
-    roots = ("AveragePool", "GlobalAveragePool")
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        if node.op_type.startswith("Global"):
-            require(set(g.get_shape(node.inputs[0])[2:]) == {1}, "the window is larger")
-            return
-        require(set(g.get_attribute(node, "kernel_shape")) == {1}, "the window is larger")
-        require(set(g.get_attribute(node, "strides")) == {1}, "it skips elements")
-        require(not any(g.get_attribute(node, "pads")), "it pads")
+    require(set(f["kernel_shape"] or x.shape[2:]) == {1}, "the window is larger")
+    require(set(f["strides"] or ()) <= {1} and not any(f["pads"] or ()), "it skips or pads")
+    return x
 
 
-class ReduceNoOp(PatternOptimization):
+@rule(lambda f, x, axes: f(x, axes=axes), name="ReduceNoOp")
+def reduce_no_op(f: Idempotent, x: Tensor, axes: list[int]) -> Tensor:
     """A sum, mean, product, minimum or maximum over axes of size 1 only drops those axes"""
-
-    roots = ("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax")
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        axes, shape = g.get_constant_or_attribute(node, "axes"), g.get_shape(node.inputs[0])
-        require(axes is not None, "the axes are not constant")
-        require(
-            all(-len(shape) <= a < len(shape) and shape[a] == 1 for a in axes),
-            "an axis may be longer than 1",
-        )
-        dropped = (
-            [] if g.get_attribute(node, "keepdims") else sorted({a % len(shape) for a in axes})
-        )
-
-        def apply(g: Builder, node: ir.Node) -> Any:
-            return (
-                g.make_node("Squeeze", node.inputs[:1], axes=dropped) if dropped else node.inputs[0]
-            )
-
-        return MatchResult(self, [node], apply)
+    units = {axis for i, size in enumerate(x.shape) if size == 1 for axis in (i, i - x.rank)}
+    require(units.issuperset(axes), "an axis may be longer than 1")
+    dropped = [] if f["keepdims"] else sorted({axis % x.rank for axis in axes})
+    return op.Squeeze(x, axes=dropped) if dropped else x
 
 
-class ResizeNoOp(NoOp):
+@rule(lambda f, x: f(x), name="ResizeNoOp", benefit=_FIRST)
+def resize_no_op(g: Graph, f: Resizing, x: Tensor, out: Tensor) -> Tensor:
     """Resize(x) = x, when every scale is 1"""
-
-    roots = ("Resize", "Upsample")
-
-    def holds(self, g: Graph, node: ir.Node) -> None:
-        if g.main_opset < 11:
-            scales = g.get_constant_or_attribute(node, "scales", 1)
-            require(scales and set(scales) == {1}, "a scale is not 1")
-            return
-        require(g.same_shape(node.inputs[0], node.outputs[0]), "the shape may change")
-        mode = g.get_attribute(node, "coordinate_transformation_mode")
-        require(not mode.startswith("tf_"), "it shifts or crops")
-        if len(node.inputs) > 3 and node.inputs[3] is not None:
-            policy = g.get_attribute(node, "keep_aspect_ratio_policy")
-            require(policy == "stretch", "the sizes may be rounded")
-        else:
-            require(g.get_uniform(node.inputs[2]) == 1, "a scale is not 1")
+    if len(f.inputs) > 3 and f.inputs[3] is not None:
+        require(g.same_shape(x, out), "the shape may change")
+        require(f["keep_aspect_ratio_policy"] == "stretch", "the sizes may be rounded")
+    else:
+        scales = g.get_constant_or_attribute(f.node, "scales", 1 if g.main_opset < 11 else 2)
+        require(set(scales or ()) == {1}, "a scale is not 1")
+    mode = f["coordinate_transformation_mode"] or ""
+    require(not mode.startswith("tf_"), "it shifts or crops")
+    return x
 
 
 PATTERNS: list[PatternOptimization] = [
-    IdentityNoOp(),
-    cast_no_op,
-    DropoutNoOp(),
-    ReshapeNoOp(),
-    SliceNoOp(),
-    PadNoOp(),
-    SplitNoOp(),
-    PoolNoOp(),
-    ReduceNoOp(),
-    ResizeNoOp(),
+    *(identity_no_op, cast_no_op, dropout_no_op, reshape_no_op, slice_no_op, pad_no_op),
+    *(split_no_op, pool_no_op, reduce_no_op, resize_no_op),
 ]

@@ -1,15 +1,15 @@
 """Regions of operators that work in any layout, moved to the one that needs fewer conversions."""
 
 import functools
-import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, ops, require
+from onnxhone.analysis import count, in_rank, inverse
+from onnxhone.captures import Weight
 from onnxhone_cleanup import views
-from onnxhone_cleanup.rearrangements import inverse
-from onnxhone_cleanup.reshapes import RESHAPING, padded
 
 _MOST_NODES = 48  # A larger region is moved a part at a time.
 _MOST_NEIGHBOURS = 16
@@ -91,7 +91,7 @@ class _Region:
         shift = len(viewed) - view.rank
         return all(
             size == 1 or view.axis(axis) == axis + shift
-            for axis, size in enumerate(padded(shape, view.rank))
+            for axis, size in enumerate(in_rank(shape, view.rank))
         )
 
     def _made_inside(self, value: ir.Value) -> bool:
@@ -156,7 +156,8 @@ class _Region:
             if self._fits(value):
                 return value
             if g.is_constant(value):
-                return _viewed_constant(g, view, value)
+                shape: Any = view.shape(g.get_shape(value))
+                return Weight.of(g, value).moved(lambda array: view.array(array, shape)).stage(g)
             return view.enter(g, value, self._entrance(value))
 
         def move(node: ir.Node) -> ir.Node:
@@ -180,20 +181,13 @@ class _Region:
 def _make_restated(
     g: Builder, node: ir.Node, data: list[ir.Value], changes: views.Attributes
 ) -> ir.Node:
-    operands = g.get_attributes(node) | changes
     if node.op_type == "Slice" and len(node.inputs) > 1:  # Its indices share one type.
-        axes = np.array(operands["axes"], g.get_type(node.inputs[1]).numpy())
-        operands["axes"] = g.make_initializer("axes", axes)
-    inputs = [*data, *node.inputs[len(data) :]]
-    return g.make_node(node.op_type, inputs, len(node.outputs), name=node.name, **operands)
-
-
-def _viewed_constant(g: Builder, view: views.View, value: ir.Value) -> ir.Value:
-    load, shape = g.get_constant_loader(value), view.shape(g.get_shape(value))
-    assert shape is not None
-    return g.make_lazy_initializer(
-        value.name or "", g.get_type(value), shape, lambda: view.array(load(), shape)
-    )
+        changes = {
+            "axes": g.make_initializer(
+                "axes", np.array(changes["axes"], g.get_type(node.inputs[1]).numpy())
+            )
+        }
+    return g.remake(node, [*data, *node.inputs[len(data) :]], len(node.outputs), **changes)
 
 
 class _MoveRegion(PatternOptimization):
@@ -237,14 +231,14 @@ class TransposeRegion(_MoveRegion):
 
     def pays(self, g: Graph, region: _Region) -> bool:
         """Fewer Transposes can still move more elements, as where operands are broadcast."""
-        spared = sum(count * math.prod(g.get_shape(x)) for x, count in region.savings.items())
+        spared = sum(saved * count(g.get_shape(x)) for x, saved in region.savings.items())
         return g.at_least(spared, 0)
 
 
 class ReshapeRegion(_MoveRegion):
     """f(Reshape(x), ...) = Reshape(f(x, ...)) over a whole region, where Reshapes cancel"""
 
-    roots = RESHAPING
+    roots = ops.RESHAPING
 
     def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
         shapes = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])

@@ -1,12 +1,11 @@
 """Sequences of known length: each becomes a SequenceConstruct, which its readers see through."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, op, require, rule
-from onnxhone_cleanup.cuts import make_split
-from onnxhone_cleanup.reshapes import make_reshape
+from onnxhone import Graph, MatchResult, PatternOptimization, op, prefer, require, rule
+from onnxhone.captures import Op, Tensor, one_of, reshaped
 
 _EDITS = ("SequenceInsert", "SequenceErase")
 _LONGEST = 1024  # A longer sequence is not spelled out, nor copied for each of its users.
@@ -27,7 +26,7 @@ class SequenceEdits(PatternOptimization):
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         later = g.next_node(node.outputs[0], *_EDITS)
         continues = later is not None and self._is_known(g, later)
-        require(not continues or g.is_output(node.outputs[0]), "a later edit takes this one along")
+        prefer(not continues or g.is_output(node.outputs[0]), "a later edit takes this one along")
         require(self._is_known(g, node), "the position is not constant")
         edits = [node]
         while not g.is_used_more_than_once(source := edits[-1].inputs[0]):
@@ -38,7 +37,7 @@ class SequenceEdits(PatternOptimization):
         first = g.node_before(source, "SequenceConstruct", "SequenceEmpty")
         require(first is not None, "the elements of the sequence are not known")
         assert first is not None
-        require(len(first.inputs) <= _LONGEST, "the sequence is too long to copy")
+        prefer(len(first.inputs) <= _LONGEST, "the sequence is too long to copy")
         elements = list(first.inputs)
         for edit in reversed(edits):
             self._carry_out(g, edit, elements)
@@ -62,107 +61,76 @@ class SequenceEdits(PatternOptimization):
             del elements[index]
 
 
-class SplitToKnownSequence(PatternOptimization):
+def _sees_through(g: Graph, user: ir.Node, keeps: int) -> bool:
+    if user.op_type == "SequenceAt":
+        return g.is_constant_scalar(user.inputs[1])
+    # A Gather for each element only pays where the elements are read one by one.
+    joins = user.op_type == "ConcatFromSequence" and not g.get_attribute(user, "new_axis")
+    return user.op_type == "SequenceLength" or bool(joins and keeps)
+
+
+def _parts(g: Graph, x: Tensor, axis: int, split: Tensor | None) -> tuple[Any, Any]:
+    """How many parts there are, and their lengths."""
+    if split is not None and split.rank == 1:
+        if (stated := g.get_computed_constant(split)) is not None:
+            return len(stated), stated.tolist()
+        require(split.dtype == ir.DataType.INT64, "Split takes its lengths as int64")
+        return split.shape[0], split
+    size, length = x.shape[axis], 1 if split is None else g.get_constant_scalar(split)
+    if not isinstance(size, int) or size > length * _LONGEST or length < 1:
+        return None, None
+    return -(-size // length), [min(length, size - start) for start in range(0, size, length)]
+
+
+@rule(
+    lambda x, axis, keeps, split=None: op.SplitToSequence(x, split, axis=axis, keepdims=keeps),
+    name="SplitToKnownSequence",
+)
+def split_to_sequence(
+    g: Graph, x: Tensor, axis: int, keeps: int, split: Tensor | None, out: Tensor
+) -> Tensor:
     """SplitToSequence(x) = SequenceConstruct(Split(x)), when the number of parts is known"""
-
-    roots = ("SplitToSequence",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        x, axis, keeps = node.inputs[0], g.get_axis(node), g.get_attribute(node, "keepdims")
-        split = node.inputs[1] if len(node.inputs) > 1 else None
-        require(keeps or split is None, "runtimes differ on keepdims=0 beside lengths")
-        # A Gather for each element only pays where the elements are read one by one.
-        readers = ("SequenceLength", "ConcatFromSequence") if keeps else ("SequenceLength",)
-        sequence = node.outputs[0]
-        require(
-            not g.is_output(sequence)
-            and not g.is_used_by_subgraph(sequence)
-            and all(self._sees_through(g, user, readers) for user in g.next_nodes(sequence)),
-            "the sequence itself is needed",
-        )
-        count, lengths = self._parts(g, split, g.get_shape(x)[axis] if g.has_shape(x) else None)
-        require(0 < count <= _LONGEST, "there are no parts, or too many")
-
-        def apply(g: Builder, node: ir.Node) -> ir.Node:
-            if not keeps:
-                parts = [g.make_node("Gather", [x, i], axis=axis).outputs[0] for i in range(count)]
-            elif lengths is not None:
-                parts = list(make_split(g, x, axis, lengths))
-            else:
-                parts = list(g.make_node("Split", [x], count, axis=axis, split=split).outputs)
-            return g.make_node("SequenceConstruct", parts)
-
-        return MatchResult(self, [node], apply)
-
-    def _sees_through(self, g: Graph, user: ir.Node, readers: tuple[str, ...]) -> bool:
-        if user.op_type == "SequenceAt":
-            return g.is_constant_scalar(user.inputs[1])
-        return user.op_type in readers and not g.get_attribute(user, "new_axis")
-
-    def _parts(self, g: Graph, split: ir.Value | None, size: Any) -> tuple[int, list[int] | None]:
-        """How many parts there are, and their lengths if those are constant."""
-        if split is not None and g.get_rank(split) == 1:
-            if (stated := g.get_computed_constant(split)) is not None:
-                return len(stated), stated.tolist()
-            (count,) = g.get_shape(split)
-            require(g.get_type(split) == ir.DataType.INT64, "Split takes its lengths as int64")
-            require(g.main_opset >= 13, "this opset's Split takes only constant lengths")
-            return count if isinstance(count, int) else 0, None
-        length = 1 if split is None else g.get_constant_scalar(split)
-        require(isinstance(size, int) and length > 0, "the number of parts is not known")
-        require(size <= length * _LONGEST, "there are too many parts")
-        lengths = [min(length, size - start) for start in range(0, size, length)]
-        return len(lengths), lengths
+    require(keeps or split is None, "runtimes differ on keepdims=0 beside lengths")
+    seen = all(_sees_through(g, user, keeps) for user in g.next_nodes(out))
+    prefer(seen and not g.is_output(out) and not g.is_used_by_subgraph(out), "it is itself needed")
+    count, lengths = _parts(g, x, axis, split)
+    require(isinstance(count, int) and 0 < count <= _LONGEST, "the parts are unknown or too many")
+    if not keeps:
+        return op.SequenceConstruct(*(op.Gather(x, i, axis=axis) for i in range(count)))
+    parts: Any = op.Split(x, lengths, axis=axis, outputs=count) if count > 1 else [x]
+    return op.SequenceConstruct(*parts)
 
 
-class SequenceAtConstruct(PatternOptimization):
+# Not `*xs`, which would go through all the elements for each one that is read.
+@rule(lambda f, x, i: op.SequenceAt(op.shared(f(x)), i), name="SequenceAtConstruct")
+def sequence_at(g: Graph, f: Annotated[Op, one_of("SequenceConstruct")], i: Tensor) -> Any:
     """SequenceAt(SequenceConstruct(xs), i) = xs[i]"""
-
-    roots = ("SequenceAt",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        construct = g.node_before(node.inputs[0], "SequenceConstruct")
-        if construct is None:
-            return self.none(node, "the elements of the sequence are not known")
-        length = len(construct.inputs)
-        element = construct.inputs[_position(g, node.inputs[1], length, length - 1)]
-        return MatchResult(self, [node], lambda g, node: element)
+    xs = f.node.inputs
+    return xs[_position(g, i, len(xs), len(xs) - 1)]
 
 
 @rule(lambda *xs: op.SequenceLength(op.SequenceConstruct(*xs)))
-def sequence_length(*xs: Any) -> Any:
+def sequence_length(*xs: Tensor) -> int:
     """SequenceLength(SequenceConstruct(xs)) = len(xs)"""
     return len(xs)
 
 
-class ConcatFromConstruct(PatternOptimization):
+@rule(
+    lambda s, axis, stacks, *xs: op.ConcatFromSequence(
+        op.bind(s, op.shared(op.SequenceConstruct(*xs))), axis=axis, new_axis=stacks
+    ),
+    name="ConcatFromConstruct",
+)
+def concat_from_construct(g: Graph, s: Tensor, axis: int, stacks: int, *xs: Tensor) -> Tensor:
     """ConcatFromSequence(SequenceConstruct(xs)) = Concat(xs), reshaped if it adds an axis"""
-
-    roots = ("ConcatFromSequence",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        construct = g.node_before(node.inputs[0], "SequenceConstruct")
-        if construct is None:
-            return self.none(node, "the elements of the sequence are not known")
-        parts, axis = construct.inputs, g.get_attribute(node, "axis")
-        if not g.get_attribute(node, "new_axis"):
-            return MatchResult(self, [node], lambda g, _: g.make_node("Concat", parts, axis=axis))
-        shape = g.get_shape(parts[0])
-        axis %= len(shape) + 1
-        require(axis < len(shape), "each element would need an Unsqueeze")
-        require(all(g.same_shape(part, parts[0]) for part in parts), "the shapes may differ")
-
-        def stack(g: Builder, *_: ir.Node) -> ir.Value:
-            joined = g.make_node("Concat", parts, axis=axis).outputs[0]
-            return make_reshape(g, joined, [*shape[:axis], len(parts), *shape[axis:]])
-
-        return MatchResult(self, [construct, node], stack)
+    if not stacks:
+        return op.Concat(*xs, axis=axis)
+    shape, axis = xs[0].shape, axis % (xs[0].rank + 1)
+    prefer(not g.is_used_more_than_once(s), "the sequence would stay")
+    require(axis < len(shape), "each element would need an Unsqueeze")
+    return reshaped(op.Concat(*xs, axis=axis), [*shape[:axis], len(xs), *shape[axis:]])
 
 
 PATTERNS: list[PatternOptimization] = [
-    SequenceEdits(),
-    SplitToKnownSequence(),
-    SequenceAtConstruct(),
-    sequence_length,
-    ConcatFromConstruct(),
+    *(SequenceEdits(), split_to_sequence, sequence_at, sequence_length, concat_from_construct)
 ]

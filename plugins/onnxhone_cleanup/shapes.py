@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims, require
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims, prefer, require
 
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32)
 _MOST_READERS = 16
@@ -31,7 +31,7 @@ class SizeArithmetic(PatternOptimization):
         sizes = g.get_symbolic_value(node.outputs[0])
         if sizes is None or g.get_type(node.outputs[0]) not in _INDEX_TYPES:
             return self.none(node, "it does not give known sizes")
-        require(any(isinstance(size, dims.Dim) for size in _listed(sizes)), "they are constant")
+        prefer(any(isinstance(size, dims.Dim) for size in _listed(sizes)), "they are constant")
         # One node on an input is as good as it gets, and lets go of whatever the old ones read.
         better = self._one_node_on_an_input(g, node, sizes)
         apply = functools.partial(self.apply, sizes)
@@ -62,12 +62,12 @@ class ShapeFromInputs(PatternOptimization):
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         shape = node.outputs[0]
-        require(g.node_before(node.inputs[0]), "it is not the shape of an inner tensor")
-        require(not g.is_output(shape) and not g.is_used_by_subgraph(shape), "all of it is needed")
+        prefer(g.node_before(node.inputs[0]), "it is not the shape of an inner tensor")
+        prefer(not g.is_output(shape) and not g.is_used_by_subgraph(shape), "all of it is needed")
         readers = g.next_nodes(shape)
-        require(0 < len(readers) <= _MOST_READERS, "it has too many readers")
-        require(all(n.op_type in ("Gather", "Slice") for n in readers), "all of it is needed")
-        require(all(n.inputs[0] is shape for n in readers), "it serves as indices")
+        prefer(0 < len(readers) <= _MOST_READERS, "it has too many readers")
+        prefer(all(n.op_type in ("Gather", "Slice") for n in readers), "all of it is needed")
+        prefer(all(n.inputs[0] is shape for n in readers), "it serves as indices")
         parts = [g.get_symbolic_value(reader.outputs[0]) for reader in readers]
         wanted = {size for part in parts for size in _listed(part)}
         require(any(wanted <= set(given) for given in _input_shapes(g)), "no input has the sizes")

@@ -7,17 +7,25 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
-from onnxhone_cleanup.cuts import cuts_of
-from onnxhone_cleanup.reshapes import RESHAPING, make_reshape
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    Option,
+    PatternOptimization,
+    Priority,
+    dims,
+    ops,
+    prefer,
+    require,
+)
+from onnxhone.analysis import cuts_of, make_reshape
+
+SHORTEST_ROW = Option("gather_row", 16, "Gather copies rows of fewer elements too slowly.")
+OPTIONS = [SHORTEST_ROW]
 
 _MOST_NODES = 32
 _MOST_ELEMENTS = 1 << 22
-_SHORTEST_ROW = 16  # Gather copies row by row, which is slow for shorter ones.
-
-
-def _reshaped(g: Graph, node: ir.Node, x: Any) -> list[Any]:
-    return [x]  # Every result is given the shape of its value afterwards.
 
 
 def _sliced(g: Graph, node: ir.Node, x: Any) -> list[Any]:
@@ -45,7 +53,7 @@ def _transposed(g: Graph, node: ir.Node, x: Any) -> list[Any]:
 
 # None of these mixes the items of the leading axis, so following one item tells about all.
 _MOVES: dict[str, Callable[..., list[Any]]] = {
-    **dict.fromkeys(RESHAPING, _reshaped),
+    **dict.fromkeys(ops.RESHAPING, lambda g, node, x: [x]),  # Each result is reshaped afterwards.
     "Slice": _sliced,
     "Split": _split,
     "Concat": _joined,
@@ -80,15 +88,16 @@ class ShuffleGather(PatternOptimization):
             return self.none(node, "a part is not cut from anything")
         last = node
         for _ in range(_MOST_NODES):
-            later = g.next_node(last.outputs[0], "Transpose", *RESHAPING)
+            later = g.next_node(last.outputs[0], *ops.LAYOUT)
             if later is None or g.is_output(last.outputs[0]):
                 break
             last = later
         nodes, x = self._region(g, last)
         result, source = last.outputs[0], g.get_shape(x)
-        require(len(source) > 1 and g.at_least(source[-1], _SHORTEST_ROW), "the rows are short")
+        require(len(source) > 1, "it has no rows")
+        prefer(g.at_least(source[-1], g.get_option(SHORTEST_ROW)), "the rows are short")
         runs = (math.prod(g.get_shape(part)[g.get_axis(node) :]) for part in node.inputs)
-        require(all(g.at_least(run, source[-1]) for run in runs), "the rows are broken up")
+        prefer(all(g.at_least(run, source[-1]) for run in runs), "the rows are broken up")
         items = self._items(g, x, result)
         require(items != 0, "it is empty")
         rows = self._rows(g, nodes, x, items)
@@ -109,7 +118,7 @@ class ShuffleGather(PatternOptimization):
 
         def visit(node: ir.Node) -> None:
             seen.add(node)
-            require(len(seen) <= _MOST_NODES, "too many nodes take part")
+            prefer(len(seen) <= _MOST_NODES, "too many nodes take part")
             for value in _moved(node):
                 if (earlier := g.node_before(value, *_MOVES)) is None:
                     sources.add(value)

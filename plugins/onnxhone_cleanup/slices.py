@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Graph, MatchResult, PatternOptimization, require
-from onnxhone_cleanup.cuts import END
+from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone.analysis import END
+from onnxhone.captures import Tensor, extractor
 
 _INT32_MAX = 2**31 - 1  # Exporters write this for "to the end", too.
 
@@ -18,7 +19,9 @@ class Bounds(NamedTuple):
     step: int
 
 
-def _bounds(g: Graph, node: ir.Node) -> dict[int, Bounds]:
+@extractor("Slice")
+def bounded(g: Graph, node: ir.Node) -> tuple[ir.Value | None, dict[int, Bounds]]:
+    """`bounded(x, bounds)`: a Slice with constant `Bounds` for each axis that it names."""
     names = "axes", "starts", "ends", "steps"
     operands = [g.get_constant_or_attribute(node, name) for name in names]
     require(None not in operands, "the bounds are not constant")
@@ -27,7 +30,7 @@ def _bounds(g: Graph, node: ir.Node) -> dict[int, Bounds]:
         if step > 0 and isinstance(size := shape[axis], int):
             start, stop, _ = slice(start, stop).indices(size)
         found[axis % len(shape)] = Bounds(start, END if stop >= _INT32_MAX else stop, step)
-    return found
+    return node.inputs[0], found
 
 
 def _composed(first: Bounds, second: Bounds) -> Bounds:
@@ -47,43 +50,24 @@ def _composed(first: Bounds, second: Bounds) -> Bounds:
     return Bounds(min(start, END), stop, step)
 
 
-class SliceSlice(PatternOptimization):
+@rule(lambda x, a, b: bounded(op.alone(bounded(x, a)), b), name="SliceSlice")
+def slice_slice(x: Tensor, a: dict[int, Bounds], b: dict[int, Bounds]) -> Tensor:
     """x[a:b][c:d] = one Slice of x"""
-
-    roots = ("Slice",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        inner = g.node_before(node.inputs[0], "Slice")
-        if inner is None or g.is_used_more_than_once(node.inputs[0]):
-            return self.none(node, "the input is not a Slice of its own")
-        merged = _bounds(g, inner)
-        for axis, bounds in _bounds(g, node).items():
-            merged[axis] = _composed(merged[axis], bounds) if axis in merged else bounds
-        require(merged, "no axis is cut")
-        starts, stops, steps = map(list, zip(*merged.values()))
-        operands = [inner.inputs[0], starts, stops, list(merged), steps]
-        return MatchResult(self, [inner, node], lambda g, *_: g.make_node("Slice", operands))
+    merged = a | b | {axis: _composed(a[axis], b[axis]) for axis in a if axis in b}
+    prefer(merged, "no axis is cut")
+    starts, stops, steps = map(list, zip(*merged.values()))
+    return op.Slice(x, starts, stops, list(merged), steps)
 
 
-class SqueezeSlice(PatternOptimization):
+@rule(lambda x, cuts, axes: op.Squeeze(op.alone(bounded(x, cuts)), axes=axes), name="SqueezeSlice")
+def squeeze_slice(g: Graph, x: Tensor, cuts: dict[int, Bounds], axes: list[int]) -> Tensor:
     """Squeeze(x[i:i+1]) = Gather(x, i)"""
-
-    roots = ("Squeeze",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        inner = g.node_before(node.inputs[0], "Slice")
-        if inner is None or g.is_used_more_than_once(node.inputs[0]):
-            return self.none(node, "the input is not a Slice of its own")
-        x, cuts = inner.inputs[0], _bounds(g, inner)
-        require(len(cuts) == 1, "the Slice cuts several axes")
-        ((axis, (start, stop, step)),) = cuts.items()
-        squeezed = g.get_constant_or_attribute(node, "axes")
-        require(squeezed in ([axis], [axis - g.get_rank(x)]), "other axes are squeezed")
-        require(step == 1 and stop == (start + 1 or END), "the Slice may take another position")
-        require(start >= 0 or g.main_opset >= 11, "this opset has no negative indices")
-        return MatchResult(
-            self, [inner, node], lambda g, *_: g.make_node("Gather", [x, start], axis=axis)
-        )
+    require(len(cuts) == 1, "the Slice cuts several axes")
+    axis, (start, stop, step) = next(iter(cuts.items()))
+    require(axes in ([axis], [axis - x.rank]), "other axes are squeezed")
+    require(step == 1 and stop == (start + 1 or END), "the Slice may take another position")
+    require(start >= 0 or g.main_opset >= 11, "this opset has no negative indices")
+    return op.Gather(x, start, axis=axis)
 
 
-PATTERNS: list[PatternOptimization] = [SliceSlice(), SqueezeSlice()]
+PATTERNS: list[PatternOptimization] = [slice_slice, squeeze_slice]

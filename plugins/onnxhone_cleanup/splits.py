@@ -8,8 +8,18 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
-from onnxhone_cleanup.cuts import (
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    NoMatch,
+    PatternOptimization,
+    Priority,
+    dims,
+    prefer,
+    require,
+)
+from onnxhone.analysis import (
     cuts_of,
     make_slice,
     make_split,
@@ -50,7 +60,7 @@ def _chains(tiles: list[Tile], size: dims.Size) -> Iterator[list[Tile]]:
 def _slice_tilings(g: Graph, x: ir.Value) -> list[Tiling]:
     takers = defaultdict[tuple[int, dims.Size, dims.Size], list[ir.Node]](list)
     for node in g.next_nodes(x, "Slice"):
-        with contextlib.suppress(LookupError):  # Its bounds are not known.
+        with contextlib.suppress(NoMatch):  # Its bounds are not known.
             if node.inputs[0] is x and len(cuts := cuts_of(g, node)) == 1:
                 ((axis, (start, stop, step)),) = cuts.items()
                 if step == 1 and start != stop and g.at_least(stop, start):
@@ -132,7 +142,7 @@ class SplitSlice(PatternOptimization):
             return self.none(node, "several parts are used")
         axis, part = g.get_axis(node), node.outputs[used[0]]
         cut = spans(g, node.outputs, axis)[used[0]]
-        require(slices_freely(cut, g.get_shape(node.inputs[0])[axis]), "its bounds vary")
+        prefer(slices_freely(cut, g.get_shape(node.inputs[0])[axis]), "its bounds vary")
         return MatchResult(
             self, [node], lambda g, _: g.replace(part, make_slice(g, node.inputs[0], {axis: cut}))
         )
@@ -160,7 +170,7 @@ class UnbindGathers(PatternOptimization):
             for index, squeeze in squeezes.items():
                 g.make_node("Gather", [x, index], squeeze.outputs, axis=axis)
 
-        require(squeezes, "no part is used")
+        prefer(squeezes, "no part is used")
         return MatchResult(self, [node, *squeezes.values()], apply)
 
 

@@ -1,16 +1,14 @@
 """Another layout for a tensor, and how operators are restated to work in it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph
-from onnxhone_cleanup.elementwise import BROADCASTING, UNARY
-from onnxhone_cleanup.rearrangements import inverse
-from onnxhone_cleanup.reshapes import RESHAPING, Shape, make_reshape, padded
+from onnxhone import Builder, Graph, ops
+from onnxhone.analysis import Shape, in_rank, inverse, make_reshape
 
 Attributes = dict[str, Any]
 
@@ -18,7 +16,7 @@ Attributes = dict[str, Any]
 class View(Protocol):
     """The layout on one side of a converter, a Transpose or Reshape, as seen from the other."""
 
-    op_types: tuple[str, ...]  # The operators that convert between such layouts.
+    op_types: Collection[str]  # The operators that convert between such layouts.
     rank: int  # Of the tensors as they are now.
 
     def axis(self, axis: int) -> int | None:
@@ -43,7 +41,7 @@ class View(Protocol):
 
 
 class Permuted:
-    op_types: tuple[str, ...] = ("Transpose",)
+    op_types: Collection[str] = ("Transpose",)
 
     def __init__(self, perm: list[int]) -> None:
         """`perm` leads from the view to the present layout."""
@@ -53,11 +51,11 @@ class Permuted:
         return self._perm[axis]
 
     def shape(self, shape: Shape) -> Shape | None:
-        full = padded(shape, self.rank)
+        full = in_rank(shape, self.rank)
         return tuple(full[axis] for axis in self._back)
 
     def array(self, array: Any, shape: Shape) -> Any:
-        return array.reshape(padded(array.shape, self.rank)).transpose(self._back)
+        return array.reshape(in_rank(array.shape, self.rank)).transpose(self._back)
 
     def cancels(self, g: Graph, converter: ir.Node, entering: bool) -> bool:
         return bool(g.get_attribute(converter, "perm") == (self._perm if entering else self._back))
@@ -65,7 +63,7 @@ class Permuted:
     def enter(self, g: Builder, value: ir.Value, converter: ir.Node | None) -> ir.Value:
         if converter is None:
             return _transpose(
-                g, make_reshape(g, value, padded(g.get_shape(value), self.rank)), self._back
+                g, make_reshape(g, value, in_rank(g.get_shape(value), self.rank)), self._back
             )
         first = g.get_attribute(converter, "perm")
         x = converter.inputs[0]
@@ -86,7 +84,7 @@ def _transpose(g: Builder, x: ir.Value, perm: list[int]) -> ir.Value:
 class Regrouped:
     """The axes between a head and a tail that stay are grouped in another way."""
 
-    op_types: tuple[str, ...] = RESHAPING
+    op_types: Collection[str] = ops.RESHAPING
 
     def __init__(self, viewed: Shape, now: Shape) -> None:
         self.rank, self._head = len(now), _common(viewed, now)
@@ -103,7 +101,7 @@ class Regrouped:
         return axis + len(self._viewed) - len(self._now) if axis >= self._end else None
 
     def shape(self, shape: Shape) -> Shape | None:
-        full = padded(shape, self.rank)
+        full = in_rank(shape, self.rank)
         head, middle, tail = full[: self._head], full[self._head : self._end], full[self._end :]
         if set(middle) <= {1}:
             return (*head, *(1,) * len(self._viewed), *tail)
@@ -224,16 +222,13 @@ def _reduction(g: Graph, view: View, node: ir.Node) -> Attributes | None:
     return {"axes": sorted(axes)}
 
 
-_ON_ALL_INPUTS = frozenset({*BROADCASTING, "PRelu", "Concat"})
+_ON_ALL_INPUTS = frozenset({*ops.BROADCASTING, "PRelu", "Concat"})
 _RESTATE: dict[str, Callable[[Graph, View, ir.Node], Attributes | None]] = {
-    **dict.fromkeys((*UNARY, *BROADCASTING, "PRelu"), _elementwise),
+    **dict.fromkeys((*ops.ELEMENTWISE, "PRelu"), _elementwise),
     **dict.fromkeys(("Concat", "Split"), _on_one_axis),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _on_last_axis),
-    **{
-        f"Reduce{kind}": _reduction
-        for kind in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare")
-    },
+    **dict.fromkeys(ops.REDUCTIONS, _reduction),
     "Slice": _slice,
     "Pad": _pad,
 }

@@ -1,20 +1,12 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.concats import (
-    ConcatAdjacent,
-    ConcatConcat,
-    ConcatEmpty,
-    GatherConcat,
-    SliceConcat,
-    SplitConcat,
-)
 
 
 def test_an_empty_part_goes():
     model = "g (float[2,0] e, float[2,N] x) => (float[2,?] y) { y = Concat<axis=-1>(x, e, x) }"
-    assert_rewrites(ConcatEmpty(), model, "Concat")
-    assert_unchanged(ConcatEmpty(), model.replace("2,0", "2,M"))
+    assert_rewrites("ConcatEmpty", model, "Concat")
+    assert_unchanged("ConcatEmpty", model.replace("2,0", "2,M"))
 
 
 def test_nested_concats_are_one():
@@ -23,7 +15,7 @@ def test_nested_concats_are_one():
         u = Concat<axis=1>(b, t)
         y = Concat<axis=-1>(u, a)
     }"""
-    assert_rewrites(ConcatConcat(), model, "Concat")
+    assert_rewrites("ConcatConcat", model, "Concat")
 
 
 def test_concats_along_two_axes_stay():
@@ -31,7 +23,7 @@ def test_concats_along_two_axes_stay():
         t = Concat<axis=1>(a, a)
         y = Concat<axis=0>(t, b)
     }"""
-    assert_unchanged(ConcatConcat(), model)
+    assert_unchanged("ConcatConcat", model)
 
 
 def rejoined(parts):
@@ -47,11 +39,11 @@ def rejoined(parts):
     [("a, b, c", "Relu"), ("b, c", "Slice Relu"), ("a, b, c, a", "Split Concat Relu")],
 )
 def test_adjacent_parts_of_a_split_are_not_joined_again(parts, left):
-    assert_rewrites(ConcatAdjacent(), rejoined(parts), left)
+    assert_rewrites("ConcatAdjacent", rejoined(parts), left)
 
 
 def test_parts_in_another_order_stay():
-    assert_unchanged(ConcatAdjacent(), rejoined("c, b, a"))
+    assert_unchanged("ConcatAdjacent", rejoined("c, b, a"))
 
 
 def test_adjacent_slices_are_one():
@@ -61,8 +53,8 @@ def test_adjacent_slices_are_one():
         b = Slice(x, k, l)
         y = Concat<axis=0>(a, b)
     }"""
-    assert_rewrites(ConcatAdjacent(), model, "Slice")
-    assert_unchanged(ConcatAdjacent(), model.replace("k = {3}", "k = {4}"))
+    assert_rewrites("ConcatAdjacent", model, "Slice")
+    assert_unchanged("ConcatAdjacent", model.replace("k = {3}", "k = {4}"))
 
 
 def cut_apart(node, constants, outputs="float[?] y"):
@@ -81,12 +73,12 @@ def sliced(start, stop):
     [(2, 5, "Identity"), (3, 4, "Slice"), (2, -2, "Concat"), (1, 5, "Slice Concat")],
 )
 def test_a_slice_takes_only_the_parts_that_it_reaches(start, stop, left):
-    assert_rewrites(SliceConcat(), sliced(start, stop), left)
+    assert_rewrites("SliceConcat", sliced(start, stop), left)
 
 
 @pytest.mark.parametrize(("start", "stop"), [(5, 6), (1, 4)], ids=["either part", "more nodes"])
 def test_other_slices_of_a_concat_stay(start, stop):
-    assert_unchanged(SliceConcat(), sliced(start, stop))
+    assert_unchanged("SliceConcat", sliced(start, stop))
 
 
 def gathered(indices):
@@ -95,12 +87,12 @@ def gathered(indices):
 
 @pytest.mark.parametrize("indices", ["4, 2", "-1, -2"])
 def test_a_gather_reads_the_one_part_that_it_reaches(indices):
-    assert_rewrites(GatherConcat(), gathered(indices), "Gather")
+    assert_rewrites("GatherConcat", gathered(indices), "Gather")
 
 
 @pytest.mark.parametrize("indices", ["1, 2", "0, -1", "5, 5"])
 def test_a_gather_that_may_reach_two_parts_stays(indices):
-    assert_unchanged(GatherConcat(), gathered(indices))
+    assert_unchanged("GatherConcat", gathered(indices))
 
 
 def test_a_split_gives_the_parts_back():
@@ -110,5 +102,5 @@ def test_a_split_gives_the_parts_back():
         y = Relu(p)
         z = Neg(q)
     }"""
-    assert_rewrites(SplitConcat(), model, "Relu Neg")
-    assert_unchanged(SplitConcat(), model.replace("{2,3}", "{3,2}"))
+    assert_rewrites("SplitConcat", model, "Relu Neg")
+    assert_unchanged("SplitConcat", model.replace("{2,3}", "{3,2}"))

@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.convolutions import PadWindow
 from tests.plugins.cleanup.literals import at_opset, weights
 
 POOL = "AveragePool<kernel_shape=[3,3]{}>(t)"
@@ -23,11 +22,11 @@ def padded(window, pad="Pad(x, pads)", pads=(0, 0, 1, 0, 0, 0, 2, 1)):
     ],
 )
 def test_conv_pads_by_itself(model):
-    assert_rewrites(PadWindow, model, "Conv")
+    assert_rewrites("PadWindow", model, "Conv")
 
 
 def test_an_average_counts_the_zeros():
-    assert_rewrites(PadWindow, padded(POOL.format("")), "AveragePool")
+    assert_rewrites("PadWindow", padded(POOL.format("")), "AveragePool")
 
 
 @pytest.mark.parametrize(
@@ -45,4 +44,4 @@ def test_an_average_counts_the_zeros():
     ],
 )
 def test_other_padding_stays(model):
-    assert_unchanged(PadWindow, model)
+    assert_unchanged("PadWindow", model)

@@ -1,13 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.gathers import (
-    GatherOneRow,
-    GatherReshape,
-    GatherThroughIndices,
-    PickFromUniform,
-    gather_gather,
-)
 
 TABLE = "float[3,2] table = {1,2,3,4,5,6}"
 
@@ -17,8 +10,8 @@ def test_two_gathers_are_one():
         t = Gather<axis=1>(x, i)
         y = Gather<axis=-1>(t, j)
     }"""
-    assert_rewrites(gather_gather, model, "Gather")
-    assert_unchanged(gather_gather, model.replace("axis=-1", "axis=0"))
+    assert_rewrites("gather_gather", model, "Gather")
+    assert_unchanged("gather_gather", model.replace("axis=-1", "axis=0"))
 
 
 def test_constant_indices_take_the_new_shape():
@@ -26,8 +19,8 @@ def test_constant_indices_take_the_new_shape():
         t = Gather<axis=1>(x, i)
         y = Unsqueeze(t, axes)
     }"""
-    assert_rewrites(GatherReshape(), model, "Gather")
-    assert_unchanged(GatherReshape(), model.replace("{1}", "{0}"))
+    assert_rewrites("GatherReshape", model, "Gather")
+    assert_unchanged("GatherReshape", model.replace("{1}", "{0}"))
 
 
 def test_a_table_takes_the_new_shape():
@@ -35,8 +28,8 @@ def test_a_table_takes_the_new_shape():
         t = Gather(table, i)
         y = Unsqueeze(t, axes)
     }}"""
-    assert_rewrites(GatherReshape(), model, "Gather")
-    assert_unchanged(GatherReshape(), model.replace("{2}", "{0}"))
+    assert_rewrites("GatherReshape", model, "Gather")
+    assert_unchanged("GatherReshape", model.replace("{2}", "{0}"))
 
 
 def looked_up(ids, pick="Slice(ids, zero, n, one)"):
@@ -49,7 +42,7 @@ def looked_up(ids, pick="Slice(ids, zero, n, one)"):
 
 
 def test_a_table_is_looked_up_before_the_slice():
-    assert_rewrites(GatherThroughIndices(), looked_up("2,0,1"), "Shape Slice")
+    assert_rewrites("GatherThroughIndices", looked_up("2,0,1"), "Shape Slice")
 
 
 def test_a_table_is_looked_up_before_the_gather():
@@ -57,11 +50,11 @@ def test_a_table_is_looked_up_before_the_gather():
         i = Gather(ids, k)
         y = Gather(table, i)
     }}"""
-    assert_rewrites(GatherThroughIndices(), model, "Gather")
+    assert_rewrites("GatherThroughIndices", model, "Gather")
 
 
 def test_ids_that_the_table_lacks_stay():
-    assert_unchanged(GatherThroughIndices(), looked_up("0,1,7"))
+    assert_unchanged("GatherThroughIndices", looked_up("0,1,7"))
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -71,17 +64,17 @@ def test_one_index_throughout_expands_one_row(axis):
         i = ConstantOfShape<value = int64[1] {{-1}}>(s)
         y = Gather<axis={axis}>(table, i)
     }}"""
-    assert_rewrites(GatherOneRow(), model, "Shape Concat Expand")
+    assert_rewrites("GatherOneRow", model, "Shape Concat Expand")
 
 
 def test_differing_indices_stay():
-    assert_unchanged(GatherOneRow(), looked_up("0,0,1"))
+    assert_unchanged("GatherOneRow", looked_up("0,0,1"))
 
 
 def test_picking_from_equal_elements_needs_no_indices():
     model = """g (int64[2] i) => (float[2] y) <float[3] same = {4,4,4}> { y = Gather(same, i) }"""
-    assert_rewrites(PickFromUniform(), model, [])
-    assert_unchanged(PickFromUniform(), model.replace("4,4,4", "4,4,5"))
+    assert_rewrites("PickFromUniform", model, [])
+    assert_unchanged("PickFromUniform", model.replace("4,4,4", "4,4,5"))
 
 
 def test_a_table_of_strings_stays():
@@ -90,7 +83,7 @@ def test_a_table_of_strings_stays():
         t = Gather(table, i)
         y = Unsqueeze(t, axes)
     }"""
-    assert_unchanged(GatherReshape(), model)
+    assert_unchanged("GatherReshape", model)
 
 
 def test_an_embedding_keeps_its_name():
@@ -98,5 +91,5 @@ def test_an_embedding_keeps_its_name():
         ["embedding"] t = Gather(table, i)
         y = Unsqueeze(t, axes)
     }}"""
-    result = assert_rewrites(GatherReshape(), model, "Gather")
+    result = assert_rewrites("GatherReshape", model, "Gather")
     assert result.graph.node[0].name == "embedding"

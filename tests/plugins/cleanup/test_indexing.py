@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.indexing import GatherSlice, GridComparison, ScatterConcat, scatter_scatter
 
 
 def gathered(*indices, shape="N,5"):
@@ -14,11 +13,11 @@ def gathered(*indices, shape="N,5"):
 
 @pytest.mark.parametrize("indices", [(1, 2, 3), (0, 2, 4), (-2, -1), (3,)])
 def test_evenly_spaced_indices_are_a_slice(indices):
-    assert_rewrites(GatherSlice(), gathered(*indices), "Slice Relu")
+    assert_rewrites("GatherSlice", gathered(*indices), "Slice Relu")
 
 
 def test_gathering_every_position_does_nothing():
-    assert_rewrites(GatherSlice(), gathered(0, 1, 2, 3, 4), "Relu")
+    assert_rewrites("GatherSlice", gathered(0, 1, 2, 3, 4), "Relu")
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,7 @@ def test_gathering_every_position_does_nothing():
     [gathered(0, 1, 3), gathered(-1, 0), gathered(2, 1), gathered(1, 1), gathered(0, shape="2,N")],
 )
 def test_other_indices_stay(model):
-    assert_unchanged(GatherSlice(), model)
+    assert_unchanged("GatherSlice", model)
 
 
 def on_a_grid(body, inputs="float[B,S] x", output="float[?,?] y"):
@@ -54,27 +53,27 @@ FLATTENED = """flat = Reshape(x, last) offsets = Mul(rows, s) i = Add(offsets, c
 
 
 def test_gathering_on_the_whole_grid_does_nothing():
-    assert_rewrites(GatherSlice(), on_a_grid("t = GatherND(x, grid)"), "Identity")
+    assert_rewrites("GatherSlice", on_a_grid("t = GatherND(x, grid)"), "Identity")
 
 
 def test_gathering_a_flattened_value_in_order_only_reshapes_it():
-    assert_rewrites(GatherSlice(), on_a_grid(FLATTENED), "Identity", also="cleanup")
+    assert_rewrites("GatherSlice", on_a_grid(FLATTENED), "Identity", also="cleanup")
 
 
 @pytest.mark.parametrize("body", ["t = GatherND(x, grid)", FLATTENED])
 def test_a_value_that_may_be_longer_than_the_grid_stays(body):
-    assert_unchanged(GatherSlice(), on_a_grid(body, "float[B,T] x"))
+    assert_unchanged("GatherSlice", on_a_grid(body, "float[B,T] x"))
 
 
 def test_a_transposed_grid_stays():
     model = on_a_grid("t = GatherND(x, grid)", "float[S,B] x").replace("(r1, c1)", "(c1, r1)")
-    assert_unchanged(GatherSlice(), model)
+    assert_unchanged("GatherSlice", model)
 
 
 def test_scattering_everywhere_gives_the_updates():
     model = on_a_grid("t = ScatterND(x, grid, like)")
-    assert_rewrites(ScatterConcat(), model, "Identity")
-    assert_unchanged(ScatterConcat(), model.replace("ScatterND", 'ScatterND<reduction="add">'))
+    assert_rewrites("ScatterConcat", model, "Identity")
+    assert_unchanged("ScatterConcat", model.replace("ScatterND", 'ScatterND<reduction="add">'))
 
 
 @pytest.mark.parametrize("column", [0, 3, -1])
@@ -90,7 +89,7 @@ def test_scattering_into_a_column_is_a_concat(column):
         grid = Concat<axis=1>(rows, columns)
         y = ScatterND(x, grid, u)
     }}"""
-    assert_rewrites(ScatterConcat(), model, "Slice Unsqueeze Concat")
+    assert_rewrites("ScatterConcat", model, "Slice Unsqueeze Concat")
 
 
 def test_constant_indices_must_be_in_order():
@@ -98,8 +97,8 @@ def test_constant_indices_must_be_in_order():
         t = ScatterND(x, i, u)
         y = Relu(t)
     }"""
-    assert_rewrites(ScatterConcat(), model, "Relu")
-    assert_unchanged(ScatterConcat(), model.replace("{0,1}", "{1,0}"))
+    assert_rewrites("ScatterConcat", model, "Relu")
+    assert_unchanged("ScatterConcat", model.replace("{0,1}", "{1,0}"))
 
 
 def test_an_overwritten_scatter_goes():
@@ -107,16 +106,16 @@ def test_an_overwritten_scatter_goes():
         t = ScatterND(x, i, u)
         y = ScatterND(t, i, v)
     }"""
-    assert_rewrites(scatter_scatter, model, "ScatterND")
-    assert_unchanged(scatter_scatter, model.replace("ND(t", 'ND<reduction="add">(t'))
+    assert_rewrites("scatter_scatter", model, "ScatterND")
+    assert_unchanged("scatter_scatter", model.replace("ND(t", 'ND<reduction="add">(t'))
 
 
 @pytest.mark.parametrize("test", ["GreaterOrEqual(columns, zero)", "Greater(zero, columns)"])
 def test_a_range_is_never_negative(test):
     model = on_a_grid(f"t = {test}", output="bool[?] y")
-    assert_rewrites(GridComparison(), model, "Shape Expand Identity")
+    assert_rewrites("GridComparison", model, "Shape Expand Identity")
 
 
 @pytest.mark.parametrize("test", ["GreaterOrEqual(columns, one)", "Greater(columns, zero)"])
 def test_a_range_that_crosses_the_number_stays(test):
-    assert_unchanged(GridComparison(), on_a_grid(f"t = {test}", output="bool[?] y"))
+    assert_unchanged("GridComparison", on_a_grid(f"t = {test}", output="bool[?] y"))

@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.rearrangements import Rearrangement, ReshapeTransposeReshape
 
 
 def run(shape, *steps):
@@ -19,13 +18,13 @@ def run(shape, *steps):
 
 def test_a_transpose_of_merged_batch_axes_needs_no_reshapes():
     model = run("N,3,4,5", [-1, 4, 5], (0, 2, 1), [-1, 3, 5, 4])
-    assert_rewrites(ReshapeTransposeReshape, model, ["Transpose"])
+    assert_rewrites("ReshapeTransposeReshape", model, ["Transpose"])
 
 
 def test_a_channel_shuffle_stays():
     model = run("N,6,5", [0, 2, 3, 5], (0, 2, 1, 3), [0, 6, 5])
-    assert_unchanged(ReshapeTransposeReshape, model)
-    assert_unchanged(Rearrangement, model)
+    assert_unchanged("ReshapeTransposeReshape", model)
+    assert_unchanged("Rearrangement", model)
 
 
 @pytest.mark.parametrize(
@@ -39,8 +38,8 @@ def test_a_channel_shuffle_stays():
     ],
 )
 def test_runs_get_shorter(model, expected):
-    assert_rewrites(Rearrangement, model, expected)
+    assert_rewrites("Rearrangement", model, expected)
 
 
 def test_a_reshape_that_cuts_across_transposed_axes_stays():
-    assert_unchanged(Rearrangement, run("2,3", (1, 0), [2, 3], (1, 0)))
+    assert_unchanged("Rearrangement", run("2,3", (1, 0), [2, 3], (1, 0)))

@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.regions import ReshapeRegion, TransposeRegion
 
 
 def sandwich(body, opset=18, result="float[?,?,?,?] y"):
@@ -32,17 +31,17 @@ def sandwich(body, opset=18, result="float[?,?,?,?] y"):
     ],
 )
 def test_transposes_around_a_region_cancel(body, expected):
-    assert_rewrites(TransposeRegion, sandwich(body), expected)
+    assert_rewrites("TransposeRegion", sandwich(body), expected)
 
 
 def test_operands_that_are_attributes_move_too():
     body = "p = Pad<pads=[0,1,0,0,0,0,0,0]>(a) r = Slice<starts=[1], ends=[2], axes=[2]>(p)"
-    assert_rewrites(TransposeRegion, sandwich(body, opset=9), "Pad Slice")
+    assert_rewrites("TransposeRegion", sandwich(body, opset=9), "Pad Slice")
 
 
 def test_a_value_that_is_needed_as_it_is_keeps_one_transpose():
     model = sandwich("r = Add(a, b)", result="float[?,?,?,?] y, float[?,?,?,?] r")
-    assert_rewrites(TransposeRegion, model, "Add Transpose")
+    assert_rewrites("TransposeRegion", model, "Add Transpose")
 
 
 def test_a_reduction_that_drops_the_moved_axes_needs_no_transpose():
@@ -50,17 +49,19 @@ def test_a_reduction_that_drops_the_moved_axes_needs_no_transpose():
         a = Transpose<perm=[0,2,3,1]>(x)
         y = ReduceMean<keepdims=0>(a, hw)
     }"""
-    assert_rewrites(TransposeRegion, model, "ReduceMean")
-    assert_unchanged(TransposeRegion, model.replace("{1,2}", "{0,1}").replace("[N,2] y", "[4,2] y"))
+    assert_rewrites("TransposeRegion", model, "ReduceMean")
+    assert_unchanged(
+        "TransposeRegion", model.replace("{1,2}", "{0,1}").replace("[N,2] y", "[4,2] y")
+    )
 
 
 def test_a_softmax_that_flattens_stays():
-    assert_unchanged(TransposeRegion, sandwich("r = Softmax<axis=1>(a)", opset=11))
+    assert_unchanged("TransposeRegion", sandwich("r = Softmax<axis=1>(a)", opset=11))
 
 
 def test_a_normalization_keeps_the_last_axis():
     body = "m = ReduceMean<axes=[-1]>(a) r = Sub(a, m)"
-    assert_unchanged(TransposeRegion, sandwich(body, opset=13))
+    assert_unchanged("TransposeRegion", sandwich(body, opset=13))
 
 
 def test_small_transposes_are_not_traded_for_a_large_one():
@@ -69,7 +70,7 @@ def test_small_transposes_are_not_traded_for_a_large_one():
         b = Transpose(z)
         y = Add(a, b)
     }"""
-    assert_unchanged(TransposeRegion, model)
+    assert_unchanged("TransposeRegion", model)
 
 
 def regrouped(body):
@@ -91,12 +92,12 @@ def regrouped(body):
     ],
 )
 def test_reshapes_around_a_region_cancel(body, expected):
-    assert_rewrites(ReshapeRegion, regrouped(body), expected)
+    assert_rewrites("ReshapeRegion", regrouped(body), expected)
 
 
 @pytest.mark.parametrize("body", ["r = Add(a, rows)", "r = Softmax<axis=1>(a)"])
 def test_what_tells_the_regrouped_axes_apart_stays(body):
-    assert_unchanged(ReshapeRegion, regrouped(body))
+    assert_unchanged("ReshapeRegion", regrouped(body))
 
 
 def test_parts_that_are_reshaped_alike_are_reshaped_before_the_split():
@@ -105,7 +106,7 @@ def test_parts_that_are_reshaped_alike_are_reshaped_before_the_split():
         y = Squeeze(a, first)
         z = Squeeze(b, first)
     }"""
-    assert_rewrites(ReshapeRegion, model, "Squeeze Split")
+    assert_rewrites("ReshapeRegion", model, "Squeeze Split")
 
 
 def test_a_region_inside_a_branch_is_moved_there():
@@ -119,4 +120,4 @@ def test_a_region_inside_a_branch_is_moved_there():
         s = Softmax(chosen)
         y = Transpose(s)
     }"""
-    assert_rewrites(TransposeRegion, model, "If Relu Neg Softmax Transpose")
+    assert_rewrites("TransposeRegion", model, "If Relu Neg Softmax Transpose")

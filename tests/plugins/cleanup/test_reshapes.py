@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.reshapes import ConstantReshape, ReshapeReshape, ReshapeStack, UnitAxes
 
 
 def reshaped(x, target):
@@ -17,16 +16,16 @@ def reshaped(x, target):
 
 @pytest.mark.parametrize(("x", "target"), [("N,6", "n, two, rest"), ("4,M", "two, two, m")])
 def test_zero_and_minus_one_stand_for_sizes(x, target):
-    assert_rewrites(ConstantReshape, reshaped(x, target), "Reshape")
+    assert_rewrites("ConstantReshape", reshaped(x, target), "Reshape")
 
 
 def test_minus_one_is_not_put_beside_a_size_that_may_be_zero():
     model = reshaped("N,1,2,M", "n, two, m")
-    assert_rewrites(ConstantReshape, model, "Shape Concat Reshape")
+    assert_rewrites("ConstantReshape", model, "Shape Concat Reshape")
 
 
 def test_sizes_that_change_places_are_still_computed():
-    assert_unchanged(ConstantReshape, reshaped("N,2,M", "m, two, n"))
+    assert_unchanged("ConstantReshape", reshaped("N,2,M", "m, two, n"))
 
 
 def test_a_run_of_reshapes_is_one():
@@ -34,8 +33,8 @@ def test_a_run_of_reshapes_is_one():
         u = Unsqueeze(x, axis)
         y = Flatten<axis=3>(u)
     }"""
-    assert_rewrites(ReshapeReshape, model, "Reshape")
-    assert_rewrites(ReshapeReshape, model.replace(",4]", ",K]"), "Flatten")
+    assert_rewrites("ReshapeReshape", model, "Reshape")
+    assert_rewrites("ReshapeReshape", model.replace(",4]", ",K]"), "Flatten")
 
 
 def test_an_inner_reshape_with_other_users_is_bypassed():
@@ -44,7 +43,7 @@ def test_an_inner_reshape_with_other_users_is_bypassed():
         s = Squeeze(u, axis)
         y = Relu(s)
     }"""
-    assert_rewrites(ReshapeReshape, model, "Unsqueeze Relu")
+    assert_rewrites("ReshapeReshape", model, "Unsqueeze Relu")
 
 
 def of_unknown_rank(first, a, second, b):
@@ -70,11 +69,11 @@ def of_unknown_rank(first, a, second, b):
 )
 def test_unit_axes_need_no_rank(steps, left):
     around = ["Squeeze", "Unsqueeze", "Relu", "Shape"]
-    assert_rewrites(UnitAxes, of_unknown_rank(*steps), around + left)
+    assert_rewrites("UnitAxes", of_unknown_rank(*steps), around + left)
 
 
 def test_axes_from_both_ends_need_the_rank():
-    assert_unchanged(UnitAxes, of_unknown_rank("Unsqueeze", [0], "Unsqueeze", [-1]))
+    assert_unchanged("UnitAxes", of_unknown_rank("Unsqueeze", [0], "Unsqueeze", [-1]))
 
 
 STACK = """g (float[2,3] a, float[2,3] b) => (float[?,?,?] y) <int64[1] axis = {%d}> {
@@ -85,8 +84,8 @@ STACK = """g (float[2,3] a, float[2,3] b) => (float[?,?,?] y) <int64[1] axis = {
 
 
 def test_a_stack_is_reshaped_once():
-    assert_rewrites(ReshapeStack, STACK % (1, 1), "Concat Reshape")
+    assert_rewrites("ReshapeStack", STACK % (1, 1), "Concat Reshape")
 
 
 def test_a_stack_along_a_new_last_axis_stays():
-    assert_unchanged(ReshapeStack, STACK % (2, 2))
+    assert_unchanged("ReshapeStack", STACK % (2, 2))

@@ -1,13 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.sequences import (
-    ConcatFromConstruct,
-    SequenceAtConstruct,
-    SequenceEdits,
-    SplitToKnownSequence,
-    sequence_length,
-)
 
 
 def split_and_read(split="", keepdims=1, shape="N,5"):
@@ -22,16 +15,16 @@ def split_and_read(split="", keepdims=1, shape="N,5"):
 
 @pytest.mark.parametrize("split", ["", ", two", ", lengths"])
 def test_a_split_sequence_becomes_split(split):
-    assert_rewrites(SplitToKnownSequence(), split_and_read(split), "Split Sub", also="cleanup")
+    assert_rewrites("SplitToKnownSequence", split_and_read(split), "Split Sub", also="cleanup")
 
 
 def test_unbinding_becomes_gathers():
     model = split_and_read(keepdims=0)
-    assert_rewrites(SplitToKnownSequence(), model, "Gather Gather Sub", also=SequenceAtConstruct())
+    assert_rewrites("SplitToKnownSequence", model, "Gather Gather Sub", also="SequenceAtConstruct")
 
 
 def test_an_unknown_number_of_parts_stays():
-    assert_unchanged(SplitToKnownSequence(), split_and_read(", two", shape="2,N"))
+    assert_unchanged("SplitToKnownSequence", split_and_read(", two", shape="2,N"))
 
 
 def test_a_sequence_read_at_a_varying_position_stays():
@@ -39,7 +32,7 @@ def test_a_sequence_read_at_a_varying_position_stays():
         s = SplitToSequence<axis=1>(x)
         y = SequenceAt(s, i)
     }"""
-    assert_unchanged(SplitToKnownSequence(), model)
+    assert_unchanged("SplitToKnownSequence", model)
 
 
 def test_an_element_is_read_from_the_end():
@@ -48,8 +41,8 @@ def test_an_element_is_read_from_the_end():
         e = SequenceAt(s, last)
         y = Neg(e)
     }"""
-    assert_rewrites(SequenceAtConstruct(), model, "Neg")
-    assert_unchanged(SequenceAtConstruct(), model.replace("{-1}", "{2}"))
+    assert_rewrites("SequenceAtConstruct", model, "Neg")
+    assert_unchanged("SequenceAtConstruct", model.replace("{-1}", "{2}"))
 
 
 def test_the_length_is_constant():
@@ -58,7 +51,7 @@ def test_the_length_is_constant():
         n = SequenceLength(s)
         y = Add(n, k)
     }"""
-    assert_rewrites(sequence_length, model, "Add")
+    assert_rewrites("sequence_length", model, "Add")
 
 
 def test_computed_lengths_stay_where_split_takes_an_attribute():
@@ -66,7 +59,7 @@ def test_computed_lengths_stay_where_split_takes_an_attribute():
         s = SplitToSequence(x, n)
         y = ConcatFromSequence<axis=0>(s)
     }"""
-    assert_unchanged(SplitToKnownSequence(), model)
+    assert_unchanged("SplitToKnownSequence", model)
 
 
 def test_edits_are_carried_out():
@@ -81,7 +74,7 @@ def test_edits_are_carried_out():
         s6 = SequenceErase(s5, front)
         y = ConcatFromSequence<axis=0>(s6)
     }"""
-    assert_rewrites(SequenceEdits(), model, "Concat", also=ConcatFromConstruct())
+    assert_rewrites("SequenceEdits", model, "Concat", also="ConcatFromConstruct")
 
 
 @pytest.mark.parametrize("axis", [0, 1, -2])
@@ -90,4 +83,4 @@ def test_stacking_is_a_concat_and_a_reshape(axis):
         s = SequenceConstruct(a, b, a)
         y = ConcatFromSequence<axis={axis}, new_axis=1>(s)
     }}"""
-    assert_rewrites(ConcatFromConstruct(), model, "Concat Reshape")
+    assert_rewrites("ConcatFromConstruct", model, "Concat Reshape")

@@ -1,5 +1,4 @@
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.shapes import ShapeFromInputs, SizeArithmetic
 
 
 def test_sizes_that_are_taken_apart_and_joined_are_read_at_once():
@@ -12,14 +11,14 @@ def test_sizes_that_are_taken_apart_and_joined_are_read_at_once():
         both = Concat<axis=0>(n, m)
         y = Cast<to=7>(both)
     }"""
-    assert_rewrites(SizeArithmetic, model, "Shape")
+    assert_rewrites("SizeArithmetic", model, "Shape")
     narrow = model.replace("int64[2] y", "int32[2] y").replace("Cast<to=7>", "Identity")
-    assert_rewrites(SizeArithmetic, narrow, "Shape Cast")
+    assert_rewrites("SizeArithmetic", narrow, "Shape Cast")
 
 
 def test_a_size_that_depends_on_data_is_read_where_it_is():
     model = "g (float[N] x) => (int64[2] y) { found = NonZero(x) y = Shape(found) }"
-    assert_unchanged(SizeArithmetic, model)
+    assert_unchanged("SizeArithmetic", model)
 
 
 PARTS = """g (float[N,M] x) => (int64 n, int64 m) <int64 first = {0}, int64 last = {-1}> {
@@ -31,8 +30,8 @@ PARTS = """g (float[N,M] x) => (int64 n, int64 m) <int64 first = {0}, int64 last
 
 
 def test_parts_of_an_inner_shape_are_read_from_the_input():
-    assert_rewrites(ShapeFromInputs, PARTS % "Transpose(x)", "Shape Gather Gather")
+    assert_rewrites("ShapeFromInputs", PARTS % "Transpose(x)", "Shape Gather Gather")
 
 
 def test_a_size_that_no_input_has_keeps_the_inner_shape():
-    assert_unchanged(ShapeFromInputs, PARTS % "NonZero(x)")
+    assert_unchanged("ShapeFromInputs", PARTS % "NonZero(x)")

@@ -1,5 +1,4 @@
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.shuffles import ShuffleGather
 
 
 def rolled(width=16, first_axis=1):
@@ -18,15 +17,15 @@ def rolled(width=16, first_axis=1):
 
 
 def test_a_roll_and_a_partition_into_windows_are_one_gather():
-    assert_rewrites(ShuffleGather(), rolled(), "Gather Reshape")
+    assert_rewrites("ShuffleGather", rolled(), "Gather Reshape")
 
 
 def test_short_rows_are_not_gathered():
-    assert_unchanged(ShuffleGather(), rolled(width=2))
+    assert_unchanged("ShuffleGather", rolled(width=2))
 
 
 def test_a_roll_of_the_leading_axis_stays():
-    assert_unchanged(ShuffleGather(), rolled(first_axis=0).replace("[N,", "[4,"))
+    assert_unchanged("ShuffleGather", rolled(first_axis=0).replace("[N,", "[4,"))
 
 
 def merged(axis):
@@ -39,8 +38,8 @@ def merged(axis):
 
 
 def test_merging_neighbouring_rows_is_one_gather():
-    assert_rewrites(ShuffleGather(), merged(1), "Gather Reshape")
+    assert_rewrites("ShuffleGather", merged(1), "Gather Reshape")
 
 
 def test_a_shuffle_within_rows_stays():
-    assert_unchanged(ShuffleGather(), merged(2))
+    assert_unchanged("ShuffleGather", merged(2))

@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.slices import SliceSlice, SqueezeSlice
 
 END = 2**63 - 1
 
@@ -30,7 +29,7 @@ def twice(first, second):
     ],
 )
 def test_two_slices_are_one(first, second):
-    assert_rewrites(SliceSlice(), twice(first, second), "Slice")
+    assert_rewrites("SliceSlice", twice(first, second), "Slice")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_two_slices_are_one(first, second):
     ],
 )
 def test_slices_whose_composition_depends_on_the_size_stay(first, second):
-    assert_unchanged(SliceSlice(), twice(first, second))
+    assert_unchanged("SliceSlice", twice(first, second))
 
 
 def squeezed(*numbers):
@@ -55,8 +54,8 @@ def squeezed(*numbers):
 
 @pytest.mark.parametrize("numbers", [(1, 2, 0), (-1, END, 1), (0, 1, -1)])
 def test_one_squeezed_position_is_a_gather(numbers):
-    assert_rewrites(SqueezeSlice(), squeezed(*numbers), "Gather")
+    assert_rewrites("SqueezeSlice", squeezed(*numbers), "Gather")
 
 
 def test_a_slice_that_may_take_another_position_stays():
-    assert_unchanged(SqueezeSlice(), squeezed(-2, END, 1))
+    assert_unchanged("SqueezeSlice", squeezed(-2, END, 1))

@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.splits import SlicesSplit, SplitSlice, SplitSplit, UnbindGathers
 
 END = 2**63 - 1
 
@@ -27,7 +26,7 @@ def slices(*operands, shape="N,6", opset=18):
     ],
 )
 def test_slices_that_tile_an_axis_become_a_split(model):
-    assert_rewrites(SlicesSplit(), model, "Split")
+    assert_rewrites("SlicesSplit", model, "Split")
 
 
 def test_bounds_may_be_attributes():
@@ -36,17 +35,17 @@ def test_bounds_may_be_attributes():
         b = Slice<starts=[2], ends=[6], axes=[1]>(x)
         a = Slice<starts=[0], ends=[2], axes=[1]>(x)
     }"""
-    assert_rewrites(SlicesSplit(), model, "Split")
+    assert_rewrites("SlicesSplit", model, "Split")
 
 
 def test_other_slices_stay_beside_the_split():
     model = slices((0, 1, 1), (0, 3, 1), (1, 2, 1), (3, 6, 1), (0, 1, 0))
-    assert_rewrites(SlicesSplit(), model, "Split Slice Slice Slice")
+    assert_rewrites("SlicesSplit", model, "Split Slice Slice Slice")
 
 
 def test_each_tiling_gets_a_split():
     model = slices((0, 2, 1), (0, 3, 1), (3, 6, 1), (2, 6, 1), (0, 1), (1, 4), shape="4,6")
-    assert_rewrites(SlicesSplit(), model, "Split Split Split")
+    assert_rewrites("SlicesSplit", model, "Split Split Split")
 
 
 def test_equal_parts_of_a_symbolic_size():
@@ -60,7 +59,7 @@ def test_equal_parts_of_a_symbolic_size():
         b = Slice(x, n, end)
         y = Sub(a, b)
     }"""
-    assert_rewrites(SlicesSplit(), model, "Neg Concat Relu Split Sub")
+    assert_rewrites("SlicesSplit", model, "Neg Concat Relu Split Sub")
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,7 @@ def test_equal_parts_of_a_symbolic_size():
     ids=["gap", "overlap", "short", "steps", "two axes", "maybe shorter"],
 )
 def test_slices_that_do_not_tile_stay(model):
-    assert_unchanged(SlicesSplit(), model)
+    assert_unchanged("SlicesSplit", model)
 
 
 def test_sibling_gathers_that_keep_the_axis_become_a_split():
@@ -86,7 +85,7 @@ def test_sibling_gathers_that_keep_the_axis_become_a_split():
         a = Unsqueeze(first, axes)
         b = Gather<axis=1>(x, j)
     }"""
-    assert_rewrites(SlicesSplit(), model, "Split", also="cleanup")
+    assert_rewrites("SlicesSplit", model, "Split", also="cleanup")
 
 
 def test_a_part_that_is_split_again():
@@ -94,14 +93,14 @@ def test_a_part_that_is_split_again():
         h, c = Split<axis=1, num_outputs=2>(x)
         a, b = Split<axis=-1, num_outputs=2>(h)
     }"""
-    assert_rewrites(SplitSplit(), model, "Split")
-    assert_unchanged(SplitSplit(), model.replace("axis=-1", "axis=0"))
+    assert_rewrites("SplitSplit", model, "Split")
+    assert_unchanged("SplitSplit", model.replace("axis=-1", "axis=0"))
 
 
 def test_a_split_with_one_used_part_is_a_slice():
     model = "g (float[N,8] x) => (float[?,?] b) { a, b, c = Split<axis=1, num_outputs=3>(x) }"
-    assert_rewrites(SplitSlice(), model, "Slice")
-    assert_unchanged(SplitSlice(), model.replace("] b)", "] b, float[?,?] c)"))
+    assert_rewrites("SplitSlice", model, "Slice")
+    assert_unchanged("SplitSlice", model.replace("] b)", "] b, float[?,?] c)"))
 
 
 def test_squeezed_parts_are_gathered():
@@ -110,5 +109,5 @@ def test_squeezed_parts_are_gathered():
         y = Squeeze(a, axes)
         z = Squeeze(c, axes)
     }"""
-    assert_rewrites(UnbindGathers(), model, "Gather Gather")
-    assert_unchanged(UnbindGathers(), model.replace("{1}", "{2}"))
+    assert_rewrites("UnbindGathers", model, "Gather Gather")
+    assert_unchanged("UnbindGathers", model.replace("{1}", "{2}"))
