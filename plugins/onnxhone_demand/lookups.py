@@ -83,11 +83,19 @@ def _flattened(g: Graph, node: ir.Node, indices: ir.Value) -> Reader | None:
         return None
     for offsets, positions in (add.inputs, add.inputs[::-1]):
         # Any other index would reach into the next item or the one before.
-        search = g.node_before(positions, "ArgMax", "ArgMin")
-        within = search and g.get_shape(search.inputs[0])[g.get_axis(search)] == shape[1]
-        if within and _counts(g, offsets, shape[0], shape[1]):
+        if _is_below(g, positions, shape[1]) and _counts(g, offsets, shape[0], shape[1]):
             return _per_item(g, [flatten, node], positions, 1)
     return None
+
+
+def _is_below(g: Graph, value: ir.Value | None, size: Size) -> bool:
+    """Whether each element is one of 0 to size - 1."""
+    if (search := g.node_before(value, "ArgMax", "ArgMin")) is not None:
+        return g.get_shape(search.inputs[0])[g.get_axis(search)] == size
+    mod = g.node_before(value, "Mod")
+    if mod is None or g.get_attribute(mod, "fmod"):
+        return False
+    return g.get_symbolic_value(mod.inputs[1]) in (size, (size,))
 
 
 def _counts(g: Graph, value: ir.Value | None, items: Size, step: Size) -> bool:

@@ -104,6 +104,8 @@ PICKS = {
     "elements": """i = ArgMax<axis=1>(ids) u = Unsqueeze(i, one) e = Expand(u, width)
         row = GatherElements<axis=1>(p, e) y = Squeeze(row, one)""",
 }
+WRAPPED = "j = Sub(i, step) k = Mod(j, length) at = Add(k, o)"
+PICKS["wrapped"] = PICKS["flattened"].replace("at = Add(i, o)", WRAPPED)
 
 
 def picked(pick, **changes):
@@ -128,6 +130,7 @@ def test_one_computed_token_of_each_item(pick):
         PICKS["flattened"].replace("Mul(r, length)", "Mul(r, n)"),
         # One less than the first position is in the item before.
         PICKS["flattened"].replace("at = Add(i, o)", "j = Sub(i, step) at = Add(j, o)"),
+        PICKS["wrapped"].replace("Mod", "Mod<fmod=1>"),
     ],
 )
 def test_a_token_that_may_be_of_another_item_stays(pick):
