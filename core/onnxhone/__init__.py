@@ -8,6 +8,7 @@ from onnxhone._errors import Error, ModelWarning, NoMatch, PackWarning, Verifica
 if TYPE_CHECKING:
     from onnxhone import analysis, captures, dims, ops, passes, testing
     from onnxhone._api import explain, optimize, optimize_file, verify
+    from onnxhone._backends.backend import Backend
     from onnxhone._engine.record import Report
     from onnxhone._graph.builder import Builder
     from onnxhone._graph.option import Option
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backend",
     "Builder",
     "Error",
     "Graph",
@@ -64,6 +66,7 @@ __all__ = [
 # Importing onnx takes over a second, which `onnxhone --help` should not wait for.
 _HOMES = {
     "_api": ("explain", "optimize", "optimize_file", "verify"),
+    "_backends.backend": ("Backend",),
     "_engine.record": ("Report",),
     "_graph.builder": ("Builder",),
     "_graph.queries": ("Graph",),

@@ -1,79 +1,54 @@
 """The functions that users call."""
 
-import copy
+from __future__ import annotations
+
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import onnx
 import onnx_ir as ir
 
+from onnxhone._engine.lowering import Lowering
 from onnxhone._engine.record import Report
-from onnxhone._engine.run import Run
-from onnxhone._errors import Error, suggestion
+from onnxhone._engine.run import Progress, Run
+from onnxhone._errors import Error
 from onnxhone._io import writing
 from onnxhone._io.carried import model_extras
 from onnxhone._packs.selection import select
-from onnxhone._passes.interface import Cut, FixShapes, FreezeDefaults
-from onnxhone._passes.narrowing import NarrowTypes
-from onnxhone._passes.opsets import ConvertOpset
-from onnxhone._passes.pipeline import Pass, apply_all, like, load
-from onnxhone._passes.rewriting import Rewrite
-from onnxhone._report import data, html
-from onnxhone._report.explanation import Explanation, Listener
-from onnxhone._verify import bisection
-from onnxhone._verify.comparison import Verification, Verifier
+from onnxhone._passes.pipeline import apply_all, like, load
+from onnxhone._passes.rewriting import Prepare
+from onnxhone._plan import AnyPath, Keywords, Options, Plan, Settings, plan
 
-Names = str | Iterable[str]
-AnyPath = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
+    from onnxhone._report.explanation import Explanation
+    from onnxhone._verify.comparison import Verification
 
-class Options(TypedDict, total=False):
-    """Each is also a flag of the command; docs/commands.md says what they do."""
-
-    patterns: Any
-    skip: Names
-    avoid_op: Names
-    keep: Names
-    fold_limit: int | str | None
-    annotations: bool
-    target_opset: int | None
-    stop_after: int | None
-    strict: bool
-    input_shape: Mapping[str, Sequence[int | str]] | Names
-    dim: Mapping[str, int | str] | Names
-    freeze_defaults: bool
-    inputs: Names
-    outputs: Names
-    max_float_type: Any
-    max_signed_type: Any
-    max_unsigned_type: Any
-    keep_wide: Names
-    narrow_io: bool
-    verify: bool
-    feeds: Any
-    rtol: float | None
-    atol: float | None
-    report: AnyPath | None
+__all__ = ["Options", "explain", "optimize", "optimize_file", "verify"]
 
 
 @overload
-def optimize(model: ir.Model, patterns: Any = ..., **options: Any) -> ir.Model: ...
+def optimize(model: ir.Model, patterns: Any = ..., **options: Unpack[Keywords]) -> ir.Model: ...
 @overload
 def optimize(
-    model: onnx.ModelProto | AnyPath | Callable[..., Any], patterns: Any = ..., **options: Any
+    model: onnx.ModelProto | AnyPath | Callable[..., Any],
+    patterns: Any = ...,
+    **options: Unpack[Keywords],
 ) -> onnx.ModelProto: ...
-def optimize(model: Any, patterns: Any = "default", **options: Any) -> Any:
+def optimize(model: Any, patterns: Any = "default", **options: Unpack[Keywords]) -> Any:
     """A smaller, faster model with the same results. The one given is not changed.
 
     `model` is a ModelProto, a path or an onnxscript function, for which a ModelProto is returned,
     or an `ir.Model`, for which another is.
     """
-    job = Job(model, {**options, "patterns": patterns})
-    result = like(model, job.optimized())
-    job.finish()
+    settings = Settings.of({**options, "patterns": patterns})
+    run = _start(settings)
+    result = like(model, _optimized(model, settings, run))
+    _finish(model, settings, run)
     return result
 
 
@@ -81,7 +56,7 @@ def optimize_file(
     source: AnyPath, target: AnyPath, *, external_data: bool = False, **options: Unpack[Options]
 ) -> Report:
     """Optimize from file to file, with the weights left on disk. `target` may be `source`."""
-    return Job(source, options).write(Path(target), external_data)
+    return write(source, Path(target), external_data, Settings.of(options))
 
 
 def verify(
@@ -96,153 +71,142 @@ def verify(
 
     Raises `Error` if either cannot be run.
     """
-    first, second = load(original), load(other)
-    return Verifier(first, feeds, rtol, atol).judge(second, "the second model")
+    return compare(original, other, feeds, rtol, atol)
+
+
+def compare(
+    original: Any,
+    other: Any,
+    feeds: Any,
+    rtol: float | None,
+    atol: float | None,
+    progress: Progress | None = None,
+) -> Verification:
+    from onnxhone._verify.comparison import Verifier
+
+    first, second, show = load(original), load(other), Run(progress=progress).progress
+    verifier = Verifier(first, feeds, rtol, atol, progress=lambda stage: show(stage, 0))
+    return verifier.judge(second, "the second model")
 
 
 def explain(model: Any, pattern: Any, **options: Unpack[Options]) -> Explanation:
     """Optimize `model` with `pattern` among the patterns, and tell what became of that one."""
-    run = Run(options.get("strict", False))
-    entries = select(pattern, (), run.complain).patterns
+    from onnxhone._report.explanation import Listener
+
+    others = options.get("patterns", "default")
+    chosen = [*(others if isinstance(others, list | tuple) else [others]), pattern]
+    settings = Settings.of({**options, "patterns": chosen})
+    run = _start(settings)
+    entries = select(pattern, (), run.packs).patterns
     if not entries:
         raise Error(f"{pattern!r} names no pattern")
-    others = options.get("patterns", "default")
-    listener = Listener(entries)
-    job = Job(
-        model,
-        {
-            **options,
-            "patterns": [*(others if isinstance(others, list | tuple) else [others]), pattern],
-        },
+    run.watcher = listener = Listener(entries)
+    _optimized(model, settings, run)
+    return listener.explanation(run.report)
+
+
+def fitness(source: AnyPath, backend: Any) -> dict[str, Any]:
+    """What a backend refuses in a model as it is, and what of that is left after optimizing."""
+    run = Run(silent=True)
+    planned, model = plan(Settings.of({"backend": backend}), run), load(source)
+    target = planned.rewriting.target
+    run.learn_operators(model, planned.rewriting.selection)
+    editor = planned.rewriting.editor(model, run)
+    editor.knowledge.refresh()
+    refused = Lowering(editor, planned.rewriting.selection, run).refusals()
+    low, high = target.key("opsets", (0, 1 << 30))
+    opset, version = model.opset_imports.get("", low), model.ir_version
+    try:
+        apply_all(planned.passes, model, run)
+    except Error as error:
+        run.warn(str(error))
+    return {
+        "name": str(target.backend),
+        "opset_fits": low <= opset <= high,
+        "ir_version_fits": version <= target.key("max_ir_version", version),
+        "refused": [refusal._asdict() for refusal in refused],
+        "left": [refusal._asdict() for refusal in run.report.refused],
+        "warnings": run.report.warnings,
+    }
+
+
+def write(
+    source: Any, target: Path, external: bool, settings: Settings, progress: Progress | None = None
+) -> Report:
+    writing.check_target(target)
+    models = [Path(path).resolve() for path in (source, target) if _is_path(path)]
+    if settings["report"] is not None and settings["report"].resolve() in models:
+        raise Error(f"the report {settings['report']} would overwrite a model")
+    run = _start(settings, progress)
+    model = _optimized(source, settings, run)
+    run.progress("writing", len(run.report.rewrites))
+    external = external or model_extras(model).had_external_data
+    run.report.after.file_bytes = writing.write(model, target, external)
+    return _finish(source, settings, run)
+
+
+def _start(settings: Settings, progress: Progress | None = None) -> Run:
+    return Run(bool(settings["strict"]), settings["stop_after"], progress)
+
+
+def _optimized(source: Any, settings: Settings, run: Run) -> ir.Model:
+    planned = plan(settings, run)
+    if settings["tune"]:
+        from onnxhone._tuning import tuned
+
+        planned = plan(tuned(source, settings, _reference(source, planned, run), run), run)
+    run.progress("reading", 0)
+    model = apply_all(planned.passes, load(source), run)
+    converts = settings["target_opset"] or settings.pick(*_TYPE_LIMITS)
+    before, after = run.report.before.operators, run.report.after.operators
+    for name in planned.rewriting.limits.avoid_op if converts else ():
+        if after.get(name) and not before.get(name):
+            run.warn(f"the conversion needed {name}, which was to be avoided")
+    if settings["verify"] or settings.pick("feeds", "rtol", "atol"):
+        _verify(source, model, settings, planned, run)
+    return model
+
+
+_TYPE_LIMITS = ("max_float_type", "max_signed_type", "max_unsigned_type")
+
+
+def _reference(source: Any, planned: Plan, run: Run) -> ir.Model:
+    """The original, with the interface that the result is to have."""
+    passes = [Prepare(planned.rewriting), *planned.interface] if planned.interface else []
+    return apply_all(passes, load(source), Run(silent=True, packs=run.packs))
+
+
+def _verify(source: Any, model: ir.Model, settings: Settings, planned: Plan, run: Run) -> None:
+    from onnxhone._verify import bisection
+    from onnxhone._verify.comparison import Verifier
+
+    def replay(rewrites: int) -> ir.Model:
+        run.progress(f"looking for the cause: trying {rewrites} rewrites", rewrites)
+        again = Run(stop_after=rewrites, silent=True, packs=run.packs)
+        return apply_all(planned.passes, load(source), again)
+
+    report = run.report
+    run.progress("verifying", len(report.rewrites))
+    verifier = Verifier(
+        _reference(source, planned, run),
+        **settings.pick("feeds", "rtol", "atol"),
+        converts=bool(settings["narrow_io"]),
+        progress=lambda stage: run.progress(stage, len(report.rewrites)),
     )
-    job.run.watcher = listener
-    job.optimized()
-    return listener.explanation(job.run.report)
+    report.verification = bisection.check(verifier, model, report.rewrites, replay)
 
 
-class Job:
-    """One model and one set of options."""
+def _finish(source: Any, settings: Settings, run: Run) -> Report:
+    report, path = run.report, settings["report"]
+    report.seconds = time.perf_counter() - run.start
+    if path is not None:
+        from onnxhone._report import data, html
 
-    def __init__(self, source: Any, options: Mapping[str, Any]) -> None:
-        for name in options.keys() - Options.__annotations__.keys():
-            raise TypeError(
-                f"there is no option {name!r}{suggestion(name, Options.__annotations__)}"
-            )
-        self._source, self._start = source, time.perf_counter()
-        self._options = {name: value for name, value in options.items() if value is not None}
-        if not isinstance(count := self._options.get("stop_after", 0), int) or count < 0:
-            raise Error(f"stop_after is a number of rewrites, not {count!r}")
-        self.run = Run(self._options.get("strict", False), self._options.get("stop_after"))
-        self._rewrite = Rewrite(
-            **self._pick("patterns", "skip", "avoid_op", "keep", "fold_limit", "annotations")
-        )
-        self._opset = (
-            ConvertOpset(options["target_opset"]) if "target_opset" in self._options else None
-        )
-        self._narrowing = NarrowTypes(
-            **self._pick(
-                "max_float_type", "max_signed_type", "max_unsigned_type", "keep_wide", "narrow_io"
-            )
-        )
-        self._report = Path(options["report"]) if "report" in self._options else None
-        if self._report is not None:
-            if self._report.suffix.lower() not in (".json", ".html", ".htm"):
-                raise Error(f"the name of the report {self._report} must end in .json or .html")
-            writing.check_target(self._report)
-
-    def optimized(self) -> ir.Model:
-        self.run.progress("reading", 0)
-        model = load(self._source)
-        model = apply_all(self._passes(model), model, self.run)
-        self._note_overrides()
-        if self._options.get("verify") or self._pick("feeds", "rtol", "atol"):
-            report = self.run.report
-            self.run.progress("verifying", len(report.rewrites))
-            original = apply_all(self._interface_passes(), load(self._source), Run(silent=True))
-            verifier = Verifier(
-                original, **self._pick("feeds", "rtol", "atol"), converts=self._narrowing._narrow_io
-            )
-            report.verification = bisection.check(verifier, model, report.rewrites, self._replay)
-        return model
-
-    def write(self, target: Path, external_data: bool) -> Report:
-        writing.check_target(target)
-        models = [
-            Path(path).resolve()
-            for path in (self._source, target)
-            if isinstance(path, str | os.PathLike)
-        ]
-        if self._report is not None and self._report.resolve() in models:
-            raise Error(f"the report {self._report} would overwrite a model")
-        model = self.optimized()
-        self.run.progress("writing", len(self.run.report.rewrites))
-        external = external_data or model_extras(model).had_external_data
-        self.run.report.after.file_bytes = writing.write(model, target, external)
-        return self.finish()
-
-    def finish(self) -> Report:
-        report = self.run.report
-        report.seconds = time.perf_counter() - self._start
-        if self._report is not None:
-            is_path = isinstance(self._source, str | os.PathLike)
-            title = Path(self._source).name if is_path else "model"
-            text = (
-                data.as_json(report)
-                if self._report.suffix.lower() == ".json"
-                else html.page(report, title)
-            )
-            writing.write_text(text, self._report)
-        return report
-
-    def _note_overrides(self) -> None:
-        """Converting an opset or a type cannot always heed --avoid-op."""
-        before, after = self.run.report.before.operators, self.run.report.after.operators
-        for name in self._rewrite._avoid_op:
-            if (
-                after.get(name)
-                and not before.get(name)
-                and (self._opset or self._narrowing._limits)
-            ):
-                self.run.warn(f"the conversion needed {name}, which was to be avoided")
-
-    def _replay(self, rewrites: int) -> ir.Model:
-        model = load(self._source)
-        return apply_all(self._passes(model), model, Run(stop_after=rewrites, silent=True))
-
-    def _interface_passes(self) -> list[Pass]:
-        passes: list[Pass] = [FreezeDefaults()] if self._options.get("freeze_defaults") else []
-        passes += (
-            [Cut(**chosen)] if (chosen := self._pick("inputs", "outputs", nonempty=True)) else []
-        )
-        passes += (
-            [FixShapes(**chosen)]
-            if (chosen := self._pick("input_shape", "dim", nonempty=True))
-            else []
-        )
-        return [_Prepare(self._rewrite), *passes] if passes else []
-
-    def _passes(self, model: ir.Model) -> list[Pass]:
-        passes, rewrite = self._interface_passes(), self._rewrite
-        if self._opset is not None:
-            # Before the opset goes down, folding makes constants of what must become attributes.
-            first = copy.copy(rewrite)
-            first._ceiling = self._opset._target
-            lowers = self._opset._target < model.opset_imports.get("", 0)
-            passes += [first if lowers else _Prepare(rewrite), self._opset]
-        passes.append(rewrite)
-        return [*passes, self._narrowing, rewrite] if self._narrowing._limits else passes
-
-    def _pick(self, *names: str, nonempty: bool = False) -> dict[str, Any]:
-        chosen = {name: self._options[name] for name in names if name in self._options}
-        return {name: value for name, value in chosen.items() if value or not nonempty}
+        title = Path(source).name if _is_path(source) else "model"
+        is_json = path.suffix.lower() == ".json"
+        writing.write_text(data.as_json(report) if is_json else html.page(report, title), path)
+    return report
 
 
-class _Prepare(Pass):
-    """Loads the packs, for what they know of custom operators, and inlines functions."""
-
-    def __init__(self, rewrite: Rewrite) -> None:
-        self._rewrite = rewrite
-
-    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
-        self._rewrite._prepare(model, run)
-        return model
+def _is_path(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike)

@@ -2,15 +2,18 @@
 
 from onnxhone._passes.interface import Cut, FixShapes, FreezeDefaults
 from onnxhone._passes.narrowing import NarrowTypes
+from onnxhone._passes.operands import FixInputs, SliceOutputs
 from onnxhone._passes.opsets import ConvertOpset
 from onnxhone._passes.rewriting import InlineFunctions, Rewrite
 
 __all__ = [
     "ConvertOpset",
     "Cut",
+    "FixInputs",
     "FixShapes",
     "FreezeDefaults",
     "InlineFunctions",
     "NarrowTypes",
     "Rewrite",
+    "SliceOutputs",
 ]

@@ -103,8 +103,15 @@ def test_every_bundled_pattern_is_tested_with_the_kit(pack, folder):
     for path in (Path(__file__).parents[1] / "plugins" / folder).glob("test_*.py"):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "assert_rewrites":
-                tested.add(ast.unparse(call.args[0]).partition("(")[0].rpartition(".")[2])
-    untested = [
-        p.name for p in pack.onnxhone_patterns() if tested.isdisjoint([p.name, type(p).__name__])
-    ]
+                tested.add(
+                    ast.unparse(call.args[0]).partition("(")[0].rpartition(".")[2].strip("'")
+                )
+
+    def names(pattern):
+        body = getattr(pattern, "_body", type(pattern))
+        aliases = [pattern.aliases] if isinstance(pattern.aliases, str) else pattern.aliases
+        return [pattern.name, body.__name__, *aliases]
+
+    tested |= {name.partition(":")[2] for name in tested}
+    untested = [p.name for p in pack.onnxhone_patterns() if tested.isdisjoint(names(p))]
     assert not untested

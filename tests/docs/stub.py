@@ -1,5 +1,6 @@
 """Writes the signatures of `op.`, for editors and mypy: `python -m tests.docs.stub`."""
 
+from onnxhone._operators.signatures import attribute_names
 import keyword
 from pathlib import Path
 
@@ -19,7 +20,7 @@ class Standard:
 
 
 def signature(defined):
-    names = sorted(vocabulary._attribute_names(defined.name, "") | {"name"})
+    names = sorted(attribute_names(defined.name, "") | {"name"})
     keywords = "".join(f", {name}: Any = ..." for name in names if not keyword.iskeyword(name))
     if defined.max_output > 1:
         keywords += ", outputs: int = ..."

@@ -1,22 +1,20 @@
 """The commands."""
 
-import contextlib
 import json
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from onnxhone import __version__
-from onnxhone._cli import deferring, options
+from onnxhone._cli import deferring, options, progress
 
 _EXAMPLES = """\b
 Examples:
   onnxhone model.onnx better.onnx
   onnxhone model.onnx better.onnx --verify --report report.html
-  onnxhone model.onnx better.onnx --target-opset 23
+  onnxhone model.onnx better.onnx --backend onnxruntime
   onnxhone model.onnx static.onnx --dim batch=1 --max-float-type float16
   onnxhone explain model.onnx SlicesSplit
 """
@@ -40,6 +38,7 @@ def onnxhone() -> None:
 @click.argument("target", metavar="OUT")
 @options.rewriting
 @options.narrowing
+@options.tuning
 @click.option(
     "--no-annotations", is_flag=True, help="Leave out the types and shapes of inner values."
 )
@@ -53,17 +52,15 @@ def optimize(
 ) -> None:
     """Optimize the model IN and write it to OUT."""
     deferring.import_onnx_ir()
-    from onnxhone._api import Job
+    from onnxhone._api import write
+    from onnxhone._plan import Settings
     from onnxhone._report.text import summary
 
-    job = Job(source, {**given, "annotations": not no_annotations, "feeds": given["feeds"] or None})
-    with (
-        contextlib.nullcontext(job.run.progress)
-        if quiet or not sys.stderr.isatty()
-        else _progress_bar() as show
-    ):
-        job.run.progress = show
-        report = job.write(Path(target), external_data)
+    settings = Settings.of(
+        {**given, "annotations": not no_annotations, "feeds": given["feeds"] or None}
+    )
+    with progress.shown(quiet) as show:
+        report = write(source, Path(target), external_data, settings, show)
     if not quiet:
         _print(summary(report))
 
@@ -71,14 +68,24 @@ def optimize(
 @onnxhone.command()
 @options.as_json
 @click.option("--strict", is_flag=True, help="End with an error if a pack cannot be loaded.")
-def patterns(as_json: bool, strict: bool) -> None:
+@click.option("--options", "settings", is_flag=True, help="List the packs' options instead.")
+def patterns(as_json: bool, strict: bool, settings: bool) -> None:
     """List the installed patterns, with their packs and identities."""
     from onnxhone._engine.run import Run
-    from onnxhone._packs.discovery import Installed
     from onnxhone._report.catalogue import catalogue
     from onnxhone._report.text import table
 
-    rows = catalogue(Installed(Run(strict).complain).all())
+    packs = Run(strict).packs.all()
+    if settings:
+        declared = [
+            {"name": f"{pack.name}.{option.name}", "default": option.default, "help": option.help}
+            for pack in packs
+            for option in pack.options
+        ]
+        lines = [("option", "default", "meaning"), *([*map(str, o.values())] for o in declared)]
+        _print(json.dumps(declared, indent=1) if as_json else table(lines, 3))
+        return
+    rows = catalogue(packs)
     cells = [
         (row["pack"] + "*" * (not row["default"]), row["name"], row["identity"]) for row in rows
     ]
@@ -91,6 +98,30 @@ def patterns(as_json: bool, strict: bool) -> None:
         json.dumps(rows, indent=1)
         if as_json
         else table([("pack", "pattern", "identity"), *cells], 3) + note
+    )
+
+
+@onnxhone.command()
+@options.as_json
+def backends(as_json: bool) -> None:
+    """List the installed backends."""
+    from onnxhone._backends.finding import listing
+    from onnxhone._engine.run import Run
+    from onnxhone._report.text import table
+
+    rows = listing(Run().packs.backends)
+    cells = [
+        (
+            row["name"],
+            f"run on {row['tested']}" if row["tested"] else "not run here",
+            row["description"] or "",
+        )
+        for row in rows
+    ]
+    _print(
+        json.dumps(rows, indent=1)
+        if as_json
+        else table([("backend", "tested", "engine"), *cells], 3)
     )
 
 
@@ -113,7 +144,8 @@ def verify(original: str, other: str, feeds: tuple[str, ...], **tolerances: Any)
     """Check in ONNX Runtime that B gives the results of A."""
     from onnxhone import _api
 
-    verification = _api.verify(original, other, feeds=feeds or None, **tolerances)
+    with progress.shown(quiet=False) as show:
+        verification = _api.compare(original, other, feeds or None, **tolerances, progress=show)
     _print(str(verification))
     return 0 if verification.agree else 1
 
@@ -122,12 +154,17 @@ def verify(original: str, other: str, feeds: tuple[str, ...], **tolerances: Any)
 @click.argument("model")
 @click.argument("other", required=False)
 @options.as_json
-def inspect(model: str, other: str | None, as_json: bool) -> None:
+@click.option("--backend", metavar="NAME", help="List what it refuses, and what can be lowered.")
+def inspect(model: str, other: str | None, as_json: bool, backend: str | None) -> None:
     """Describe MODEL, or two models side by side, without reading their weights."""
     from onnxhone._io.reading import read
     from onnxhone._report import inspection
 
     found = [inspection.describe(read(path), path) for path in filter(None, (model, other))]
+    if backend is not None:
+        from onnxhone._api import fitness
+
+        found = [{**one, "backend": fitness(one["path"], backend)} for one in found]
     _print(
         json.dumps(found if other else found[0], indent=1) if as_json else inspection.as_text(found)
     )
@@ -146,18 +183,3 @@ def _print(text: str) -> None:
     """A console that lacks a character of some name shows an escape for it."""
     encoding = sys.stdout.encoding or "utf-8"
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
-
-
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[str, int], None]]:
-    from rich import console, progress
-
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        "{task.completed} rewrites",
-        progress.TimeElapsedColumn(),
-    )
-    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("reading", total=None)
-        yield lambda stage, rewrites: bar.update(task, description=stage, completed=rewrites)

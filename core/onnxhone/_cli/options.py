@@ -30,6 +30,16 @@ rewriting = _together(
         "--patterns", "A+B", "Packs and patterns to run.", default=["default"], show_default=True
     ),
     _many("--skip", "NAME", "A pattern, pack or core step to leave out."),
+    _many("--option", "PACK.NAME=VALUE", "A setting that a pack declares."),
+    click.option(
+        "--backend",
+        metavar="NAME|FILE",
+        help="The engine to ship to: NAME[@VERSION], or a .toml file.",
+    ),
+    _many("--lower-op", "A,B", "Operators to spell with others."),
+    click.option(
+        "--max-rank", type=click.IntRange(1), metavar="N", help="The most axes of a value."
+    ),
     click.option("--target-opset", type=int, metavar="N", help="Convert to this opset."),
     _many("--avoid-op", "A,B", "Operators that no rewrite may bring in."),
     _many("--keep", "GLOB", "Nodes and values that no rewrite may remove or change."),
@@ -39,9 +49,11 @@ rewriting = _together(
     click.option(
         "--stop-after", type=click.IntRange(0), metavar="N", help="Stop after the Nth rewrite."
     ),
-    _flag("--strict", "End with an error if a pack misbehaves."),
-    _many("--input-shape", "NAME:1,3,H,W", "Fix the shape of an input."),
+    _flag("--strict", "End with an error if a pack misbehaves or a node stays refused."),
+    _many("--input-shape", "NAME:1,3,H,W", "Give an input this shape."),
     _many("--dim", "NAME=SIZE", "Fix a named dimension."),
+    _many("--input-value", "NAME=VALUE", "Make an input a constant."),
+    _many("--slice-output", "NAME[:,-1:]", "Compute only this part of an output."),
     _flag("--freeze-defaults", "Make constants of initializers that are also inputs."),
     _many("--inputs", "A,B", "Cut the graph: these values become its inputs."),
     _many("--outputs", "A,B", "Cut the graph: these values become its outputs."),
@@ -52,6 +64,12 @@ narrowing = _together(
     click.option("--max-unsigned-type", metavar="T", help="uint32, uint16 or uint8."),
     _many("--keep-wide", "GLOB", "Operators and nodes that keep their types."),
     _flag("--narrow-io", "Narrow the types of inputs and outputs too."),
+)
+tuning = _together(
+    _flag("--tune", "Time the backend's uncertain choices on this machine."),
+    click.option(
+        "--tune-seconds", type=click.FloatRange(0), metavar="S", help="The time for that: 120."
+    ),
 )
 comparing = _together(
     _many("--feeds", "FILE.npz", "Inputs to verify with, in place of generated ones."),

@@ -32,6 +32,24 @@ class Conflict(NamedTuple):
     winner: str
 
 
+class Refusal(NamedTuple):
+    """A node that the backend does not run, and why no lowering took it, if one came close."""
+
+    node: str
+    operator: str
+    reason: str
+    obstacle: str
+
+
+class Tuning(NamedTuple):
+    """What --tune found: median seconds of a run, and the flags that make the same choice."""
+
+    before: float
+    after: float
+    flags: str
+    untried: Sequence[str]
+
+
 class Sketch(NamedTuple):
     """As much of a node as a drawing of it needs."""
 
@@ -78,6 +96,9 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
     verification: Any = None
+    backend: str | None = None
+    refused: list[Refusal] = field(default_factory=list)
+    tuning: Tuning | None = None
 
 
 def census(model: ir.Model) -> Census:

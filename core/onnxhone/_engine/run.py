@@ -1,21 +1,25 @@
 """What all the passes of one run share: the record, the count of rewrites and the warnings."""
 
 import logging
+import time
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from onnxhone._engine.record import Report, Rewrite, Tally, sketch
 from onnxhone._errors import Error, ModelWarning, PackWarning, one_line
-from onnxhone._io.traversal import label
+from onnxhone._io.traversal import label, walk
+from onnxhone._io.validation import schema
 from onnxhone._operators.custom import Operator
-from onnxhone._packs.discovery import Pack
-from onnxhone._packs.selection import CORE, CORE_STEPS, Entry
+from onnxhone._packs.discovery import Installed, Pack
+from onnxhone._packs.selection import CORE, CORE_STEPS, Entry, Selection
 from onnxhone._patterns.protocol import Miss
 
 _LOG = logging.getLogger("onnxhone")
 _MOST_DRAWN = 40
+Progress = Callable[[str, int], None]  # What is being done, and the rewrites so far.
 
 
 class Watcher:
@@ -33,10 +37,12 @@ class Run:
         self,
         strict: bool = False,
         stop_after: int | None = None,
-        progress: Callable[[str, int], None] | None = None,
+        progress: Progress | None = None,
         watcher: Watcher | None = None,
         silent: bool = False,
+        packs: Installed | None = None,
     ) -> None:
+        self.start, self.packs = time.perf_counter(), packs or Installed(self.complain)
         self.strict, self.stop_after, self.silent = strict, stop_after, silent
         self.progress = progress or (lambda stage, rewrites: None)
         self.watcher = watcher or Watcher()
@@ -47,6 +53,18 @@ class Run:
         self.prepared = False  # Whether the step `inline` has had its turn.
         self._blamed = set[str]()
         self._logs = _LOG.isEnabledFor(logging.DEBUG)
+
+    def learn_operators(self, model: ir.Model, selection: Selection) -> None:
+        """Those of the chosen packs and, if the model holds a custom one, of all the others."""
+        opsets, packs = model.opset_imports, selection.packs
+        if any(not schema(n.op_type, n.domain, opsets.get(n.domain, 1)) for n in walk(model.graph)):
+            others = (
+                pack for pack in self.packs.all(quietly=True) if pack.name not in selection.skipped
+            )
+            # Only a chosen pack's code computes constants.
+            described = (o for pack in others for o in pack.operators if "ai.onnx" not in o.name)
+            self.operators = {o.name: replace(o, fold=None) for o in described} | self.operators
+        self.operators |= {operator.name: operator for pack in packs for operator in pack.operators}
 
     def complain(self, message: str, culprit: str | None = None) -> None:
         """A pack is at fault. Each culprit is named once."""

@@ -1,7 +1,7 @@
 """Noticing patterns that undo each other, or that never stop adding nodes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 import onnx_ir as ir
 
@@ -17,12 +17,23 @@ class Runaways:
     So only the others are counted.
     """
 
-    def __init__(self, nodes: Collection[ir.Node]) -> None:
+    def __init__(self, nodes: Collection[ir.Node], entries: Collection[Entry]) -> None:
+        # Who took away which way of computing a value. Bundled patterns are tested together.
+        self._taken: dict[Hashable, Entry] | None = None if all(e.bundled for e in entries) else {}
         self._first = set(nodes)
         self._most_added, self._most_idle = 2 * len(nodes) + 300, 4 * len(nodes) + 300
         self._added, self._idle = Counter[Entry](), Counter[Entry]()
         self._at = defaultdict[ir.Value, Counter[Entry]](Counter)
         self._recent: list[Entry] = []
+
+    def undoing(self, entry: Entry, change: Change) -> tuple[Entry, Entry] | None:
+        """Another pack's pattern and a bundled one, if one brought back what the other took."""
+        if self._taken is None:
+            return None
+        others = [self._taken.get(_form(node), entry) for node in change.added]
+        self._taken.update(dict.fromkeys(map(_form, change.removed), entry))
+        other = next((other for other in others if other.bundled != entry.bundled), None)
+        return None if other is None else (other, entry) if entry.bundled else (entry, other)
 
     def note(self, entry: Entry, value: ir.Value | None, change: Change) -> str | None:
         """Why the pattern must be stopped, if it must. `value` is its root's output."""
@@ -43,3 +54,12 @@ class Runaways:
         partners = " and ".join(sorted({str(other) for other in others if other is not entry}))
         doing = "grows the graph without end" if growth and not partners else "rewrites in a loop"
         return f"{doing}{f' with {partners}' if partners else ''}, and was stopped"
+
+
+def _form(node: ir.Node) -> Hashable:
+    """A constant may have been made anew, so it does not count."""
+    inputs = (
+        value for value in node.inputs if value and (value.producer() or value.is_graph_input())
+    )
+    stated = ((a.name, str(a.value)) for a in node.attributes.values())
+    return node.op_identifier(), frozenset(inputs), frozenset(stated), tuple(node.outputs)

@@ -1,5 +1,6 @@
 """Stages, rounds and transactions: which pattern is tried where, and which match wins."""
 
+import functools
 import itertools
 import os
 import time
@@ -17,6 +18,7 @@ from onnxhone._engine.run import Run
 from onnxhone._engine.runaway import Runaways
 from onnxhone._engine.steps import Steps
 from onnxhone._errors import NoMatch, one_line
+from onnxhone._graph import acceptance
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.commit import Change, commit
 from onnxhone._graph.editor import Editor
@@ -25,7 +27,7 @@ from onnxhone._graph.queries import Graph
 from onnxhone._io.traversal import describe, label
 from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._packs.selection import Entry, Selection
-from onnxhone._patterns.protocol import MatchResult, Miss, listener
+from onnxhone._patterns.protocol import MatchResult, Miss, Priority, listener
 from onnxhone.dims._algebra import TooComplexError
 
 _GIVING_UP = (DeclinedError, NoMatch, TooComplexError)
@@ -39,32 +41,30 @@ class Match(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, editor: Editor, selection: Selection, run: Run, opset: int) -> None:
-        """Patterns that need more than `opset` stay out."""
+    def __init__(self, editor: Editor, selection: Selection, run: Run) -> None:
         self._editor, self._run, self._g = editor, run, Graph(editor)
-        self._steps = Steps(editor, run, selection.steps)
-        self._usable = [entry for entry in selection.patterns if entry.item.min_opset <= opset]
-        self._too_new = [entry for entry in selection.patterns if entry.item.min_opset > opset]
+        self._selection, self._steps = selection, Steps(editor, run, selection.steps)
         self._rank = {entry: rank for rank, entry in enumerate(selection.patterns)}
         self._tallies = {entry: run.tally(entry.pack, entry.name) for entry in selection.patterns}
         self._watched = {entry for entry in selection.patterns if run.watcher.watches(entry)}
-        self._runaways, self._stopped = Runaways(editor.position), set[Entry]()
-        for entry, tally in self._tallies.items():
-            tally.identity = entry.item._identity()
+        self._heard = self._watched  # Those whose reasons for not matching are wanted.
+        self._runaways, self._stopped = Runaways(editor.position, selection.patterns), set[Entry]()
+        self._blames = True
 
-    def run(self) -> None:
+    def run(self, entries: Sequence[Entry]) -> None:
+        """Apply these patterns and the core steps until nothing changes."""
         editor, run = self._editor, self._run
         inferred_at = self._start_over()
         active, quiet = self._index([]), True
-        for stage in sorted({entry.item.priority for entry in self._usable}):
-            joining = self._index([e for e in self._usable if e.item.priority == stage])
+        for stage in sorted({entry.item.priority for entry in entries}):
+            joining = self._index([e for e in entries if e.item.priority == stage])
             matches = self._survey(joining)
             # Lower stages must be quiet first, but a sweep to prove it is wasted if nothing waits.
             if matches and not quiet:
                 while self._converge(self._survey(active), active):
                     matches = []
                 matches, quiet = matches or self._survey(joining), True
-            active = self._index([e for e in self._usable if e.item.priority <= stage])
+            active = self._index([e for e in entries if e.item.priority <= stage])
             quiet = not self._converge(matches, active) and quiet
         # The last sweep starts from fresh inference, as a later run on the result would.
         while editor.version != inferred_at and not run.stopped:
@@ -78,14 +78,20 @@ class Scheduler:
     def held_back(self) -> dict[int, Counter[str]]:
         """For each higher opset, the patterns that would match there, and how often."""
         found = defaultdict[int, Counter[str]](Counter)
-        silent, self._run = self._run, Run(silent=True)
-        for match in self._survey(self._index(self._too_new)):
+        opset, heard = self._g.main_opset, self._heard
+        waiting = [
+            entry
+            for entry in self._selection.patterns
+            if entry.item.min_opset > opset and entry.item.priority < Priority.LOWER
+        ]
+        self._blames, self._heard = False, set()  # At this opset, their faults mean nothing.
+        for match in self._survey(self._index(waiting)):
             found[match.entry.item.min_opset][match.entry.name] += 1
-        self._run = silent
+        self._blames, self._heard = True, heard
         return found
 
     def _index(self, entries: Sequence[Entry]) -> Index:
-        return Index(entries, self._watched)
+        return Index(entries, self._heard)
 
     def _start_over(self) -> int:
         editor = self._editor
@@ -131,8 +137,8 @@ class Scheduler:
         if entry in self._stopped:
             return None
         self._g._scope = node.graph  # type: ignore[assignment]
-        watched, start = entry in self._watched, time.perf_counter()
-        token = listener.set(lambda miss: self._run.watcher.missed(node, miss)) if watched else None
+        watched, start = entry in self._heard, time.perf_counter()
+        token = listener.set(lambda miss: self._hear(entry, node, miss)) if watched else None
         try:
             result = entry.item.match(self._g, node, earlier)
         except _GIVING_UP as error:
@@ -206,7 +212,15 @@ class Scheduler:
             except Exception as error:
                 raise InvalidRewriteError(f"it raised {one_line(error)}") from error
             nodes = list(dict.fromkeys(filter(None, result.nodes)))
-            change = commit(builder, nodes, result.only_if_smaller, quantized=entry.item.quantized)
+            accept = functools.partial(self._accept, match, builder)
+            change = commit(
+                builder,
+                nodes,
+                result.only_if_smaller,
+                quantized=entry.item.quantized,
+                demanded=entry.item.priority >= Priority.LOWER,
+                accept=accept,
+            )
         except _GIVING_UP as error:
             self._missed(entry, root, error, result)
             return None
@@ -218,25 +232,41 @@ class Scheduler:
             builder._discard()
             tally.seconds += time.perf_counter() - start
         self._run.record(tally, name, *change)
-        if (verdict := self._runaways.note(entry, first, change)) is not None:
+        tally.identity = tally.identity or entry.item._identity()
+        if (pair := self._runaways.undoing(entry, change)) is not None:
+            self._stopped.add(pair[1])
+            self._run.complain(
+                f"patterns {pair[0]} and {pair[1]} undo each other; {pair[1]} was stopped"
+            )
+        elif (verdict := self._runaways.note(entry, first, change)) is not None:
             self._stopped.add(entry)
             self._run.complain(f"pattern {entry} {verdict}")
         return change
 
+    def _accept(self, match: Match, g: Builder, change: Change) -> None:
+        for target in (self._editor.policy.target, self._selection.advice.get(match.entry.pack)):
+            if target:
+                acceptance.check(target, g, change)
+
+    def _hear(self, entry: Entry, root: ir.Node, miss: Miss) -> None:
+        if entry in self._watched:
+            self._run.watcher.missed(root, miss)
+
     def _blame(self, entry: Entry, fault: str) -> None:
-        self._run.complain(f"pattern {entry.name!r} of pack {entry.pack!r} {fault}", str(entry))
+        if self._blames:
+            self._run.complain(f"pattern {entry.name!r} of pack {entry.pack!r} {fault}", str(entry))
 
     def _missed(
         self, entry: Entry, root: ir.Node, error: Exception, result: MatchResult | None = None
     ) -> None:
-        if entry not in self._watched:
+        if entry not in self._heard:
             return
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_CORE_FOLDER)]
         location = f"{theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
         size = 0 if result is None else sum(node is not None for node in result.nodes)
         reason = str(error) if result is None else f"it matched, but {error}"
-        self._run.watcher.missed(root, Miss(root, reason, location, size, size))
+        self._hear(entry, root, Miss(root, reason, location, size, size))
 
 
 def _take(builder: Builder, root: ir.Node, returned: Any) -> None:

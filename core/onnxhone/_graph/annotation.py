@@ -12,13 +12,15 @@ from onnxhone._operators.facts import UNKNOWN, Fact
 from onnxhone.dims import Dim, Size
 
 
-def annotate(knowledge: Knowledge) -> None:
+def annotate(knowledge: Knowledge, named_sizes: bool = True) -> None:
     """Annotate inner values. What a graph declares of its inputs and outputs stays."""
     for node in walk(knowledge.model.graph):
         standard = knowledge.is_standard(node)
         for value in node.outputs:
             if not value.is_graph_output() and (standard or value.type is None):
                 publish(value, knowledge.facts.get(value, UNKNOWN))
+                if not named_sizes and standard and value.shape is not None:
+                    value.shape = _without_names(tuple(value.shape))
 
 
 def strip(model: ir.Model) -> None:
@@ -43,6 +45,11 @@ def shape_of(known: Fact, name_unknowns: bool = False) -> ir.Shape | None:
         return None
     dims = [str(n) if name_unknowns and isinstance(n, Dim) else _text(n) for n in known.shape]
     return ir.Shape(dims, frozen=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def _without_names(sizes: tuple[int | ir.SymbolicDim, ...]) -> ir.Shape:
+    return ir.Shape([size if isinstance(size, int) else None for size in sizes], frozen=True)
 
 
 def _text(size: Size | None) -> int | str | None:

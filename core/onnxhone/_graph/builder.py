@@ -1,6 +1,7 @@
 """`g` while a rewrite is applied: it stages nodes and constants, and changes nothing."""
 
-from collections.abc import Callable, Container, Sequence
+import contextlib
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from onnxhone._io import tensors, traversal
 from onnxhone._io.tensors import Array, Tensor
 from onnxhone._io.validation import attribute_type, misuse, schema
 from onnxhone._operators import signatures
-from onnxhone._operators.custom import TensorInfo, operator_key
+from onnxhone._operators.custom import TensorInfo, operator_key, operator_name
 from onnxhone._operators.facts import UNKNOWN, fact
 from onnxhone.dims import Dim, Size
 
@@ -35,8 +36,16 @@ class Builder(Graph):
         self._constants: dict[ir.Value, Tensor] = {}
         self._replacements: dict[ir.Value, ir.Value] = {}
         self._sizes: SizeMaker | None = None
+        self._preview: dict[Any, ir.Value] = {}
         self._imports: dict[str, int] = {}
         self._functions: dict[ir.OperatorIdentifier, ir.Function] = {}
+
+    def node_before(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+        value = self._preview.get(value, value)
+        node = value.producer() if value else None
+        if node is None or node.graph is not None or node not in self._nodes:
+            return super().node_before(value, *op_types)
+        return node if not op_types or operator_name(node) in op_types else None
 
     def make_node(
         self,
@@ -199,6 +208,15 @@ class Builder(Graph):
         if not isinstance(old, ir.Value) or not isinstance(new, ir.Value):
             raise InvalidRewriteError("only a value can replace a value")
         self._replacements[old] = new
+
+    @contextlib.contextmanager
+    def _previewing(self) -> Iterator[None]:
+        """Meanwhile, `node_before` answers as it would after the commit."""
+        self._preview = self._replacements
+        try:
+            yield
+        finally:
+            self._preview = {}
 
     def _apart(self, build: Callable[[], list[ir.Value]]) -> tuple[list[ir.Node], list[ir.Value]]:
         """The nodes that `build` stages, kept apart from the others, and what it returns."""

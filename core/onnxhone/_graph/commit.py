@@ -1,7 +1,7 @@
 """The one way in which a rewrite reaches the graph: check all of it, then make all of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -98,16 +98,35 @@ def commit(
     only_if_smaller: bool = False,
     trusted: bool = False,
     quantized: bool = False,
+    demanded: bool = False,
+    accept: Callable[[Change], None] | None = None,
 ) -> Change:
     """Make what `builder` has staged part of the graph, or raise and change nothing.
 
     A `trusted` rewrite is a core step's, which may move what patterns may not. A `quantized` one
-    means to touch QuantizeLinear and DequantizeLinear.
+    means to touch QuantizeLinear and DequantizeLinear. A `demanded` one is a lowering, which need
+    not pay. `accept` has the last word.
     """
     plan = _Plan(builder, matched)
     plan.check_valid()
-    plan.check_wanted(only_if_smaller, trusted, quantized)
+    plan.check_wanted(only_if_smaller, trusted, quantized, demanded)
+    if accept is not None:
+        accept(Change(list(plan.leaving.nodes), plan.nodes))
     return plan.carry_out()
+
+
+def detach_output(editor: Editor, output: ir.Value) -> ir.Value:
+    """Put an Identity before an output, so that it alone can be replaced. Gives its input."""
+    producer, graph = output.producer(), output.graph
+    assert producer is not None and isinstance(graph, ir.Graph)
+    inner = ir.Value(name=editor.value_names.fresh(f"{output.name}_whole"))
+    editor.knowledge.facts[inner] = editor.knowledge.facts[output]
+    links.set_output(producer, output.index() or 0, inner)
+    editor.redirect(output, inner)
+    copy = links.unattached_node("", "Identity", [], [], 1)
+    links.set_output(copy, 0, output)
+    editor.insert(copy, graph, [inner], editor.position[producer])
+    return inner
 
 
 class _Plan:
@@ -217,12 +236,16 @@ class _Plan:
                 else:
                     path[step] = iter(sources(step))
 
-    def check_wanted(self, only_if_smaller: bool, trusted: bool, quantized: bool) -> None:
+    def check_wanted(
+        self, only_if_smaller: bool, trusted: bool, quantized: bool, demanded: bool
+    ) -> None:
         editor, leaving = self.editor, self.leaving
         if only_if_smaller and len(self.nodes) >= len(leaving.nodes):
             raise DeclinedError("the graph would not get smaller")
         added = sum(self.builder._constants[value].nbytes for value in self.constants)
-        self.growth = growth(editor, added, leaving)
+        self.growth = (
+            0 if demanded and not editor.policy.limited else growth(editor, added, leaving)
+        )
         if trusted:
             return
         check_kept(editor, self.replaced, leaving)
@@ -236,7 +259,7 @@ class _Plan:
             n.op_type in ops.QUANTIZATION and n in leaving.nodes for n in touched
         ):
             raise DeclinedError("QuantizeLinear and DequantizeLinear stay where they are")
-        if self._hides_matmul():
+        if not demanded and self._hides_matmul():
             raise DeclinedError("a Gemm between new Reshapes would hide its weight from quantizers")
         if self.nodes and (repeated := self._repeated()) is not None:
             raise DeclinedError(

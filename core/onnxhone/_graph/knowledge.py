@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import ops
-from onnxhone._errors import one_line, suggestion
+from onnxhone._errors import one_line
 from onnxhone._graph import control_flow
 from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras, model_extras
@@ -16,7 +16,7 @@ from onnxhone._io.tensors import LARGE, Array, from_array
 from onnxhone._io.types import type_proto
 from onnxhone._io.validation import callee, schema
 from onnxhone._operators.call import Call, at_least_given, vagueness
-from onnxhone._operators.custom import Operator, TensorInfo, operator_key, operator_name
+from onnxhone._operators.custom import Operator, TensorInfo, operator_name, slip
 from onnxhone._operators.facts import UNKNOWN, Fact, Sizes, fact, of_tensor
 from onnxhone._operators.folding import constant_of
 from onnxhone._operators.inference import Outcome, from_type, infer
@@ -35,7 +35,9 @@ class Knowledge:
         model: ir.Model,
         operators: Mapping[str, Operator],
         on_fault: Callable[[Operator, str], None],
+        strict: bool = False,
     ) -> None:
+        self._strict = strict
         self.model, self.operators, self.on_fault = model, operators, on_fault
         self.opsets = model.opset_imports
         self.pinned = model_extras(model).pinned
@@ -151,7 +153,7 @@ class Knowledge:
         found = self._outcomes.get(key)
         if found is None:
             call = self.call(node)
-            found = infer(node, call)
+            found = infer(node, call, self._strict)
             if not call.read_constant:
                 self._outcomes[key] = found
         if UNKNOWN in found.outputs:
@@ -179,15 +181,9 @@ class Knowledge:
 
     def misspelt(self, name: str) -> str:
         """For an operator that no pack describes, the end of a message if one is very like it."""
-        domain, op_type = operator_key(name)
-        described = [key[1] for key in map(operator_key, self.operators) if key[0] == domain]
-        nearest = suggestion(op_type, described, cutoff=0.75) if op_type not in described else ""
-        # A name that holds another, such as MatMulNBitsMlp, is a relative of it and no slip.
-        related = any(other in op_type and len(op_type) - len(other) > 1 for other in described)
-        if not nearest or related:
-            return ""
-        held = any(operator_name(node) == name for node in traversal.walk(self.model.graph))
-        return "" if held else nearest
+        nearest = slip(name, self.operators)
+        nodes = traversal.walk(self.model.graph) if nearest else ()
+        return "" if any(operator_name(node) == name for node in nodes) else nearest
 
     def attribute_key(self, node: ir.Node) -> Hashable:
         """Equal for nodes with equal attributes."""

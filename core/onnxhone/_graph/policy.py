@@ -3,12 +3,15 @@
 import fnmatch
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from onnxhone._io.tensors import LARGE
 from onnxhone._operators.custom import operator_key
+
+if TYPE_CHECKING:
+    from onnxhone._backends.target import Target
 
 _FREE = 512  # Growth that a removed node about pays for.
 _LEAST_ALLOWANCE = 32 << 10
@@ -31,15 +34,16 @@ class Policy:
         weights: int = 0,
         pinned: Collection[str] = (),
         options: Mapping[Any, Any] | None = None,
+        target: "Target | None" = None,
     ) -> None:
-        self.options = options or {}
+        self.options, self.target = options or {}, target or None
         self.avoided = frozenset(map(operator_key, avoid_op))
         # A name such as "w[0]" is meant as it is written, whatever it matches as a glob.
         choices = [form for glob in keep for form in (fnmatch.translate(glob), re.escape(glob))]
         self._keep = re.compile("|".join(choices)) if choices else None
         self._pinned = pinned
         self.keeps_anything = bool(choices or pinned)
-        self._limited = fold_limit is not None
+        self.limited = fold_limit is not None
         # A power of two, so that optimizing the result again meets the same allowance.
         self._allowance = max(_LEAST_ALLOWANCE, 1 << (weights // 256).bit_length())
         self._room = max(2 * self._allowance, weights // 16) if fold_limit is None else fold_limit
@@ -59,7 +63,7 @@ class Policy:
         """
         if growth <= _FREE:
             return True
-        most = self._room if self._limited else LARGE if from_weight else self._allowance
+        most = self._room if self.limited else LARGE if from_weight else self._allowance
         return growth <= min(most, self._room)
 
     def spend(self, growth: int) -> None:

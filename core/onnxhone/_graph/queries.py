@@ -56,6 +56,23 @@ class Graph:
         """The value of a setting that a pack declares."""
         return self._editor.policy.options.get(option, option.default)  # type: ignore[no-any-return]
 
+    @property
+    def max_rank(self) -> int | None:
+        """The most axes that the backend and --max-rank allow."""
+        target = self._editor.policy.target
+        return target.max_rank if target else None
+
+    def refusal(self, node: ir.Node) -> str | None:
+        """Why the backend, --lower-op or --max-rank refuses a node, if one does."""
+        target, scope = self._editor.policy.target, self._scope
+        if target is None:
+            return None
+        self._scope = node.graph if isinstance(node.graph, ir.Graph) else scope
+        try:
+            return target.refusal(self, node)
+        finally:
+            self._scope = scope
+
     # Types and shapes
 
     def has_type(self, value: Operand) -> bool:

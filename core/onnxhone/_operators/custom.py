@@ -1,12 +1,13 @@
 """What a pack can teach onnxhone about an operator of another domain."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from onnxhone._errors import suggestion
 from onnxhone._io.tensors import Array
 from onnxhone.dims import Size
 
@@ -47,3 +48,15 @@ def operator_key(name: str) -> tuple[str, str]:
 
 def operator_name(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def slip(name: str, described: Iterable[str]) -> str:
+    """The end of a message, if `name` is not among the described operators but very like one."""
+    domain, op_type = operator_key(name)
+    others = [key[1] for key in map(operator_key, described) if domain and key[0] == domain]
+    # A name that holds another, such as MatMulNBitsMlp, is a relative of it.
+    if any(
+        other == op_type or (other in op_type and len(op_type) > len(other) + 1) for other in others
+    ):
+        return ""
+    return suggestion(op_type, others, cutoff=0.75) if others else ""

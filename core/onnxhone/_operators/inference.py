@@ -8,7 +8,9 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
+from onnxhone._errors import Error, one_line
 from onnxhone._io.to_proto import Writer
+from onnxhone._io.traversal import describe
 from onnxhone._io.validation import schema
 from onnxhone._operators import elementwise, indexing, layers, layout, resizing, signatures, values
 from onnxhone._operators.call import (
@@ -34,7 +36,7 @@ __all__ = [
 ]
 
 # A rule that meets operands of the wrong length or rank gives up, like one that lacks a fact.
-GIVING_UP = (UndecidedError, ArithmeticError, ValueError, IndexError, KeyError)
+GIVING_UP = (UndecidedError, ArithmeticError, ValueError, LookupError, TypeError)
 # What ONNX's own inference gives for these is not always what ONNX Runtime computes.
 _TYPE_ONLY = frozenset({"MaxUnpool"})
 
@@ -46,8 +48,8 @@ class Outcome(NamedTuple):
     contradiction: str | None = None
 
 
-def infer(node: ir.Node, call: Call) -> Outcome:
-    """For an operator that has a schema and no subgraph."""
+def infer(node: ir.Node, call: Call, strict: bool = False) -> Outcome:
+    """For an operator that has a schema and no subgraph. With `strict`, a rule must not fail."""
     if node.domain or node.op_type not in shape_rule or any(f and f.other for f in call.inputs):
         return Outcome(_by_onnx(node, call))
     dtypes = _element_types(node, call)
@@ -58,8 +60,8 @@ def infer(node: ir.Node, call: Call) -> Outcome:
         shapes = found if isinstance(found, PerOutput) else [found] * call.outputs
     except ContradictionError as error:
         contradiction = str(error)
-    except GIVING_UP:
-        pass
+    except GIVING_UP as error:
+        _give_up(node, error, strict)
     if any(isinstance(size, int) and size < 0 for shape in shapes for size in shape or ()):
         shapes = [None] * call.outputs
     outputs = [fact(dtype, shape) for dtype, shape in zip(dtypes, shapes)]
@@ -69,10 +71,17 @@ def infer(node: ir.Node, call: Call) -> Outcome:
         and first.static is not None
         and all(is_tracked(f.dtype, f.static) for f in outputs)
     ):
-        with contextlib.suppress(*GIVING_UP):
+        try:
             elements = zip(outputs, values.elements(call, first.dtype, first.static), strict=True)
             outputs = [fact(output.dtype, output.shape, sizes) for output, sizes in elements]
+        except GIVING_UP as error:
+            _give_up(node, error, strict)
     return Outcome(outputs, call.equal, call.positive, contradiction)
+
+
+def _give_up(node: ir.Node, error: Exception, strict: bool) -> None:
+    if strict and not isinstance(error, UndecidedError | ArithmeticError):
+        raise Error(f"inference fails on {describe(node)}: {one_line(error)}") from error
 
 
 def _element_types(node: ir.Node, call: Call) -> Sequence[ir.DataType | None]:

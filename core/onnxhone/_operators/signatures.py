@@ -78,6 +78,17 @@ def defaults(op_type: str, domain: str, version: int) -> Mapping[str, Any]:
     return found
 
 
+@functools.cache
+def attribute_names(op_type: str, domain: str) -> set[str]:
+    """The keywords that an operator takes in any opset."""
+    defined = newest_schema(op_type, domain)
+    names = set(input_positions(op_type, domain))
+    while defined is not None:
+        names.update(defined.attributes)
+        defined = schema(op_type, domain, defined.since_version - 1)
+    return names
+
+
 def output_types(
     op_type: str, domain: str, version: int, inputs: Sequence[ir.DataType | None], outputs: int
 ) -> list[ir.DataType | None]:

@@ -2,14 +2,16 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pluggy
 
+from onnxhone._backends import finding
 from onnxhone._errors import Error, one_line, suggestion
-from onnxhone._operators.custom import Operator
+from onnxhone._graph.option import Option
+from onnxhone._operators.custom import Operator, slip
 from onnxhone._packs import hooks
 from onnxhone._patterns.adapter import as_patterns
 from onnxhone._patterns.protocol import PatternOptimization
@@ -25,15 +27,19 @@ class Pack:
     passes: list[Any] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
     rewritten: Callable[[Any], object] | None = None
+    options: list[Option[Any]] = field(default_factory=list)
+    backends: list[Any] = field(default_factory=list)
+    backend: str | None = None  # What its rewrites are held to in a run that names no backend.
 
 
 class Installed:
     """The packs in the entry-point group. None is imported before it is asked for."""
 
     def __init__(self, complain: Callable[[str], None]) -> None:
-        self._complain = complain
+        self.complain = complain
         self._entries: dict[str, importlib.metadata.EntryPoint] = {}
         self._loaded: dict[str, Pack | None] = {}
+        self._faults: dict[str, list[str]] = {}
         self._rivals: dict[str, str] = {}
 
     @functools.cached_property
@@ -47,22 +53,28 @@ class Installed:
                 self._rivals[entry.name] = entry.value
         return list(self._entries)
 
-    def all(self) -> list[Pack]:
-        return [pack for name in self.names if (pack := self.get(name)) is not None]
+    def all(self, quietly: bool = False) -> list[Pack]:
+        return [pack for name in self.names if (pack := self.get(name, quietly)) is not None]
 
-    def get(self, name: str) -> Pack | None:
+    def get(self, name: str, quietly: bool = False) -> Pack | None:
+        """A pack that cannot be used is complained of once, when it is first needed."""
         if name not in self._loaded:
-            self._loaded[name] = None
+            self._loaded[name], self._faults[name] = None, []
             if name in self._rivals:
-                self._complain(
-                    f"pack {name!r} is installed twice; {self._rivals[name]} is left out"
-                )
+                self._faults[name].append(f"is installed twice; {self._rivals[name]} is left out")
             try:
                 self._loaded[name] = _load(name, self._entries[name].load())
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, Error) else one_line(error)
-                self._complain(f"pack {name!r} cannot be used: {cause}")
+                self._faults[name].append(f"cannot be used: {cause}")
+        while self._faults[name] and not quietly:
+            self.complain(f"pack {name!r} {self._faults[name].pop(0)}")
         return self._loaded[name]
+
+    def backends(self) -> Iterator[Any]:
+        """What the packs offer, those that are named for it first."""
+        for name in sorted(self.names, key=lambda name: name != "backends"):
+            yield from pack.backends if (pack := self.get(name, quietly=True)) else ()
 
 
 def _load(name: str, module: Any) -> Pack:
@@ -82,10 +94,22 @@ def _load(name: str, module: Any) -> Pack:
     pack.patterns = as_patterns(collect(manager.hook.onnxhone_patterns))
     pack.passes = collect(manager.hook.onnxhone_passes)
     pack.operators = collect(manager.hook.onnxhone_operators)
+    pack.options = collect(manager.hook.onnxhone_options)
+    pack.backends = collect(manager.hook.onnxhone_backends)
+    pack.backend = held if isinstance(held := getattr(module, "backend", None), str) else None
+    if not all(isinstance(option, Option) for option in pack.options):
+        raise Error("its onnxhone_options gave something that is not an onnxhone.Option")
+    if not all(map(finding.is_offer, pack.backends)):
+        raise Error("its onnxhone_backends gave something that is no path and no onnxhone.Backend")
     if not all(map(callable, pack.passes)):
         raise Error("its onnxhone_passes gave something that cannot be called")
     if not all(isinstance(operator, Operator) for operator in pack.operators):
         raise Error("its onnxhone_operators gave something that is not an onnxhone.Operator")
+    described = [operator.name for operator in pack.operators]
+    for pattern in pack.patterns if described else ():
+        for wanted in pattern._operator_names():
+            if nearest := slip(wanted, described):
+                raise Error(f"{pattern.name} looks for {wanted!r}, which is no operator{nearest}")
     if manager.hook.onnxhone_rewritten.get_hookimpls():
         pack.rewritten = lambda event: manager.hook.onnxhone_rewritten(event=event)
     return pack

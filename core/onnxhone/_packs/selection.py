@@ -1,14 +1,16 @@
 """From `patterns=` and `skip=` to what runs."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxhone._backends import finding
+from onnxhone._backends.target import Target
 from onnxhone._errors import Error, suggestion
 from onnxhone._packs.discovery import Installed, Pack
 from onnxhone._patterns.adapter import as_patterns
-from onnxhone._patterns.protocol import PatternOptimization, listed
+from onnxhone._patterns.protocol import PatternOptimization, Priority, listed
 
 CORE = "core"
 CORE_STEPS = {
@@ -33,6 +35,10 @@ class Entry:
     def __str__(self) -> str:
         return f"{self.pack}:{self.name}"
 
+    @property
+    def bundled(self) -> bool:
+        return str(getattr(self.item, "__module__", "")).startswith("onnxhone_")
+
     def answers_to(self, name: str) -> bool:
         if name in (self.pack, self.name, str(self)):
             return True
@@ -46,6 +52,10 @@ class Selection:
     passes: list[Entry] = field(default_factory=list)
     packs: list[Pack] = field(default_factory=list)
     steps: frozenset[str] = frozenset(CORE_STEPS)
+    skipped: frozenset[str] = frozenset()
+    options: Mapping[Any, Any] = field(default_factory=dict)
+    advice: Mapping[str, Target] = field(default_factory=dict)  # By pack.
+    named_sizes: bool = True
 
 
 def entries(pack: Pack) -> list[Entry]:
@@ -65,34 +75,97 @@ def split_names(names: str | Iterable[str]) -> list[str]:
     return [name for text in texts for name in re.split(r"[+,\s]+", text) if name]
 
 
-def select(patterns: Any, skip: str | Iterable[str], complain: Callable[[str], None]) -> Selection:
+def select(
+    patterns: Any,
+    skip: str | Iterable[str],
+    installed: Installed,
+    target: Target | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Selection:
     """The order of `patterns` does not matter: the result is sorted by name."""
-    if isinstance(patterns, Selection):
-        return patterns
-    installed, chosen = Installed(complain), dict[int, Entry]()
-    packs: dict[str, Pack] = {}
+    target, chosen, packs = target or Target(), dict[int, Entry](), dict[str, Pack]()
     items = list(patterns) if isinstance(patterns, list | tuple | set | frozenset) else [patterns]
-    for name in split_names(item for item in items if isinstance(item, str)):
+    names = split_names(item for item in items if isinstance(item, str))
+    # A backend adds to the default, not to a list of the user's own.
+    for name in [*names, *(target.key("patterns", ()) if "default" in names else ())]:
         for pack, found in _resolve(name, installed):
             packs[pack.name] = pack
             chosen.update((id(entry.item), entry) for entry in found)
     for pattern in as_patterns([item for item in items if not isinstance(item, str)]):
         chosen.setdefault(id(pattern), Entry(USER, pattern.name, pattern))
-    steps = set(CORE_STEPS)
-    for name in split_names(skip):
+    for pack in installed.all(quietly=True) if target else ():
+        lowerings = (entry for entry in entries(pack) if _lowers(entry))
+        chosen.update((id(entry.item), entry) for entry in lowerings)
+    advice = {} if target.backend else _advice(packs.values(), installed)
+    advisers = [*dict.fromkeys(advice.values()), target]
+    skipped, steps = split_names(skip), set(CORE_STEPS)
+    for name in [*skipped, *target.key("skip", ())]:
         if name.removeprefix(f"{CORE}:") in CORE_STEPS:
             steps.discard(name.removeprefix(f"{CORE}:"))
         elif not any(entry.answers_to(name) for entry in chosen.values()):
             _resolve(name, installed, CORE_STEPS)
-    skipped = split_names(skip)
-    kept = [entry for entry in chosen.values() if not any(map(entry.answers_to, skipped))]
+    # What the user asks for by its own name runs, whatever a backend advises.
+    asked = [name for name in names if name not in packs and name != "default"]
+    unwanted = [name for adviser in advisers for name in adviser.key("skip", ())]
+    kept = [
+        entry
+        for entry in chosen.values()
+        if not any(map(entry.answers_to, skipped))
+        and (
+            not any(map(entry.answers_to, unwanted))
+            or any(map(entry.answers_to, asked))
+            or entry.pack == USER
+        )
+    ]
     is_pattern = {entry: isinstance(entry.item, PatternOptimization) for entry in kept}
+    advised = {
+        key: held for one in advisers for key, held in _dotted(one.key("options", {})).items()
+    }
     return Selection(
         sorted((entry for entry in kept if is_pattern[entry]), key=_order),
         sorted((entry for entry in kept if not is_pattern[entry]), key=lambda e: e.pack),
         [packs[name] for name in sorted(packs) if name not in skipped],
         frozenset(steps),
+        frozenset(skipped),
+        _options(advised | dict(options or {}), installed),
+        advice,
+        all(adviser.key("named_sizes", True) for adviser in advisers),
     )
+
+
+def _lowers(entry: Entry) -> bool:
+    return bool(getattr(entry.item, "priority", 0) >= Priority.LOWER)
+
+
+def _advice(packs: Iterable[Pack], installed: Installed) -> dict[str, Target]:
+    """For each pack that names a backend for runs without one, that backend."""
+    wanted = {pack.name: pack.backend for pack in packs if pack.backend}
+    targets = {
+        name: Target(finding.find(name, installed.backends), advice=True)
+        for name in set(wanted.values())
+    }
+    return {pack: targets[name] for pack, name in wanted.items()}
+
+
+def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML reads `pack.name = 1`, without quotes, as a table in a table."""
+    nested = {
+        f"{a}.{b}": c for a, t in options.items() if isinstance(t, dict) for b, c in t.items()
+    }
+    return {key: held for key, held in options.items() if not isinstance(held, dict)} | nested
+
+
+def _options(given: Mapping[str, Any], installed: Installed) -> dict[Any, Any]:
+    found = {}
+    for key, held in given.items():
+        name = key.rpartition(".")[0]
+        packs = [installed.get(name)] if name in installed.names else installed.all()
+        known = {f"{p.name}.{o.name}": o for p in packs if p is not None for o in p.options}
+        if key not in known:
+            nearest = suggestion(key, known) or "; see `onnxhone patterns --options`"
+            raise Error(f"there is no option {key!r}{nearest}")
+        found[known[key]] = known[key].parse(held, key)
+    return found
 
 
 def _order(entry: Entry) -> tuple[str, str, str]:

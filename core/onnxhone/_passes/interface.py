@@ -14,6 +14,7 @@ from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone._passes.pipeline import Pass, infer
+from onnxhone._passes.rewriting import pairs
 from onnxhone._patterns.protocol import listed
 
 Given = int | str
@@ -37,7 +38,7 @@ class FixShapes(Pass):
         input_shape: Mapping[str, Sequence[Given]] | str | Iterable[str] = (),
         dim: Mapping[str, Given] | str | Iterable[str] = (),
     ) -> None:
-        shapes = _pairs(input_shape, ":", "NAME:1,3,224,224")
+        shapes = pairs(input_shape, ":", "NAME:1,3,224,224")
         self._shapes = {
             name: [
                 _size(size)
@@ -45,7 +46,7 @@ class FixShapes(Pass):
             ]
             for name, sizes in shapes.items()
         }
-        self._sizes = {name: _size(size) for name, size in _pairs(dim, "=", "NAME=SIZE").items()}
+        self._sizes = {name: _size(size) for name, size in pairs(dim, "=", "NAME=SIZE").items()}
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
         graph, inputs = model.graph, {value.name or "": value for value in model.graph.inputs}
@@ -100,10 +101,10 @@ class FixShapes(Pass):
         inferred, declared = knowledge.facts.get(output, UNKNOWN).shape, output.shape
         if inferred is not None and (declared is None or len(declared) == len(inferred)):
             known = annotation.shape_of(knowledge.facts[output]) or ()
-            pairs = zip(known, known if declared is None else declared)
+            both = zip(known, known if declared is None else declared)
             _reshape(
                 output,
-                [new if isinstance(new, int) or _unnamed(old) else old for new, old in pairs],
+                [new if isinstance(new, int) or _unnamed(old) else old for new, old in both],
             )
 
 
@@ -149,19 +150,6 @@ def _resolved(dim: int | ir.SymbolicDim, sizes: Mapping[str, Given], names: set[
         dim.value, {name: str(size) for name, size in sizes.items()}
     )
     return int(text) if text.isdecimal() else text
-
-
-def _pairs(given: Any, separator: str, example: str) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        return dict(given)
-    pairs: dict[str, Any] = {}
-    for text in listed(given):
-        name, _, rest = text.rpartition(separator)
-        if not name:
-            raise Error(f"{text!r} is not of the form {example}")
-        if pairs.setdefault(name, rest) != rest:
-            raise Error(f"{name!r} is given both {pairs[name]} and {rest}")
-    return pairs
 
 
 def _size(given: Any) -> Given:

@@ -22,7 +22,7 @@ from onnxhone._passes.widths import TYPE_ATTRIBUTES, Widths
 from onnxhone._patterns.protocol import listed
 
 _Type = ir.DataType
-_CHOICES = {
+CHOICES = {
     "float": {
         "float64": _Type.DOUBLE,
         "float32": _Type.FLOAT,
@@ -50,11 +50,12 @@ class NarrowTypes(Pass):
         *,
         keep_wide: str | Iterable[str] = (),
         narrow_io: bool = False,
+        feeds: Any = None,
     ) -> None:
-        given = zip(_CHOICES, (max_float_type, max_signed_type, max_unsigned_type))
+        given = zip(CHOICES, (max_float_type, max_signed_type, max_unsigned_type))
         self._limits = {kind: _limit(kind, limit) for kind, limit in given if limit is not None}
         self._keep_wide = [glob for text in listed(keep_wide) for glob in {text, *text.split(",")}]
-        self._narrow_io = narrow_io
+        self._narrow_io, self._feeds = narrow_io, feeds
         if not self._limits and (self._keep_wide or narrow_io):
             raise Error("--keep-wide and --narrow-io need a limit, such as --max-float-type")
 
@@ -80,7 +81,7 @@ class NarrowTypes(Pass):
 
 
 def _limit(kind: str, given: Any) -> ir.DataType:
-    choices = _CHOICES[kind]
+    choices = CHOICES[kind]
     name = getattr(given, "__name__", str(given)).lower()
     found = choices.get({"float": "float32", "double": "float64"}.get(name, name))
     if found is None:

@@ -7,6 +7,7 @@ from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
 from onnxhone._io import traversal
+from onnxhone._io.carried import graph_extras, model_extras
 from onnxhone._io.validation import callee
 from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._passes.changes import Converter
@@ -14,6 +15,8 @@ from onnxhone._passes.conversion import UnconvertibleError, least_ir_version
 from onnxhone._passes.pipeline import Pass, infer
 
 LOWEST_TARGET = 13
+# For each IR version that brought element types, the number of the first.
+_TYPES_SINCE = {9: 17, 10: 21, 11: 23, 12: 24, 13: 25, 14: 27}
 # Operators that ONNX Runtime 1.32 has no CPU kernel for, from this opset on.
 _NO_KERNEL_FROM = {
     **dict.fromkeys([*ops.RANDOM, "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
@@ -26,15 +29,15 @@ _NO_KERNEL_FROM = {
 class ConvertOpset(Pass):
     """Raise the opset, or lower it as far as 13. Local functions are inlined on the way."""
 
-    def __init__(self, target_opset: int) -> None:
+    def __init__(self, target_opset: int, *, warns: bool = True) -> None:
         if not isinstance(target_opset, int) or not 1 <= target_opset <= NEWEST_OPSET:
             raise Error(
                 f"there is no opset {target_opset!r}: the installed onnx goes up to {NEWEST_OPSET}"
             )
-        self._target = target_opset
+        self.target, self._warns = target_opset, warns
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
-        source, target = model.opset_imports.get("", self._target), self._target
+        source, target = model.opset_imports.get("", self.target), self.target
         if source == target:
             return model
         if source > NEWEST_OPSET or source < 7:
@@ -60,10 +63,34 @@ class ConvertOpset(Pass):
         _warn(run, converter.lost_allowzero, "lost allowzero, so empty inputs may no longer work")
         _warn(
             run,
-            _without_kernel(model, source, target),
+            _without_kernel(model, source, target) if self._warns else [],
             f"has no kernel in ONNX Runtime at opset {target}",
         )
         return model
+
+
+def fit_ir_version(model: ir.Model, wanted: int) -> int:
+    """Lower the IR version to `wanted`, or as far as the model's content allows. Returns it."""
+    model.ir_version = min(model.ir_version, max(wanted, _needed_ir_version(model)))
+    return model.ir_version
+
+
+def _needed_ir_version(model: ir.Model) -> int:
+    graphs = traversal.graphs(model.graph)
+    types = {value.dtype for graph in graphs for value in traversal.values(graph)}
+    needs = [
+        4,
+        *(
+            version
+            for version, first in _TYPES_SINCE.items()
+            if any(t and t >= first for t in types)
+        ),
+    ]
+    needs += [10 if function.overload else 8 for function in model.functions.values()]
+    extras = model_extras(model).rest
+    needs += [11] * bool(getattr(extras, "configuration", ())) + [7] * bool(extras.training_info)
+    needs += [6] * any(graph_extras(graph).sparse for graph in graphs)
+    return max(needs)
 
 
 def _without_kernel(model: ir.Model, source: int, target: int) -> list[ir.Node]:

@@ -21,15 +21,39 @@ from onnxhone._packs.selection import name_of
 
 
 class Pass:
-    """A built-in pass."""
+    """A built-in pass. onnx-ir's `PassManager` takes it too."""
+
+    in_place = changes_input = False
+    _only_rewrites = False  # Whether all that it changes is in the record.
 
     def __call__(self, model: ir.Model) -> ir.Model:
-        result: ir.Model = Pipeline([self]).run(model).model
-        return result
+        run = Run()
+        source = getattr(model, "model", model)  # onnx-ir hands on a pass's result.
+        result: ir.Model = like(source, apply_all([self], load(source), run))
+        changed = bool(run.report.rewrites) or not self._only_rewrites
+        return _Outcome.of(result, changed) if isinstance(result, ir.Model) else result
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
         """May change `model`, which is sorted, and must leave it so."""
         raise NotImplementedError
+
+
+class _Outcome(ir.Model):
+    """A model that is also what onnx-ir's passes return."""
+
+    modified = True
+
+    @property
+    def model(self) -> ir.Model:
+        return self
+
+    @classmethod
+    def of(cls, model: ir.Model, modified: bool) -> ir.Model:
+        outcome = cls.__new__(cls)
+        for name in ir.Model.__slots__:
+            setattr(outcome, name, getattr(model, name))
+        outcome.modified = modified
+        return outcome
 
 
 @dataclass(frozen=True)
@@ -49,9 +73,9 @@ class Pipeline:
 
     def run(self, model: Any, *, strict: bool = False, stop_after: int | None = None) -> Result:
         """The result's model is an `ir.Model` if `model` is one, else a `ModelProto`."""
-        start, run = time.perf_counter(), Run(strict, stop_after)
+        run = Run(strict, stop_after)
         result = like(model, apply_all(self._steps, load(model), run))
-        run.report.seconds = time.perf_counter() - start
+        run.report.seconds = time.perf_counter() - run.start
         return Result(result, run.report)
 
 
@@ -168,6 +192,7 @@ def infer(model: ir.Model, run: Run, fresh: bool = True) -> Knowledge:
         lambda operator, fault: run.complain(
             f"the operator {operator.name} of a pack {fault}", operator.name
         ),
+        run.strict,
     )
     if fresh:
         knowledge.refresh()

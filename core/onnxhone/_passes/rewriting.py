@@ -1,27 +1,33 @@
 """The passes that run patterns and core steps."""
 
+import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
+from onnxhone._backends import finding
+from onnxhone._backends.table import check_operator
+from onnxhone._backends.target import Target
 from onnxhone._engine.inlining import inline
+from onnxhone._engine.lowering import Lowering
 from onnxhone._engine.record import weight_bytes
 from onnxhone._engine.run import Run
 from onnxhone._engine.scheduler import Scheduler
-from onnxhone._errors import Error, one_line, suggestion
+from onnxhone._errors import Error, one_line
 from onnxhone._graph import annotation
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import Policy
+from onnxhone._graph.queries import Graph
 from onnxhone._io import reading
 from onnxhone._io.carried import model_extras
-from onnxhone._io.validation import schema
-from onnxhone._operators.signatures import NEWEST_OPSET, newest_schema
-from onnxhone._packs.selection import Selection, select, split_names
+from onnxhone._packs.selection import Entry, Selection, select, split_names
+from onnxhone._passes import advice
 from onnxhone._passes.pipeline import Pass, apply_foreign, infer
-from onnxhone._patterns.protocol import listed
+from onnxhone._patterns.protocol import Priority, listed
+
+Names = str | Iterable[str]
 
 
 class InlineFunctions(Pass):
@@ -35,37 +41,116 @@ class InlineFunctions(Pass):
 class Rewrite(Pass):
     """Run patterns and the core steps until nothing changes. The options are `optimize`'s."""
 
+    _only_rewrites = True
+
     def __init__(
         self,
         patterns: Any = "default",
         *,
-        skip: str | Iterable[str] = (),
-        avoid_op: str | Iterable[str] = (),
-        keep: str | Iterable[str] = (),
+        skip: Names = (),
+        avoid_op: Names = (),
+        keep: Names = (),
         fold_limit: int | str | None = None,
         annotations: bool = True,
+        backend: Any = None,
+        lower_op: Names = (),
+        max_rank: int | None = None,
+        option: Mapping[str, Any] | Names = (),
     ) -> None:
-        self._patterns, self._skip = patterns, split_names(skip)
-        self._avoid_op, self._keep = operator_names(avoid_op), listed(keep)
-        self._fold_limit = None if fold_limit is None else byte_size(fold_limit)
-        self._annotations = annotations
-        # Set where the opset is about to be lowered, so that nothing is formed only to be expanded.
-        self._ceiling: int | None = None
+        if max_rank is not None and (not isinstance(max_rank, int) or max_rank < 1):
+            raise Error(f"--max-rank is a number of axes, not {max_rank!r}")
+        self._patterns, self._skip, self._backend = patterns, split_names(skip), backend
+        self._option = pairs(option, "=", "PACK.NAME=VALUE", last=False)
+        self._demands = Target(None, frozenset(operator_names(lower_op, "--lower-op")), max_rank)
+        self._limits = Limits(
+            operator_names(avoid_op, "--avoid-op"),
+            listed(keep),
+            None if fold_limit is None else byte_size(fold_limit),
+            annotations,
+        )
 
-    def _prepare(self, model: ir.Model, run: Run) -> Selection:
-        """Choose the patterns and inline functions. Other passes need both to have happened."""
-        selection = select(self._patterns, self._skip, run.complain)
-        run.listeners = [pack for pack in selection.packs if pack.rewritten and not run.silent]
-        run.operators |= {o.name: o for pack in selection.packs for o in pack.operators}
-        if "inline" in selection.steps:
-            inline(model, Policy(self._avoid_op, self._keep), run)
-        run.prepared = True
-        return selection
+    def resolved(self, run: Run) -> "Rewriting":
+        """This pass with its names looked up in the installed packs."""
+        offers, target = run.packs.backends, self._demands
+        if self._backend is not None:
+            target = dataclasses.replace(target, backend=finding.find(self._backend, offers))
+        selection = select(self._patterns, self._skip, run.packs, target, self._option)
+        return Rewriting(selection, target, self._limits)
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
-        selection = self._prepare(model, run)
-        self._rewrite(model, selection, run)
-        for entry in selection.passes:
+        rewriting = self.resolved(run)
+        return rewriting._apply(Prepare(rewriting)._apply(model, run), run)
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    avoid_op: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    fold_limit: int | None = None
+    annotations: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Rewriting(Pass):
+    """`Rewrite`, ready to run. Only the `last` one of a run adapts, and says what is left."""
+
+    selection: Selection
+    target: Target = dataclasses.field(default_factory=Target)
+    limits: Limits = Limits()
+    last: bool = True
+    lowers_all: bool = False  # For the test kit and the prover: every node counts as refused.
+
+    def editor(self, model: ir.Model, run: Run) -> Editor:
+        limits, selection = self.limits, self.selection
+        policy = Policy(
+            limits.avoid_op,
+            limits.keep,
+            limits.fold_limit,
+            weight_bytes(model),
+            model_extras(model).pinned,
+            selection.options,
+            self.target,
+        )
+        return Editor(infer(model, run, fresh=False), policy, "share" in selection.steps)
+
+    def stage(self, model: ir.Model, low: float, high: float) -> list[Entry]:
+        """The patterns of these priorities that the opset allows."""
+        opset = min(model.opset_imports.get("", 0), self.target.ceiling or 1 << 30)
+        usable = (entry for entry in self.selection.patterns if entry.item.min_opset <= opset)
+        return [entry for entry in usable if low <= entry.item.priority < high]
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        selection, early = self.selection, self.stage(model, -_ANY, Priority.ADAPT)
+        run.progress("rewriting", len(run.report.rewrites))
+        scheduler = Scheduler(editor := self.editor(model, run), selection, run)
+        scheduler.run(early)
+        if selection.passes:
+            model = self._apply_passes(model, run)
+            scheduler = Scheduler(editor := self.editor(model, run), selection, run)
+            scheduler.run(early)
+        hints = advice.hints(editor, scheduler, self.target) if self.last else []
+        lowering = Lowering(editor, selection, run)
+        offered = set(editor.position).__contains__ if self.lowers_all else Graph(editor).refusal
+        lowerings = (
+            self.stage(model, Priority.LOWER, _ANY) if self.target or self.lowers_all else []
+        )
+        if lowerings and lowering.lower(lowerings, offered):
+            editor.sort()
+            scheduler.run(early)
+        if self.last and (adapting := self.stage(model, Priority.ADAPT, Priority.LOWER)):
+            scheduler.run(adapting)
+        if self.last and not run.stopped:
+            run.report.hints += hints
+            if self.target:
+                advice.report_refusals(editor, lowering.refusals(), self.target, run)
+        if self.limits.annotations:
+            annotation.annotate(editor.knowledge, selection.named_sizes)
+        else:
+            annotation.strip(model)
+        return model
+
+    def _apply_passes(self, model: ir.Model, run: Run) -> ir.Model:
+        for entry in self.selection.passes:
             if run.stopped:
                 break
             try:
@@ -75,59 +160,50 @@ class Rewrite(Pass):
                 run.complain(f"pass {entry.name!r} of pack {entry.pack!r} failed: {cause}")
             else:
                 run.record(run.tally(entry.pack, entry.name), "")
-        if selection.passes:
-            self._rewrite(model, selection, run)
         return model
 
-    def _rewrite(self, model: ir.Model, selection: Selection, run: Run) -> None:
-        run.progress("rewriting", len(run.report.rewrites))
-        opset, avoided = model.opset_imports.get("", 0), list(self._avoid_op)
-        if self._ceiling is not None and self._ceiling < opset:
-            opset = self._ceiling
-            avoided += [
-                s.name
-                for s in onnx.defs.get_all_schemas()
-                if not s.domain and not schema(s.name, "", opset)
-            ]
-        size = weight_bytes(model)
-        policy = Policy(avoided, self._keep, self._fold_limit, size, model_extras(model).pinned)
-        editor = Editor(infer(model, run, fresh=False), policy, "share" in selection.steps)
-        scheduler = Scheduler(editor, selection, run, opset)
-        scheduler.run()
-        run.report.hints = [] if run.stopped or self._ceiling else _hints(model, scheduler)
-        if self._annotations:
-            annotation.annotate(editor.knowledge)
-        else:
-            annotation.strip(model)
+
+_ANY = float("inf")
 
 
-def _hints(model: ir.Model, scheduler: Scheduler) -> list[str]:
-    hints = []
-    if held_back := scheduler.held_back():
-        counts = (f"{name} ({n})" for some in held_back.values() for name, n in some.items())
-        hints.append(f"--target-opset {max(held_back)} would allow: {', '.join(counts)}")
-    if defaults := sum(value.is_initializer() for value in model.graph.inputs):
-        hints.append(
-            f"{defaults} initializers are also inputs, so they are not constants; "
-            "if no caller overrides them, --freeze-defaults allows more"
-        )
-    if (opset := model.opset_imports.get("", 0)) > NEWEST_OPSET:
-        hints.append(
-            f"opset {opset} is newer than the installed onnx, so its nodes were left alone"
-        )
-    return hints
+@dataclasses.dataclass(frozen=True)
+class Prepare(Pass):
+    """What every other pass needs: the packs' custom operators, and functions inlined."""
+
+    rewriting: Rewriting
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        selection, limits = self.rewriting.selection, self.rewriting.limits
+        run.listeners = [pack for pack in selection.packs if pack.rewritten and not run.silent]
+        if "inline" in selection.steps:
+            inline(model, Policy(limits.avoid_op, limits.keep), run)
+        run.learn_operators(model, selection)
+        run.prepared = True
+        if backend := self.rewriting.target.backend:
+            run.report.backend = str(backend)
+        return model
 
 
-def operator_names(texts: str | Iterable[str]) -> list[str]:
+def operator_names(texts: Names, flag: str) -> list[str]:
     """A bare name that ONNX lacks is a slip, or is meant for ONNX Runtime's domain."""
     names = split_names(texts)
     for name in names:
-        if "::" not in name and newest_schema(name) is None:
-            nearest = suggestion(name, (known.name for known in onnx.defs.get_all_schemas()))
-            raise Error(
-                f"there is no operator {name!r} (another domain's is written domain::Op){nearest}"
-            )
-    return names
+        check_operator(name, flag)
+    return [name.removeprefix("ai.onnx::") for name in names]
+
+
+def pairs(given: Any, separator: str, example: str, last: bool = True) -> dict[str, Any]:
+    """A mapping, from one or from texts split at their `last` separator, or else their first."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    found: dict[str, Any] = {}
+    for text in listed(given):
+        name, between, rest = text.rpartition(separator) if last else text.partition(separator)
+        if not name or not between:
+            raise Error(f"{text!r} is not of the form {example}")
+        if found.setdefault(name, rest) != rest:
+            raise Error(f"{name!r} is given both {found[name]} and {rest}")
+    return found
 
 
 def byte_size(size: int | str) -> int:

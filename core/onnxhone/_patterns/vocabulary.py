@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
 from onnxhone._errors import Error, suggestion
-from onnxhone._io.validation import NEWEST, schema
+from onnxhone._io.validation import NEWEST
 from onnxhone._operators import signatures
 from onnxhone._patterns.expressions import (
     REST,
@@ -47,7 +46,7 @@ class Domain:
 
         def apply(*inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
             if domain in NEWEST and (given := attributes.keys() - {REST, "name"}):
-                known = _attribute_names(op_type, domain)
+                known = signatures.attribute_names(op_type, domain)
                 for name in given - known:
                     raise Error(f"{op_type} has no attribute {name!r}{suggestion(name, known)}")
             application = Application(
@@ -115,17 +114,6 @@ class Operators(Standard):
     def if_smaller(self, result: Any, when: object = True) -> Any:
         """In a body: `result`, declined unless it leaves fewer nodes (or `when` is false)."""
         return Smaller(result) if when else result
-
-
-@functools.cache
-def _attribute_names(op_type: str, domain: str) -> set[str]:
-    """The keywords that an operator takes in any opset."""
-    defined = signatures.newest_schema(op_type, domain)
-    names = set(signatures.input_positions(op_type, domain))
-    while defined is not None:
-        names.update(defined.attributes)
-        defined = schema(op_type, domain, defined.since_version - 1)
-    return names
 
 
 op = Operators()

@@ -7,7 +7,7 @@ from html import escape
 
 from onnxhone._engine.record import Report, Tally
 from onnxhone._report.drawing import draw
-from onnxhone._report.text import size_text
+from onnxhone._report.text import outcome, size_text
 
 _MOST_ROWS = 30
 
@@ -22,7 +22,7 @@ def page(report: Report, title: str) -> str:
     )
     sections = {
         "Notes": _tag("ul", *(_tag("li", note) for note in notes))
-        if (notes := report.warnings + report.hints)
+        if (notes := outcome(report) + report.warnings + report.hints)
         else None,
         "Operators": _operators(report),
         "Packs": _packs(report),

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxhone._engine.record import census, weights
 from onnxhone._io.types import type_proto, type_text
-from onnxhone._report.text import size_text, table
+from onnxhone._report.text import printable, size_text, table
 
 _LARGEST = 10
 
@@ -64,7 +64,23 @@ def as_text(models: Sequence[dict[str, Any]]) -> str:
             (f"{'  ' * bool(title)}{key}", *(s[title].get(key, "-") for s in sections))
             for key in keys
         ]
-    return table(rows)
+    verdicts = (_verdict(model["path"], model["backend"]) for model in models if "backend" in model)
+    return "\n\n".join([table(rows), *verdicts])
+
+
+def _verdict(path: str, backend: dict[str, Any]) -> str:
+    before, after = (
+        Counter((row["operator"], row["reason"]) for row in backend[key])
+        for key in ("refused", "left")
+    )
+    unfit = [("opset", "opset_fits"), ("IR version", "ir_version_fits")]
+    lines = [f"the {what} is outside its range" for what, key in unfit if not backend[key]]
+    if before or after:
+        rows = [(*kind, before[kind], after[kind] or "none") for kind in before | after]
+        lines.append(table([("operator", "reason", "nodes", "left with --backend"), *rows], 2))
+    lines += [f"with --backend: {printable(warning)}" for warning in backend["warnings"]]
+    title = f"backend {backend['name']} on {path}:"
+    return "\n".join([printable(title) + ("" if lines else " it refuses nothing"), *lines])
 
 
 def _sections(model: dict[str, Any]) -> dict[str, dict[str, object]]:

@@ -38,8 +38,25 @@ def summary(report: Report) -> str:
         f"{len(report.rewrites):,} rewrites in {report.seconds:.2f} s",
         *map(_wrapped, fired),
     ]
+    lines += map(printable, outcome(report))
     lines += [] if report.verification is None else [str(report.verification)]
     return "\n".join([*lines, *(_wrapped(f"hint: {hint}") for hint in report.hints)])
+
+
+def outcome(report: Report) -> list[str]:
+    """What the run says of its backend and of tuning."""
+    lines = []
+    if report.backend:
+        lines.append(f"backend {report.backend}: {len(report.refused) or 'no'} nodes refused")
+    if tuning := report.tuning:
+        lines.append(
+            f"latency: {tuning.before * 1e3:.3g} ms before, {tuning.after * 1e3:.3g} ms after"
+        )
+        lines.append(f"without tuning, the same choice is: {tuning.flags}")
+        lines += (
+            [f"out of time before trying: {', '.join(tuning.untried)}"] if tuning.untried else []
+        )
+    return lines
 
 
 def table(rows: Iterable[Sequence[object]], left: int = 1) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from onnxhone._graph.policy import Policy
 from onnxhone._io import reading, traversal
 from onnxhone._io.types import type_proto, type_text
 from onnxhone._passes.pipeline import infer
+from onnxhone._verify import branches, halves, probing
 from onnxhone._verify import feeds as inputs
-from onnxhone._verify import probing
 from onnxhone._verify.measuring import TOLERANCE, distance, is_vacuous
 from onnxhone._verify.runtime import CannotRunError, Feeds, Runner, random_nodes, seed_alike
 
@@ -82,12 +82,13 @@ class Verifier:
         tolerances: Mapping[ir.DataType, float] = TOLERANCE,
         converts: bool = False,
         lenient: bool = False,
+        progress: Callable[[str], None] = lambda stage: None,
     ) -> None:
         """With `converts`, the other model's inputs and outputs may have narrower types.
 
         With `lenient`, given inputs that the original fails on are left out.
         """
-        self._converts = converts
+        self._converts, self._progress, self._notes = converts, progress, list[str]()
         self._enlarged: Feeds | None = None
         if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
             raise Error("a tolerance is a number, and not negative")
@@ -99,6 +100,7 @@ class Verifier:
         seed_alike(self._original, self._original)
         self._knowledge = infer(self._original, Run())
         self._noise: dict[float, list[dict[str, float]]] = {}
+        progress("verifying: loading the original")
         with Runner(self._original, "the original") as runner:
             if feeds is None:
                 self._runs = self._generate(runner)
@@ -106,7 +108,10 @@ class Verifier:
                 self._runs = []
                 for given in inputs.given_feeds(feeds, self._original):
                     with contextlib.suppress(*[CannotRunError] * lenient):
+                        progress(f"verifying: the original, input set {len(self._runs) + 1}")
                         self._runs.append((given, runner.run(given)))
+            if self._runs and branches.has_branches(self._original):
+                self._reach_branches(runner, varies=feeds is None)
         if not self._runs or not self._original.graph.outputs:
             raise Error(
                 "there is nothing to compare: no inputs were given, or the model has no output"
@@ -116,12 +121,24 @@ class Verifier:
     def feeds(self) -> list[Feeds]:
         return [feeds for feeds, _ in self._runs]
 
+    def _reach_branches(self, runner: Runner, varies: bool) -> None:
+        self._progress("verifying: looking for inputs that reach each branch")
+        others = branches.variations(self.feeds[0], self._knowledge) if varies else iter(())
+        useful, left = branches.cover(self._original, self.feeds, others)
+        self._runs += [(feeds, runner.run(feeds)) for feeds in useful]
+        if left:
+            more = f" and {len(left) - 3} more" if left[3:] else ""
+            self._notes.append(
+                f"not checked, since it did not run on any inputs: {', '.join(left[:3])}{more}"
+            )
+
     def _generate(self, runner: Runner) -> list[tuple[Feeds, dict[str, Any]]]:
         generator, runs, first_failure = inputs.Generator(self._knowledge), [], None
         for seed, plans in enumerate(inputs.PLANS):
             found = None
             for plan in plans:
                 feeds = generator.make(plan, seed)
+                self._progress(f"verifying: the original, input set {seed + 1}")
                 try:
                     results = runner.run(feeds)
                 except CannotRunError as error:
@@ -156,17 +173,53 @@ class Verifier:
             _float_types(self._knowledge) | _float_types(knowledge), key=TOLERANCE.__getitem__
         )
         base = self._tolerances[narrowest]
-        verification = Verification()
+        verification = Verification(notes=list(self._notes))
+        self._progress(f"verifying: loading {title}")
+        # Enlarged inputs would only show that 16 bits overflow.
+        runs = {
+            number: run
+            for number, run in enumerate(self._runs, 1)
+            if run[0] is not self._enlarged or narrowest.bitwidth >= 32
+        }
         with Runner(model, title) as runner:
-            for number, (feeds, wanted) in enumerate(self._runs, 1):
-                if feeds is self._enlarged and narrowest.bitwidth < 32:
-                    continue  # They would only show that 16 bits overflow.
+            for number, (feeds, wanted) in runs.items():
+                self._progress(f"verifying: {title}, input set {number} of {len(runs)}")
                 results = runner.run(self._converted(feeds, model))
                 for name, want in wanted.items():
                     verification.checks.append(self._check(name, number, want, results[name], base))
+        plain = {(check.output, check.inputs): check.error for check in verification.checks}
         if not verification.agree and self._fixed is None:
+            self._progress("verifying: measuring the original's rounding noise")
             self._allow_for_noise(verification, knowledge, base, float(narrowest.eps))
+        if verification.agree and ir.DataType.FLOAT16 in _float_types(knowledge):
+            self._progress("verifying: within float16's range")
+            faults = self._out_of_range(model, runs, plain, base)
+            if faults and ir.DataType.FLOAT16 in _float_types(self._knowledge):
+                own = {check[:2] for check in self._out_of_range(self._original, runs, {}, base)}
+                faults = [check for check in faults if check[:2] not in own]
+            verification.checks += faults
         return verification
+
+    def _out_of_range(
+        self, model: ir.Model, runs: Mapping[int, Any], plain: Mapping[Any, float], base: float
+    ) -> list[Check]:
+        """The outputs that go wrong once float16 values overflow and vanish, as on a GPU."""
+        if model.opset_imports.get("", 0) < 9:  # It has no Where.
+            return []
+        confined, peaks = halves.confined(model)
+        faults = []
+        with Runner(confined, "the model held to float16's range") as runner:
+            for number, (feeds, wanted) in runs.items():
+                results = runner.run(self._converted(feeds, model))
+                for name, want in wanted.items():
+                    error, fault = distance(want, results[name])
+                    if error > max(base, 2 * plain.get((name, number), 0)):
+                        cause = halves.overflowed(results, peaks)
+                        fault = (
+                            f"{fault or f'is off by {error:.2g}'} within float16's range: {cause}"
+                        )
+                        faults.append(Check(name, number, error, base, fault))
+        return faults
 
     def _converted(self, feeds: Feeds, model: ir.Model) -> Feeds:
         types = {

@@ -1,5 +1,6 @@
 """How far apart two results are."""
 
+import itertools
 import math
 from typing import Any
 
@@ -15,7 +16,9 @@ TOLERANCE = {
     ir.DataType.FLOAT16: 2e-2,
     ir.DataType.BFLOAT16: 1e-1,
 }
-_MASK = 1e30  # A number this large is a mask, and must not set the scale for the others.
+# Numbers from 2**_HUGE on, such as masks, set no scale for those that lie 2**_GAP below them.
+_HUGE, _GAP = 10, 7
+_LEAST_SCALE = 0.1  # Beside huge numbers, tiny ones may be all that cancellation left.
 
 
 def distance(
@@ -52,12 +55,22 @@ def _real_distance(
     if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
         return math.inf, "is not finite in the same places"
     size, gap = np.abs(want[finite]), np.abs(want[finite] - got[finite])
-    if tolerance is None:
-        scale = np.maximum(size, size[size < _MASK].max(initial=0))
-    else:
-        scale = tolerance[0] * size + tolerance[1]
+    scale = _scales(size) if tolerance is None else tolerance[0] * size + tolerance[1]
     with np.errstate(divide="ignore", over="ignore"):
         return float((gap[gap > 0] / scale[gap > 0]).max(initial=0)), ""
+
+
+def _scales(sizes: Array) -> Array:
+    """For each magnitude, the largest one that no wide gap parts it from."""
+    scales = np.full(sizes.shape, sizes.max(initial=0))
+    if sizes.max(initial=0) < 2**_HUGE:
+        return scales
+    exponents = np.frexp(np.maximum(sizes, _LEAST_SCALE))[1]
+    for higher, lower in itertools.pairwise(np.unique(exponents)[::-1]):
+        if higher > _HUGE and higher - lower >= _GAP:
+            below = exponents <= lower
+            scales[below] = max(sizes[below].max(), _LEAST_SCALE)
+    return scales
 
 
 def is_vacuous(result: Any) -> bool:

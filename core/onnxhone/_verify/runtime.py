@@ -1,14 +1,16 @@
 """Running a model in ONNX Runtime, with its optimizer off."""
 
+import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import onnx_ir as ir
 
 from onnxhone import ops
+from onnxhone._backends.backend import import_runtime
 from onnxhone._errors import Error
 from onnxhone._io import traversal, writing
 
@@ -20,8 +22,8 @@ class CannotRunError(Error):
 
 
 class Runner:
-    def __init__(self, model: ir.Model, title: str) -> None:
-        self.title = title
+    def __init__(self, model: ir.Model, title: str, traces: bool = False) -> None:
+        self.title, self._traces = title, traces
         self._outputs = [value.name or "" for value in model.graph.outputs]
         self._inputs = {value.name for value in model.graph.inputs}
         self._draws = bool(random_nodes(model))
@@ -34,7 +36,7 @@ class Runner:
             self._folder.cleanup()
             raise
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -55,14 +57,33 @@ class Runner:
             ) from error
         return dict(zip(self._outputs, results))
 
+    def nodes_run(self, sets: Sequence[Feeds]) -> list[set[str]]:
+        """For each set of inputs, the names of the nodes that ran; none if the run failed."""
+        ran, worked = [set[str]()], []
+        for feeds in sets:
+            try:
+                self._session.run(None, {k: v for k, v in feeds.items() if k in self._inputs})
+                worked.append(True)
+            except Exception:
+                worked.append(False)
+        for event in json.loads(Path(self._session.end_profiling()).read_bytes()):
+            if event["name"] == "model_run":
+                ran.append(set())
+            ran[-1].add(event["name"].removesuffix("_kernel_time"))
+        # If failed runs left no mark in the trace, the good ones cannot be told apart.
+        if len(ran) - 1 != len(sets):
+            self._session = self._open()
+            again = iter(self.nodes_run([f for f, ok in zip(sets, worked) if ok]))
+            return [next(again) if ok else set() for ok in worked]
+        return [names if ok else set() for names, ok in zip(ran, worked)]
+
     def _open(self) -> Any:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise Error("verifying needs ONNX Runtime: pip install onnxruntime") from error
+        onnxruntime = import_runtime()
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        options.enable_profiling = self._traces
+        options.profile_file_prefix = str(self._path)
         if self._path.stat().st_size < 1 << 20:
             options.intra_op_num_threads = 1
         try:

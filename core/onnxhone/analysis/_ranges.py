@@ -186,7 +186,7 @@ class Ranges:
         if self.g.is_constant(value) or self.g._facts.get(value, UNKNOWN).exact:
             return None
         if value is not node.outputs[0] and node.op_type != "Split":
-            return None
+            return (slice(0), _position) if node.op_type in ("TopK", "MaxPool") else None
         return _RULES.get(node.op_type) or (_HEAVY.get(node.op_type) if self.thorough else None)
 
     def _reads(self, value: Any) -> Sequence[ir.Value | None]:
@@ -275,6 +275,13 @@ def _sum(ranges: Ranges, node: ir.Node, x: Range) -> Range:
     return x.times(_terms(ranges, node))
 
 
+def _extreme(ranges: Ranges, node: ir.Node, x: Range) -> Range:
+    """That of no elements is infinite. Narrowing, which is `thorough`, keeps an infinity anyway."""
+    if ranges.thorough or ranges.g.at_least(count(ranges.g.get_shape(node.inputs[0])), 1):
+        return x
+    return x._replace(low=-INF) if node.op_type == "ReduceMax" else x._replace(high=INF)
+
+
 def _remainder(ranges: Ranges, node: ir.Node, a: Range, b: Range) -> Range:
     signed = b if not ranges.g.get_attribute(node, "fmod") else a
     peak = b.peak - ranges.g.get_type(node.inputs[0]).is_integer()
@@ -334,7 +341,7 @@ def _rising(function: Callable[[Any], Any]) -> tuple[slice, Rule]:
 
 
 _FIRST, _ALL = slice(1), slice(None)
-_AVERAGES = ("ReduceMean", "ReduceMax", "ReduceMin", "GlobalAveragePool", "GlobalMaxPool")
+_AVERAGES = ("ReduceMean", "GlobalAveragePool", "GlobalMaxPool")
 _RULES: dict[str, tuple[slice, Rule]] = {
     **dict.fromkeys((*ops.MOVING, *_AVERAGES, "Cast", "CastLike", "TopK"), (_FIRST, _picked)),
     **dict.fromkeys(("Concat", "Mean"), (_ALL, _picked)),
@@ -347,6 +354,8 @@ _RULES: dict[str, tuple[slice, Rule]] = {
     **dict.fromkeys(("Gelu", "HardSwish", "Mish"), _unary(lambda x: Range(-0.4, max(x.high, 0)))),
     **dict.fromkeys(("MatMulInteger", "ConvInteger"), (slice(0), _integer_product)),
     "ConstantOfShape": (slice(0), lambda r, node: Range.of(r.g.get_attribute(node, "value"))),
+    "ReduceMax": (_FIRST, _extreme),
+    "ReduceMin": (_FIRST, _extreme),
     "Range": (slice(2), _picked),
     "Where": (slice(1, 3), _where),
     "Max": (_ALL, _largest),

@@ -18,7 +18,7 @@ from onnxhone._io import reading, traversal
 from onnxhone._io.to_proto import to_proto
 from onnxhone._packs.selection import Entry, select
 from onnxhone._passes.pipeline import apply_all, load
-from onnxhone._passes.rewriting import Rewrite
+from onnxhone._passes.rewriting import Prepare, Rewriting
 from onnxhone._patterns.protocol import MatchResult, PatternOptimization
 from onnxhone._report.explanation import Explanation, Listener
 from onnxhone._verify.comparison import Verifier
@@ -89,8 +89,11 @@ def assert_unchanged(pattern: Any, model: Any, *, also: Any = ()) -> None:
 
 class _Trial:
     def __init__(self, pattern: Any, also: Any) -> None:
-        self._entries = select(pattern, (), Run(strict=True).complain).patterns
-        self._beside = select(also, (), Run(strict=True).complain)
+        self._packs = Run(strict=True).packs
+        own, self._beside = select(pattern, (), self._packs), select(also, (), self._packs)
+        self._entries = own.patterns
+        self._beside.packs += own.packs
+        self._beside.advice = {**own.advice, **self._beside.advice}
         if not self._entries:
             raise Error(f"{pattern!r} names no pattern")
 
@@ -100,9 +103,9 @@ class _Trial:
         others = [entry for entry in self._beside.patterns if entry.name not in names]
         patterns = sorted([*entries, *others], key=lambda entry: entry.name)
         listener = Listener(entries)
-        run = Run(strict=True, watcher=listener if guarded else None)
-        rewrite = Rewrite(dataclasses.replace(self._beside, patterns=patterns))
-        result = apply_all([rewrite], reading.copy(model), run)
+        run = Run(strict=True, watcher=listener if guarded else None, packs=self._packs)
+        rewrite = Rewriting(dataclasses.replace(self._beside, patterns=patterns), lowers_all=True)
+        result = apply_all([Prepare(rewrite), rewrite], reading.copy(model), run)
         return result, listener.explanation(run.report)
 
     def fault(self, variant: ir.Model, feeds: Any) -> str | None:
@@ -157,6 +160,7 @@ class _Guard(PatternOptimization):
     def __init__(self, inner: PatternOptimization) -> None:
         self._inner = inner
         self.roots, self.priority, self.min_opset = inner.roots, inner.priority, inner.min_opset
+        self.quantized, self.__module__ = inner.quantized, inner.__module__
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         before = self._state(g)

@@ -1,0 +1,1 @@
+"""Backends: what an engine runs, and what pays there."""

@@ -1,0 +1,215 @@
+"""The format of a backend's file: checking it, and laying one table over another."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxhone._errors import Error, suggestion
+from onnxhone._io.validation import NEWEST
+from onnxhone._operators.custom import operator_key
+from onnxhone._operators.signatures import attribute_names, newest_schema
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT_VERSION = 1
+Table = dict[str, Any]
+TYPES = {dtype.name.lower(): dtype for dtype in ir.DataType if dtype}
+TYPES |= {"float32": TYPES.pop("float"), "float64": TYPES.pop("double")}
+TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+_ADDED = ("unsupported", "avoid", "patterns", "skip")
+_MERGED = ("operators", "options", "tune")
+_OWN = ("hidden", "tested", "description", "extends")  # Not handed down by `extends`.
+
+Check = Callable[[Any, str], None]
+
+
+def read(path: Path) -> Table:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Error(f"cannot read the backend {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise Error(f"the backend {path} is not TOML in UTF-8: {error}") from error
+    return checked(table, str(path))
+
+
+def checked(table: Table, source: str) -> Table:
+    try:
+        version = table.get("format_version", FORMAT_VERSION)
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise Error(f"it has format {version}, which needs a newer onnxhone")
+        _table(_KEYS)(table, "")
+        if "name" not in table:
+            raise Error("it has no name")
+    except Error as error:
+        raise Error(f"in the backend {source}, {error}") from None
+    return table
+
+
+def extended(base: Table, top: Table) -> Table:
+    return laid_over({key: held for key, held in base.items() if key not in _OWN}, top)
+
+
+def laid_over(base: Table, top: Table) -> Table:
+    table = base | top
+    for key in _ADDED:
+        table[key] = [*base.get(key, ()), *top.get(key, ())]
+    for key in _MERGED:
+        table[key] = base.get(key, {}) | top.get(key, {})
+    # What the upper table accepts by name is no longer refused, and what it adds is not skipped.
+    taken = {*top.get("supported", ()), *top.get("operators", ())} - {*top.get("unsupported", ())}
+    table["unsupported"] = [name for name in table["unsupported"] if name not in taken]
+    wanted = {*top.get("patterns", ())} - {*top.get("skip", ())}
+    table["skip"] = [name for name in table["skip"] if name not in wanted]
+    older, newer = base.get("until", {}), top.get("until", {})
+    table["until"] = older | {v: laid_over(older.get(v, {}), held) for v, held in newer.items()}
+    return table
+
+
+def at_version(table: Table, version: str) -> Table:
+    name, known = table["name"], table.get("versions")
+    if not known and not table.get("until"):
+        raise Error(f"the backend {name} has no versions, so leave out @{version}")
+    wanted = numbers(version, f"the version of {name}")
+    if known and wanted < numbers(known[0], ""):
+        raise Error(f"the backend {name} knows versions from {known[0]} on, not {version}")
+    last = {key: numbers(key, "") for key in table.get("until", {})}
+    for key in sorted(last, key=last.__getitem__, reverse=True):
+        if wanted[: len(last[key])] <= last[key]:
+            table = laid_over(table, table["until"][key])
+    return table
+
+
+def numbers(version: str, place: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(\.\d+)*", version, re.ASCII):
+        raise Error(f"{place} is {version!r}, not a version such as 1.22")
+    return tuple(map(int, version.split(".")))
+
+
+def check_operator(name: Any, place: str) -> None:
+    _of(str, "a name")(name, place)
+    domain, op_type = operator_key(name)
+    if domain in NEWEST and newest_schema(op_type, domain) is None:
+        known = (s.name for s in onnx.defs.get_all_schemas() if s.domain == domain)
+        nearest = suggestion(op_type, known) or " (another domain's is written domain::Op)"
+        raise Error(f"{place}: there is no operator {name!r}{nearest}")
+
+
+def _of(kind: Any, wanted: str) -> Check:
+    def check(held: Any, place: str) -> None:
+        if not isinstance(held, kind) or (kind is int and (isinstance(held, bool) or held < 0)):
+            raise Error(f"{place} is {held!r}, not {wanted}")
+
+    return check
+
+
+def _list(item: Check) -> Check:
+    def check(held: Any, place: str) -> None:
+        _of(list | tuple, "a list")(held, place)
+        for element in held:
+            item(element, place)
+
+    return check
+
+
+def _table(keys: Mapping[str, Check]) -> Check:
+    def check(held: Any, place: str) -> None:
+        _of(dict, "a table")(held, place)
+        for key, element in held.items():
+            inner = f"{place}.{key}".removeprefix(".")
+            if key not in keys:
+                misplaced = "; it belongs above the first [table]" if key in _KEYS else ""
+                raise Error(f"there is no key {inner!r}{misplaced or suggestion(key, keys)}")
+            keys[key](element, inner)
+
+    return check
+
+
+def _each(check: Callable[[str, Any, str], None]) -> Check:
+    def check_all(held: Any, place: str) -> None:
+        _of(dict, "a table")(held, place)
+        for key, element in held.items():
+            check(key, element, f"{place}.{key}")
+
+    return check_all
+
+
+def _type(name: Any, place: str) -> None:
+    if not isinstance(name, str) or name not in TYPES:
+        raise Error(f"{place}: there is no type {name!r}{suggestion(str(name), TYPES)}")
+
+
+def _span(held: Any, place: str) -> None:
+    _list(_WHOLE)(held, place)
+    if len(held) != 2 or held[0] > held[1]:
+        raise Error(f"{place} is {held!r}, not the lowest and the highest, as in [11, 17]")
+
+
+def _operator(name: str, held: Any, place: str) -> None:
+    _named(name, place)
+    for limit in held if isinstance(held, list) else [held]:
+        _LIMIT(limit, place)
+        domain, op_type = operator_key(name)
+        if "attributes" in limit and newest_schema(op_type, domain):
+            for attribute in limit["attributes"].keys() - (
+                known := attribute_names(op_type, domain)
+            ):
+                nearest = suggestion(attribute, known)
+                raise Error(f"{place}: {name} has no attribute {attribute!r}{nearest}")
+
+
+def _named(name: Any, place: str) -> None:
+    """A table may know an operator that an older onnx lacks."""
+    if not (isinstance(name, str) and _is_newer(name)):
+        check_operator(name, place)
+
+
+def _is_newer(name: str) -> bool:
+    return "::" not in name and newest_schema(name) is None and name in _standard_operators()
+
+
+@functools.cache
+def _standard_operators() -> frozenset[str]:
+    """Those of the newest onnx that this release knows."""
+    stub = Path(__file__).parents[1] / "_patterns" / "standard.pyi"
+    return frozenset(re.findall(r"def (\w+)", stub.read_text(encoding="utf-8")))
+
+
+def _until(version: str, held: Any, place: str) -> None:
+    numbers(version, place)
+    _table(_KEYS)(held, place)
+
+
+_TEXT, _WHOLE, _TRUTH = _of(str, "text"), _of(int, "a whole number"), _of(bool, "true or false")
+_LIMIT = _table(
+    {
+        "opsets": _span,
+        "types": _list(_type),
+        "attributes": _each(lambda _, held, place: _of(list, "a list of values")(held, place)),
+        "constant_inputs": _list(_WHOLE),
+        "max_rank": _WHOLE,
+        "max_inputs": _WHOLE,
+    }
+)
+_KEYS: dict[str, Check] = {
+    **dict.fromkeys(("name", "description", "tested", "extends", "provider"), _TEXT),
+    **dict.fromkeys(("format_version", "best_opset", "max_ir_version", "max_rank"), _WHOLE),
+    **dict.fromkeys(("hidden", "named_sizes"), _TRUTH),
+    **dict.fromkeys(("supported", "unsupported", "avoid"), _list(_named)),
+    **dict.fromkeys(("patterns", "skip", "versions"), _list(_TEXT)),
+    "opsets": _span,
+    "types": _list(_type),
+    "operators": _each(_operator),
+    "options": _of(dict, "a table"),
+    "tune": _each(lambda _, held, place: _list(_TEXT)(held, place)),
+    "until": _each(_until),
+}

@@ -1,0 +1,68 @@
+"""The stage LOWER: nodes that the target refuses are offered to patterns until none is left."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from onnxhone._engine.record import Refusal
+from onnxhone._engine.run import Run
+from onnxhone._engine.scheduler import Match, Scheduler
+from onnxhone._graph.builder import Builder
+from onnxhone._graph.commit import Change
+from onnxhone._graph.editor import Editor
+from onnxhone._graph.policy import DeclinedError
+from onnxhone._io import traversal
+from onnxhone._operators.custom import operator_name
+from onnxhone._packs.selection import Entry, Selection
+from onnxhone._patterns.protocol import Miss
+
+
+class Lowering(Scheduler):
+    """Replacements that the target accepts go first. Failing those, one may take a detour."""
+
+    def __init__(self, editor: Editor, selection: Selection, run: Run) -> None:
+        super().__init__(editor, selection, run)
+        self._heard = set(selection.patterns)
+        self._detours = False
+        self._lowered_from = defaultdict[ir.Node, frozenset[str]](frozenset)
+        self._misses = defaultdict[ir.Node, list[Miss]](list)
+
+    def lower(self, entries: Sequence[Entry], offered: Callable[[ir.Node], object]) -> bool:
+        """Says whether anything changed."""
+        editor, index, first = self._editor, self._index(entries), self._editor.version
+        while not self._run.stopped:
+            version = editor.version
+            nodes = [node for node in self._g.nodes() if offered(node)]
+            editor.dirty.clear()
+            self._apply_all(self._collect(nodes, index))
+            self._steps.settle()
+            if not nodes or (editor.version == version and self._detours):
+                break
+            self._detours = editor.version == version
+        return editor.version != first
+
+    def refusals(self) -> list[Refusal]:
+        g = self._g
+        return [
+            Refusal(traversal.label(node), operator_name(node), reason, self._obstacle(node))
+            for node in g.nodes()
+            if (reason := g.refusal(node))
+        ]
+
+    def _obstacle(self, node: ir.Node) -> str:
+        """Why no lowering took a node: best, a reason that names a flag which would help."""
+        misses = sorted(self._misses[node], key=lambda miss: ("--" in miss.reason, miss.reached))
+        telling = [miss for miss in misses if "--" in miss.reason or miss.reached == miss.size]
+        return telling[-1].reason if telling else ""
+
+    def _hear(self, entry: Entry, root: ir.Node, miss: Miss) -> None:
+        self._misses[root].append(miss)
+        super()._hear(entry, root, miss)
+
+    def _accept(self, match: Match, g: Builder, change: Change) -> None:
+        barred = self._lowered_from[match.root] | {operator_name(match.root)}
+        for node in traversal.walk(change.added):
+            if (reason := g.refusal(node)) and (not self._detours or operator_name(node) in barred):
+                raise DeclinedError(f"its {node.op_type} is refused too: {reason}")
+            self._lowered_from[node] = barred

@@ -1,0 +1,77 @@
+"""What a run says at its end: flags that would allow more, and nodes that stay refused."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from onnxhone._backends.target import Target
+from onnxhone._engine.record import Refusal
+from onnxhone._engine.run import Run
+from onnxhone._engine.scheduler import Scheduler
+from onnxhone._errors import Error
+from onnxhone._graph.editor import Editor
+from onnxhone._graph.queries import Graph
+from onnxhone._io.traversal import label
+from onnxhone._operators.signatures import NEWEST_OPSET
+
+_LEAST_VOCABULARY = 8192
+_MOST_GROUPS = 8
+
+
+def hints(editor: Editor, scheduler: Scheduler, target: Target) -> list[str]:
+    model, found = editor.model, []
+    # A backend has chosen the opset itself.
+    if not target.backend and (held_back := scheduler.held_back()):
+        counts = (f"{name} ({n})" for some in held_back.values() for name, n in some.items())
+        found.append(f"--target-opset {max(held_back)} would allow: {', '.join(counts)}")
+    if defaults := sum(value.is_initializer() for value in model.graph.inputs):
+        found.append(
+            f"{defaults} initializers are also inputs, so they are not constants; "
+            "if no caller overrides them, --freeze-defaults allows more"
+        )
+    if (opset := model.opset_imports.get("", 0)) > NEWEST_OPSET:
+        found.append(
+            f"opset {opset} is newer than the installed onnx, so its nodes were left alone"
+        )
+    for value in _logits(Graph(editor), model.graph):
+        found.append(
+            f"if the caller reads only the last token of {value.name!r}, as a decoder's does, "
+            f'--slice-output "{value.name}[:, -1:]" computes only that'
+        )
+    return found
+
+
+def _logits(g: Graph, graph: ir.Graph) -> Iterator[ir.Value]:
+    """Outputs with a score for each word of a vocabulary, at each position of the token ids."""
+    ids = [v for v in graph.inputs if g.has_type(v) and g.get_type(v).is_integer()]
+    lengths = {g.get_shape(v)[1] for v in ids if g.has_rank(v) and g.get_rank(v) == 2} - {1}
+    for value in graph.outputs:
+        shape = g.get_shape(value) if g.has_shape(value) else ()
+        if len(shape) == 3 and shape[1] in lengths and g.at_least(shape[2], _LEAST_VOCABULARY):
+            yield value
+
+
+def report_refusals(editor: Editor, refusals: list[Refusal], target: Target, run: Run) -> None:
+    run.report.refused, g = refusals, Graph(editor)
+    failed = {label(node) for node in editor.position if target.demand(g, node)}
+    if unmet := [refusal for refusal in refusals if refusal.node in failed]:
+        raise Error(f"cannot lower {grouped(unmet)}")
+    if refusals:
+        message = f"the backend {target.backend} refuses {grouped(refusals)}"
+        if run.strict:
+            raise Error(message)
+        run.warn(message)
+
+
+def grouped(refusals: Sequence[Refusal]) -> str:
+    groups = defaultdict[tuple[str, ...], list[str]](list)
+    for node, *rest in refusals:
+        groups[tuple(rest)].append(node)
+    parts = [
+        f"{operator} node {nodes[0]!r}{f' and {len(nodes) - 1} more' if nodes[1:] else ''} "
+        f"({'; '.join(filter(None, reasons))})"
+        for (operator, *reasons), nodes in groups.items()
+    ]
+    rest = len(parts) - _MOST_GROUPS
+    return ", ".join(parts[:_MOST_GROUPS]) + (f", and {rest} more kinds" if rest > 0 else "")
