@@ -1,0 +1,86 @@
+"""Operators that ONNX defines by a function."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, PatternOptimization, require
+from onnxhone_lowering.copying import Copier
+from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
+
+
+def _has_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+class LowerFunction(Lowering):
+    """An operator is the body of the function that defines it"""
+
+    roots = frozenset(
+        schema.name
+        for schema in onnx.defs.get_all_schemas()
+        if not schema.domain and _has_body(schema)
+    )
+    min_opset = 11
+    benefit = LAST_RESORT
+    examples = (
+        "g (float[2] x) => (y) { y = Elu<alpha = 2.0>(x) }",
+        "g (float[2] x) => (y) { y = Celu<alpha = 2.0>(x) }",
+        "g (float[2] x) => (y) { y = Shrink<bias = 0.5>(x) }",
+        "g (float[2] x, int32[1] like) => (y) { y = CastLike(x, like) }",
+    )
+
+    def check(self, g: Graph, node: ir.Node) -> None:
+        defined = _has_body(onnx.defs.get_schema(node.op_type, g.main_opset))
+        require(defined, f"no function defines it in opset {g.main_opset}")
+
+    def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
+        schema = onnx.defs.get_schema(node.op_type, g.main_opset)
+        function = _function(g, node, schema)
+        attributes = {name: g.get_attribute(node, name) for name in schema.attributes}
+        return Copier(g, attributes).run(function, operands(node, len(function.inputs)))
+
+
+def _function(g: Graph, node: ir.Node, schema: Any) -> ir.Function:
+    def nearest(versions: Sequence[int]) -> int:
+        return max((v for v in versions if v <= g.main_opset), default=min(versions))
+
+    if schema.has_function:
+        text = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+    else:
+        text = schema.get_context_dependent_function_with_opset_version(
+            nearest(schema.context_dependent_function_opset_versions),
+            _call(node).SerializeToString(),
+            [_type(g, value).SerializeToString() for value in node.inputs],
+        )
+    require(text, "no function defines it for these types and attributes")
+    proto = onnx.FunctionProto.FromString(text)
+    # It lists every optional output, but computes only those that the node has.
+    made = {name for inner in proto.node for name in inner.output}
+    proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]
+    return ir.serde.deserialize_function(proto)
+
+
+def _call(node: ir.Node) -> onnx.NodeProto:
+    holds_graph = any(a.type is ir.AttributeType.GRAPH for a in node.attributes.values())
+    require(not holds_graph, "it holds a subgraph")
+    return onnx.NodeProto(
+        op_type=node.op_type,
+        input=[f"x{i}" if value else "" for i, value in enumerate(node.inputs)],
+        output=[f"y{i}" if value.name else "" for i, value in enumerate(node.outputs)],
+        attribute=map(ir.serde.serialize_attribute, node.attributes.values()),
+    )
+
+
+def _type(g: Graph, value: ir.Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    sizes = None
+    if g.has_shape(value):
+        sizes = [size if isinstance(size, int) else None for size in g.get_shape(value)]
+    return onnx.helper.make_tensor_type_proto(g.get_type(value), sizes)
+
+
+PATTERNS: list[PatternOptimization] = [LowerFunction()]

@@ -1,0 +1,122 @@
+"""Normalizations. Their statistics are taken in float32 at least, as kernels take them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, PatternOptimization, op, require
+from onnxhone.captures import Tensor, reshaped
+from onnxhone_lowering.elements import Real, cast, widened
+from onnxhone_lowering.positions import unsqueezed
+from onnxhone_lowering.stage import Lowering, lowering, operands
+
+
+def standardized(
+    x: Any, dtype: ir.DataType, axes: Sequence[int], epsilon: float, centred: bool = True
+) -> tuple[Any, Tensor, Tensor]:
+    """(x - mean) / deviation in the type of x; and the mean and the deviation in the wide type."""
+    wide = cast(x, dtype, widened(dtype))
+    mean = op.ReduceMean(wide, axes=list(axes))
+    rest = op.Sub(wide, mean) if centred else wide
+    deviation = op.Sqrt(op.ReduceMean(op.Mul(rest, rest), axes=list(axes)) + epsilon)
+    return cast(op.Div(rest, deviation), widened(dtype), dtype), mean, deviation
+
+
+def last_axes(g: Graph, x: Any, axis: int) -> range:
+    return range(axis if axis < 0 else axis - g.get_rank(x), 0)
+
+
+class LowerLayerNormalization(Lowering):
+    """LayerNormalization(x, scale, bias) = (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
+
+    roots = ("LayerNormalization",)
+    examples = (
+        "g (float[2,2] x, float[2] s, float[2] b) => (y) { y = LayerNormalization(x, s, b) }",
+        "g (float[1,2,2] x, float[2,2] s) => (y, m, r)"
+        "{ y, m, r = LayerNormalization<axis = 1, epsilon = 0.5>(x, s) }",
+    )
+
+    def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
+        x, scale, bias = operands(node, 3)
+        dtype, axes = g.get_type(x), last_axes(g, x, g.get_attribute(node, "axis"))
+        y, mean, deviation = standardized(x, dtype, axes, g.get_attribute(node, "epsilon"))
+        stash = ir.DataType(g.get_attribute(node, "stash_type", ir.DataType.FLOAT))
+        statistics = (cast(value, widened(dtype), stash) for value in (mean, 1 / deviation))
+        return [y * scale if bias is None else y * scale + bias, *statistics]
+
+
+@lowering(
+    lambda x, scale, axis, epsilon, stash: op.RMSNormalization(
+        x, scale, axis=axis, epsilon=epsilon, stash_type=stash
+    ),
+    min_opset=23,
+)
+def lower_rms_normalization(g: Graph, x: Real, scale: Real, axis: Any, epsilon: Any) -> Any:
+    """RMSNormalization(x, scale) = x / Sqrt(Mean(x * x) + epsilon) * scale"""
+    y, _, _ = standardized(x, x.dtype, last_axes(g, x, axis), epsilon, centred=False)
+    return cast(y, x.dtype, scale.dtype) * scale
+
+
+def _per_channel(vector: Tensor, rank: int) -> Any:
+    return unsqueezed(vector, range(1, rank - 1))
+
+
+@lowering(lambda x, scale, bias, epsilon: op.InstanceNormalization(x, scale, bias, epsilon=epsilon))
+def lower_instance_normalization(x: Real, scale: Tensor, bias: Tensor, epsilon: Any) -> Any:
+    """InstanceNormalization standardizes each channel of each sample, then scales and shifts it"""
+    require(x.rank > 2, "there is no axis to normalize")
+    y, _, _ = standardized(x, x.dtype, range(2, x.rank), epsilon)
+    return y * _per_channel(scale, x.rank) + _per_channel(bias, x.rank)
+
+
+@lowering(
+    lambda x, scale, bias, groups, epsilon: op.GroupNormalization(
+        x, scale, bias, num_groups=groups, epsilon=epsilon
+    ),
+    min_opset=21,
+)
+def lower_group_normalization(
+    x: Real, scale: Tensor, bias: Tensor, groups: Any, epsilon: Any
+) -> Any:
+    """GroupNormalization standardizes each group of channels, then scales and shifts a channel"""
+    batch, channels, *space = x.shape
+    grouped = [batch, groups, channels // groups * (space[0] if space else 1), *space[1:]]
+    y, _, _ = standardized(reshaped(x, grouped), x.dtype, range(2, len(grouped)), epsilon)
+    scale, bias = (_per_channel(cast(v, v.dtype, x.dtype), x.rank) for v in (scale, bias))
+    return reshaped(y, x.shape) * scale + bias
+
+
+@lowering(
+    lambda x, scale, bias, mean, variance, epsilon, momentum: op.BatchNormalization(
+        x, scale, bias, mean, variance, epsilon=epsilon, momentum=momentum
+    )
+)
+def lower_batch_normalization(
+    g: Graph,
+    x: Real,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    epsilon: Any,
+    out: Tensor,
+) -> Any:
+    """BatchNormalization(x) = (x - mean) * (scale / Sqrt(variance + epsilon)) + bias"""
+    node = g.node_before(out)
+    require(node is not None and len(node.outputs) == 1, "it is in training mode")
+    dtype, wide = x.dtype, widened(x.dtype)
+    scale, bias, mean, variance = (
+        _per_channel(cast(v, v.dtype, wide), x.rank) for v in (scale, bias, mean, variance)
+    )
+    y = (cast(x, dtype, wide) - mean) * (scale / op.Sqrt(variance + epsilon)) + bias
+    return cast(y, wide, dtype)
+
+
+PATTERNS: list[PatternOptimization] = [
+    LowerLayerNormalization(),
+    lower_rms_normalization,
+    lower_instance_normalization,
+    lower_group_normalization,
+    lower_batch_normalization,
+]

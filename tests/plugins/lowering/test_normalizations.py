@@ -1,0 +1,38 @@
+import pytest
+
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from onnxhone_lowering import normalizations
+from tests.plugins.lowering.checks import lowered, parse
+
+
+def model(node, dtype="float", outputs="y"):
+    return f"""g ({dtype}[N,4,6] x, {dtype}[6] s, {dtype}[6] b, {dtype}[4,6] w, {dtype}[4] c, {dtype}[4] d)
+        => ({outputs}) {{ v = Abs(d) {outputs} = {node} }}"""
+
+
+CASES = [
+    (normalizations.LowerLayerNormalization(), "LayerNormalization(x, s, b)"),
+    (normalizations.lower_rms_normalization, "RMSNormalization<axis = 1, epsilon = 0.5>(x, w)"),
+    (normalizations.lower_instance_normalization, "InstanceNormalization<epsilon = 0.01>(x, c, d)"),
+    (normalizations.lower_group_normalization, "GroupNormalization<num_groups = 2>(x, c, d)"),
+    (normalizations.lower_batch_normalization, "BatchNormalization(x, c, d, c, v)"),
+]
+
+
+@pytest.mark.parametrize(("pattern", "node"), CASES)
+def test_a_norm_is_spelled_out(pattern, node):
+    assert_rewrites(pattern, parse(model(node), 23))
+    name = node.partition("(")[0].partition("<")[0]
+    for dtype in ("float", "float16"):
+        lowered(model(node, dtype), name, opset=23, edges=False, empty=False)
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_the_statistics_of_a_layer(dtype):
+    text = model("LayerNormalization<axis = -2>(x, w)", dtype, "y, mean, inverse")
+    lowered(text, "LayerNormalization", opset=17, edges=False)
+
+
+def test_a_batch_in_training():
+    text = model("BatchNormalization<training_mode = 1>(x, c, d, c, v)", outputs="y, m, r")
+    assert_unchanged(normalizations.lower_batch_normalization, parse(text))
