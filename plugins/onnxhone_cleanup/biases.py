@@ -2,89 +2,189 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, dims, require
-from onnxhone_cleanup import affine
-from onnxhone_cleanup.affine import Affine, Numbers, read_affine, read_numbers
-from onnxhone_cleanup.arithmetic import keeps_shape
-from onnxhone_cleanup.rebuilding import remake, remake_run
-from onnxhone_cleanup.reshapes import RESHAPING
-from onnxhone_cleanup.sensitivity import is_rounded
-from onnxhone_cleanup.weights import make_bias
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    NoMatch,
+    PatternOptimization,
+    Priority,
+    analysis,
+    build,
+    op,
+    ops,
+    prefer,
+    require,
+    rule,
+)
+from onnxhone.analysis import Affine, Shape, read_affine
+from onnxhone.captures import Op, Tensor, Weight, one_of
+from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.weights import Numbers, new_bias, shifted
 
-_LAYOUT = (*RESHAPING, "Transpose")
+_Moves: TypeAlias = Annotated[Op, one_of(ops.LAYOUT, "Mul", "Div")]
+_Steps: TypeAlias = Annotated[Op, one_of(ops.RESHAPING, "Add", "Mul", "Div")]
+_Softmax: TypeAlias = Annotated[Op, one_of("Softmax")]
+_Attention: TypeAlias = Annotated[Op, one_of("Attention")]
 _LONGEST_RUN = 8
+_LARGEST_TERM = 1 << 16  # Elements.
 
 
-class KeyBias(PatternOptimization):
+def _run(steps: Any, x: Any) -> Tensor:
+    """In a pattern: x, then any run of `steps`, with no other reader on the way."""
+    return op.chain(steps, op.alone(x), alone=True)
+
+
+def _examples(*bodies: str, opset: int = 18) -> list[str]:
+    return [
+        f"""<ir_version: 10, opset_import: ["": {opset}]>
+        g (float[1,2,2] q, float[1,2,2] x, float[2,2] mask) => (float[1,2,2] y)
+        <float[2] b = {{1, -2}}, float[2,2] w = {{3, 1, -2, 4}}> {{t = Add(x, b) {body}}}"""
+        for body in bodies
+    ]
+
+
+def _scores_of_shifted_keys(
+    softmax: Any, late: Any, mask: Any, early: Any, q: Any, moves: Any, k: Any, b: Any
+) -> Any:
+    product = q @ _run(moves, by_constant(k, b))
+    return softmax(_run(late, op.either(product, mask + _run(early, product))), axis=-1)
+
+
+@rule(
+    _scores_of_shifted_keys,
+    name="KeyBias",
+    priority=Priority.FINISH,
+    benefit=1,
+    assumes="finite",
+    examples=_examples(
+        "k = Transpose<perm=[0,2,1]>(t) s = MatMul(q, k) y = Softmax(s)",
+        "k = Transpose<perm=[0,2,1]>(t) s = MatMul(q, k) m = Add(mask, s) y = Softmax(m)",
+    ),
+)
+def key_bias(
+    g: Graph,
+    softmax: _Softmax,
+    late: _Steps,
+    mask: Tensor | None,
+    early: _Steps,
+    q: Tensor,
+    moves: _Moves,
+    k: Tensor,
+    b: Affine,
+) -> Tensor:
     """Softmax(q @ (k + b) + mask) = Softmax(q @ k + mask), when b is the same for each key"""
-
-    roots = ("Add",)
-    priority = Priority.FINISH
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        if g.next_node(node.outputs[0], *_LAYOUT) is None:
-            return self.none(node, "the sum is not rearranged")
-        x, term = _read_term(g, node)
-        run, keys, term = _carry_down(g, node.outputs[0], term)
-        product = _only_reader(g, keys, "MatMul")
-        require(product.inputs[1] is keys, "the sum is not the right factor of a product")
-        require(term.ndim >= 2 and term.shape[-1] == 1, "the term differs from key to key")
-        run.append(product)
-        for _ in range(_LONGEST_RUN):
-            scores = run[-1].outputs[0]
-            run.append(_only_reader(g, scores, "Softmax", "Add", "Mul", "Div", *RESHAPING))
-            if run[-1].op_type == "Softmax":
-                break
-            require(_keeps_rows(g, run[-1], scores), "a row's scores may shift unequally")
-        require(_normalizes_rows(g, run[-1]), "no Softmax over the keys follows")
-
-        def apply(g: Builder, *_: ir.Node) -> None:
-            g.replace(run[-1].outputs[0], remake_run(g, run, node.outputs[0], x))
-
-        return MatchResult(self, [node, *run], apply, benefit=1)
+    term = _carried(g, moves, _term(g, b))
+    require(term.ndim >= 2 and term.shape[-1] == 1, "the term differs from key to key")
+    steps = [*(early or ()), *late]
+    require(all(_keeps_rows(g, step) for step in steps), "a row's scores may shift unequally")
+    scores = q @ moves(k)
+    return softmax(late(scores if mask is None else mask + early(scores)))
 
 
-class ValueBias(PatternOptimization):
+def _keeps_rows(g: Graph, step: Op) -> bool:
+    """Whether adding one number to a row of the input adds one number to a row of the result."""
+    if step.name in ops.RESHAPING:
+        return step.inputs[0].shape[-1:] == step.output.shape[-1:]
+    factor = read_affine(g, step.node)
+    return step.name == "Add" or (factor is not None and factor.scale.size == 1)
+
+
+@rule(
+    lambda attend, q, moves, k, b: attend(q, _run(moves, by_constant(k, b))),
+    name="AttentionKeyBias",
+    aliases="KeyBias",
+    priority=Priority.FINISH,
+    min_opset=23,
+    assumes="finite",
+    examples=_examples("y = Attention<q_num_heads=2, kv_num_heads=2>(q, t, x)", opset=23),
+)
+def attention_key_bias(
+    g: Graph, attend: _Attention, q: Tensor, moves: _Moves, k: Tensor, b: Affine
+) -> Tensor:
+    """Attention(q, k + b, v) = Attention(q, k, v), when b is the same for each key"""
+    require(_stands_alone(attend) and not attend["softcap"], "the scores are capped or cached")
+    require(_carried(g, moves, _term(g, b)).shape[-2] == 1, "the term differs from key to key")
+    return attend(q, moves(k))
+
+
+def _stands_alone(attend: Op) -> bool:
+    """Whether an Attention has no cache, and gives only its result."""
+    return len(attend.node.outputs) == 1 and not any(attend.node.inputs[4:])
+
+
+@rule(
+    lambda p, scores, moves, v, b, after, w, c: (
+        op.alone(
+            _run(after, op.bind(p, op.shared(op.Softmax(scores))) @ _run(moves, by_constant(v, b)))
+            @ w
+        )
+        + c
+    ),
+    name="ValueBias",
+    priority=Priority.FINISH,
+    benefit=1,
+    examples=_examples("p = Softmax(q) o = MatMul(p, t) u = MatMul(o, w) y = Add(u, b)"),
+)
+def value_bias(
+    g: Graph, p: Tensor, moves: _Moves, v: Tensor, b: Affine, after: _Moves, w: Weight, c: Weight
+) -> Tensor:
     """(Softmax(s) @ (v + b)) @ w + c = (Softmax(s) @ v) @ w + (b @ w + c), as weights sum to 1"""
+    term, rows = _carried(g, moves, _term(g, b)), p.shape[-2:]
+    require(len(rows) == 2 <= term.ndim and term.shape[-2] == 1, "the term differs by row")
+    require(rows[0] == rows[1] or g.at_least(rows[1], 1), "an average of nothing is 0")
+    return after(p @ moves(v)) @ w + _projected(_carried(g, after, term), w, c)
 
-    roots = ("Add",)
-    priority = Priority.FINISH
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        if g.next_node(node.outputs[0], *_LAYOUT, "MatMul") is None:
-            return self.none(node, "the sum does not go to a product")
-        x, term = _read_term(g, node)
-        before, values, term = _carry_down(g, node.outputs[0], term)
-        average = _only_reader(g, values, "MatMul")
-        softmax = g.node_before(average.inputs[0], "Softmax")
-        require(softmax and _normalizes_rows(g, softmax), "the product is not an average")
-        rows = g.get_shape(average.inputs[0])[-2:]
-        require(len(rows) == 2 <= term.ndim and term.shape[-2] == 1, "the term differs by row")
-        require(rows[0] == rows[1] or g.at_least(rows[1], 1), "an average of nothing is 0")
-        after, context, term = _carry_down(g, average.outputs[0], term)
-        projection = _only_reader(g, context, "MatMul")
-        weight = projection.inputs[1]
-        require(g.is_constant(weight) and g.get_rank(weight) == 2, "no constant matrix follows")
-        require(term.size == term.shape[-1] == g.get_shape(weight)[0], "the term is no vector")
-        add = _only_reader(g, projection.outputs[0], "Add")
-        _, bias = _read_term(g, add)
-        require(bias.size == bias.shape[-1], "the last bias is no vector")
-        run = [*before, average, *after, projection]
+@rule(
+    lambda attend, q, k, moves, v, b, after, w, c, mask=None: (
+        op.alone(_run(after, attend(q, k, _run(moves, by_constant(v, b)), mask)) @ w) + c
+    ),
+    name="AttentionValueBias",
+    aliases="ValueBias",
+    priority=Priority.FINISH,
+    min_opset=23,
+    assumes=("non_empty", "finite"),
+    examples=_examples(
+        "o = Attention<q_num_heads=2, kv_num_heads=2>(q, x, t) u = MatMul(o, w) y = Add(u, b)",
+        opset=23,
+    ),
+)
+def attention_value_bias(
+    g: Graph,
+    attend: _Attention,
+    q: Tensor,
+    k: Tensor,
+    mask: Tensor | None,
+    moves: _Moves,
+    v: Tensor,
+    b: Affine,
+    after: _Moves,
+    w: Weight,
+    c: Weight,
+) -> Tensor:
+    """Attention(q, k, v + b) @ w + c = Attention(q, k, v) @ w + (b @ w + c)"""
+    require(_stands_alone(attend), "the values are cached")
+    heads = 1 if q.rank == 4 else 2
+    require(attend.inputs[2].shape[heads] == attend.output.shape[heads], "heads share values")
+    if mask is not None:
+        adds = mask.dtype.is_floating_point()
+        require(adds and analysis.range_of(g, mask).floor > mask.dtype.min, "a row may give zeros")
+    term = _carried(g, moves, _term(g, b))
+    require(term.shape[-2] == 1, "the term differs by row")
+    return after(attend(q, k, moves(v), mask)) @ w + _projected(_carried(g, after, term), w, c)
 
-        def apply(g: Builder, *_: ir.Node) -> None:
-            matrix = g.get_constant_loader(weight)()
-            total = term.reshape(-1).astype(matrix.dtype) @ matrix + bias.reshape(-1)
-            old = next(value for value in add.inputs if value and g.is_constant(value))
-            product = remake_run(g, run, node.outputs[0], x)
-            remake(g, add, [product, make_bias(g, old, old.name, total)], add.outputs)
 
-        return MatchResult(self, [node, *run, add], apply, benefit=1)
+def _projected(term: Numbers, w: Weight, c: Weight) -> Weight:
+    """term @ w + c"""
+    require(w.rank == 2 and term.size == term.shape[-1] == w.shape[0], "the term is no vector")
+    return new_bias(c, w, shifted(c.numpy(), term.reshape(-1).astype(w.dtype.numpy()) @ w.numpy()))
 
 
 class TermUpstream(PatternOptimization):
@@ -92,103 +192,89 @@ class TermUpstream(PatternOptimization):
 
     roots = ("Add", "Sub")
     priority = Priority.FINISH
+    examples = tuple(
+        f"""g (float[2,2] x, float[2,4] w) => (float[?,?] y)
+        <float[4] b = {{1, 2, -3, 5}}, float[2,1] t = {{3, -1}}, float s = {{2}}> {{{body}}}"""
+        for body in (
+            "h = Gemm(x, w, b) l, r = Split<axis=1, num_outputs=2>(h) u = Add(l, s) y = Max(u, r)",
+            "h = Add(w, b) l, r = Split<axis=1, num_outputs=2>(h) u = Transpose(r) y = Sub(u, t)",
+            "h = Gemm(x, w, b) u = Flatten<axis=0>(h) y = Add(u, s)",
+        )
+    )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        if not any(g.node_before(value, *_LAYOUT, "Split") for value in node.inputs):
-            return self.none(node, "no operand is rearranged")
-        value, term = _read_term(g, node)
-        require(not is_rounded(g, node.outputs[0]), "the last bit of the result matters")
-        run: list[tuple[ir.Node, ir.Value]] = []
-        while len(run) < _LONGEST_RUN and (step := g.node_before(value, *_LAYOUT, "Split")):
-            require(not g.is_used_more_than_once(value), "another node reads the value")
+        rearranged = any(g.node_before(value, *ops.LAYOUT, "Split") for value in node.inputs)
+        if not rearranged or (added := read_affine(g, node)) is None:
+            return self.none(node, "it adds no constant to a rearranged value")
+        term, run = _term(g, added), list[tuple[ir.Node, ir.Value]]()
+        value: Any = added.x
+        while len(run) < _LONGEST_RUN and (step := g.node_before(value, *ops.LAYOUT, "Split")):
+            prefer(not g.is_used_more_than_once(value), "another node reads the value")
             run.insert(0, (step, value))
-            term, value = _carry_up(g, step, value, term), step.inputs[0]  # type: ignore[assignment]
-        layer = g.node_before(value, "Gemm", "Conv", "ConvTranspose", "Add")
+            term, value = _carry_up(g, step, value, term), step.inputs[0]
+        layer = g.node_before(value, "Gemm", *ops.CONVOLUTIONS, "Add")
         if layer is None or g.is_used_more_than_once(value):
             return self.none(node, "no layer with a bias feeds this node alone")
         position, bias = _shifted_bias(g, layer, term)
+        rounded = analysis.is_rounded(g, node.outputs[0])
+        require(not rounded, "the last bit of the result matters", rounding=True)
 
         def apply(g: Builder, *_: ir.Node) -> ir.Value:
-            inputs: list[Any] = list(layer.inputs)
-            inputs[position] = make_bias(g, inputs[position], inputs[position].name, bias)
-            new = remake(g, layer, inputs).outputs[0]
+            inputs = list(layer.inputs)
+            inputs[position] = build(g, bias)
+            new = g.remake(layer, inputs).outputs[0]
             for step, old in run:
                 kept = [None if output is old else output for output in step.outputs]
-                new = remake(g, step, [new, *step.inputs[1:]], kept).outputs[kept.index(None)]
+                new = g.remake(step, [new, *step.inputs[1:]], kept).outputs[kept.index(None)]
             return new
 
         return MatchResult(self, [node, *(step for step, _ in run), layer], apply)
 
 
-def _read_term(g: Graph, node: ir.Node) -> tuple[ir.Value, Numbers]:
-    """The value that a node adds a constant to, and that constant, in the value's rank."""
-    step = read_affine(g, node)
-    require(step and step.shift is not None and not step.scales, "it does not add a constant")
-    assert isinstance(step, Affine) and step.shift is not None
-    require(g.get_type(step.x) in affine.PRECISE, "the type is too coarse")
-    require(affine.is_modest(step.shift), "a large term may be meant to round")
-    require(keeps_shape(g, step.x, *node.inputs), "the constant may widen the value")
-    return step.x, _in_rank(step.shift, g.get_rank(step.x))
+def _term(g: Graph, step: Affine) -> Numbers:
+    """The constant that a step adds, in the rank of the value that it is added to."""
+    if step.shift is None or step.scales:
+        raise NoMatch("it does not add a constant")
+    require(g.get_type(step.x) in analysis.PRECISE, "the type is too coarse", rounding=True)
+    require(analysis.is_modest(step.shift), "a large term may be meant to round", rounding=True)
+    shape = g.get_shape(step.x)
+    term = _in_rank(step.shift, len(shape))
+    fits = all(own in (1, size) or g.at_least(size, 2) for own, size in zip(term.shape, shape))
+    require(fits and term.ndim == len(shape), "the constant may widen the value")
+    return term
 
 
 def _in_rank(term: Numbers, rank: int) -> Numbers:
     return term.reshape((1,) * (rank - term.ndim) + term.shape)
 
 
-def _only_reader(g: Graph, value: ir.Value, *op_types: str) -> ir.Node:
-    reader = None if g.is_used_more_than_once(value) else g.next_node(value, *op_types)
-    require(reader, f"the only reader is no {' or '.join(op_types)}")
-    assert reader is not None
-    return reader
-
-
-def _normalizes_rows(g: Graph, node: ir.Node) -> bool:
-    return node.op_type == "Softmax" and g.get_axis(node) == g.get_rank(node.inputs[0]) - 1
-
-
-def _keeps_rows(g: Graph, node: ir.Node, scores: ir.Value) -> bool:
-    """Whether adding one number to a row of `scores` adds one number to a row of the result."""
-    if node.op_type in RESHAPING:
-        return g.get_shape(scores)[-1:] == g.get_shape(node.outputs[0])[-1:]
-    step = read_affine(g, node)
-    return node.op_type == "Add" or (step is not None and step.scale.size == 1)
-
-
-def _carry_down(
-    g: Graph, value: ir.Value, term: Numbers
-) -> tuple[list[ir.Node], ir.Value, Numbers]:
-    """The layout nodes and scalar factors after a value, their result, and the term within it."""
-    run: list[ir.Node] = []
-    while len(run) < _LONGEST_RUN and not g.is_used_more_than_once(value):
-        node = g.next_node(value, *_LAYOUT, "Mul", "Div")
-        if node is None:
-            break
-        term = _in_rank(term, g.get_rank(value))
-        if node.op_type == "Transpose":
-            term = term.transpose(g.get_attribute(node, "perm"))
-        elif node.op_type in RESHAPING:
-            term = _reshaped(term, g.get_shape(value), g.get_shape(node.outputs[0]))
-        elif (step := read_affine(g, node)) and step.scale.size == 1:
+def _carried(g: Graph, moves: Op, term: Numbers) -> Numbers:
+    """What layout nodes and scalar factors make of a term in their input."""
+    for move in moves:
+        term = _in_rank(term, move.inputs[0].rank)
+        if move.name == "Transpose":
+            term = term.transpose(move["perm"])
+        elif move.name in ops.RESHAPING:
+            term = _reshaped(term, move.inputs[0].shape, move.output.shape)
+        elif (step := read_affine(g, move.node)) and step.scale.size == 1:
             term = term * step.scale
         else:
-            break
-        run.append(node)
-        value = node.outputs[0]
-    return run, value, term
+            raise NoMatch("a factor on the way is not a number")
+    return term
 
 
 def _carry_up(g: Graph, node: ir.Node, output: ir.Value, term: Numbers) -> Numbers:
     """What to add to a node's input so as to add `term` to one output, and nothing to others."""
     if node.op_type == "Transpose":
-        return term.transpose(np.argsort(g.get_attribute(node, "perm")))
-    if node.op_type in RESHAPING:
+        return term.transpose(analysis.inverse(g.get_attribute(node, "perm")))
+    if node.op_type in ops.RESHAPING:
         return _reshaped(term, g.get_shape(output), g.get_shape(node.inputs[0]))
-    require(len(node.outputs) <= _LONGEST_RUN, "the Split has too many parts")
+    prefer(len(node.outputs) <= _LONGEST_RUN, "the Split has too many parts")
     axis = g.get_axis(node)
     widths: Any = [g.get_shape(part)[axis] for part in node.outputs]
     require(all(isinstance(width, int) for width in widths), "a part's width is not fixed")
     require(term.size == term.shape[axis], "the term varies along another axis")
-    require(0 < sum(widths) <= affine.MOST_ELEMENTS, "the bias would be large")
+    prefer(0 < sum(widths) <= _LARGEST_TERM, "the bias would be large")
     parts = [
         np.broadcast_to(term.reshape(-1) if part is output else 0.0, width)
         for part, width in zip(node.outputs, widths)
@@ -196,7 +282,7 @@ def _carry_up(g: Graph, node: ir.Node, output: ir.Value, term: Numbers) -> Numbe
     return np.concatenate(parts).reshape([-1 if i == axis else 1 for i in range(term.ndim)])
 
 
-def _reshaped(term: Numbers, source: Sequence[dims.Size], target: Sequence[dims.Size]) -> Numbers:
+def _reshaped(term: Numbers, source: Shape, target: Shape) -> Numbers:
     """A term of a tensor that is reshaped, if it varies within fixed last axes that stay last."""
     if term.size == 1:
         return term.reshape([1] * len(target))
@@ -206,30 +292,26 @@ def _reshaped(term: Numbers, source: Sequence[dims.Size], target: Sequence[dims.
         if math.prod(inner) == term.size and math.prod(block) in blocks:
             whole = np.broadcast_to(term.reshape(inner), block)
             return _in_rank(whole.reshape(blocks[math.prod(block)]), len(target))
-    require(False, "the Reshape mixes the term's axes with others")
-    return term
+    raise NoMatch("the Reshape mixes the term's axes with others")
 
 
-def _fixed_ends(shape: Sequence[dims.Size]) -> Iterator[list[int]]:
+def _fixed_ends(shape: Shape) -> Iterator[list[int]]:
     """The last axis, the last two and so on, while they are fixed and hold few elements."""
     fixed: Any = list(itertools.takewhile(lambda size: isinstance(size, int), reversed(shape)))
-    for count in range(1, len(fixed) + 1):
-        if 0 < math.prod(fixed[:count]) <= affine.MOST_ELEMENTS:
-            yield fixed[:count][::-1]
+    ends = (fixed[:count][::-1] for count in range(1, len(fixed) + 1))
+    return (end for end in ends if 0 < math.prod(end) <= _LARGEST_TERM)
 
 
-def _shifted_bias(g: Graph, layer: ir.Node, term: Numbers) -> tuple[int, Numbers]:
+def _shifted_bias(g: Graph, layer: ir.Node, term: Numbers) -> tuple[int, Weight]:
     """Which input of a layer is its bias, and what that is with the term added."""
-    position = int(g.is_constant(layer.inputs[1])) if layer.op_type == "Add" else 2
-    bias = read_numbers(g, (*layer.inputs, None)[position])
-    require(bias is not None and g.get_attribute(layer, "beta", 1) == 1, "it has no plain bias")
-    assert bias is not None
-    axis = -1 if layer.op_type == "Add" else 1
-    require(bias.ndim == 1 <= term.ndim, "the bias is no vector")
+    adds = layer.op_type == "Add"
+    position, axis = (int(g.is_constant(layer.inputs[1])), -1) if adds else (2, 1)
+    bias = analysis.read_numbers(g, (*layer.inputs, None)[position])
+    if bias is None or not bias.ndim == 1 <= term.ndim or g.get_attribute(layer, "beta", 1) != 1:
+        raise NoMatch("it has no plain vector for a bias")
     require(term.size == term.shape[axis] in (1, bias.size), "the term does not go by channel")
-    if layer.op_type == "Add":
-        return position, affine.merged_terms(bias, term.reshape(-1))
-    return position, affine.shifted_bias(bias, term.reshape(-1))
+    old, merge = Weight.of(g, layer.inputs[position]), Affine.merged_terms if adds else shifted
+    return position, new_bias(old, old, merge(bias, term.reshape(-1)))
 
 
-PATTERNS: list[PatternOptimization] = [KeyBias(), ValueBias(), TermUpstream()]
+PATTERNS = [key_bias, attention_key_bias, value_bias, attention_value_bias, TermUpstream()]

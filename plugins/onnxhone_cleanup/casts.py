@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, op, require, rule
+from onnxhone import Graph, op, require, rule
+from onnxhone.captures import Constant, Tensor
 
 _T = ir.DataType
 # Bits of the significand and of the exponent.
@@ -30,16 +31,16 @@ def is_lossless(source: ir.DataType, target: ir.DataType) -> bool:
 
 
 @rule(lambda x, like, **rest: op.CastLike(x, like, **rest), min_opset=15)
-def cast_like(g: Graph, x: Any, like: Any, **rest: Any) -> Any:
+def cast_like(g: Graph, x: Tensor, like: Tensor, **rest: Any) -> Tensor:
     """CastLike(x, y) = Cast(x), when the type of y is known"""
-    to = g.get_type(like)
-    return x if g.has_type(x) and g.get_type(x) == to else op.Cast(x, to=int(to), **rest)
+    to = like.dtype
+    return x if g.has_type(x) and x.dtype == to else op.Cast(x, to=int(to), **rest)
 
 
 @rule(lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to))
-def cast_cast(g: Graph, x: Any, via: int, to: int) -> Any:
+def cast_cast(x: Tensor, via: int, to: int) -> Tensor:
     """Cast(Cast(x)) = Cast(x), or x, when the first loses nothing"""
-    source, middle, target = g.get_type(x), _T(via), _T(to)
+    source, middle, target = x.dtype, _T(via), _T(to)
     require(is_lossless(source, middle), "the first Cast may change a value")
     require(target in _PLAIN, "the result is text or a quantized type")
     if source in _RANGES and middle in _FLOATS and target not in (*_FLOATS, _T.BOOL):
@@ -51,7 +52,7 @@ def cast_cast(g: Graph, x: Any, via: int, to: int) -> Any:
     lambda shape, value, to: op.Cast(op.ConstantOfShape(shape, value=value), to=to),
     min_opset=9,
 )
-def cast_constant_of_shape(shape: Any, value: Any, to: int) -> Any:
+def cast_constant_of_shape(shape: Tensor, value: Constant, to: int) -> Tensor:
     """Cast(ConstantOfShape(shape, c)) = ConstantOfShape(shape, Cast(c))"""
     require(to in _PLAIN - {_T.BFLOAT16}, "not every opset can fill a tensor of this type")
     require(value.dtype.kind in "biuf", "the filling is not a plain number")
@@ -61,4 +62,4 @@ def cast_constant_of_shape(shape: Any, value: Any, to: int) -> Any:
     return op.ConstantOfShape(shape, value=cast)
 
 
-PATTERNS: list[PatternOptimization] = [cast_like, cast_cast, cast_constant_of_shape]
+PATTERNS = [cast_like, cast_cast, cast_constant_of_shape]

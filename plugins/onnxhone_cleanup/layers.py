@@ -1,182 +1,228 @@
 """Conv, ConvTranspose, Gemm and BatchNormalization, absorbing arithmetic done by channel."""
 
-import functools
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_cleanup import affine
-from onnxhone_cleanup.affine import AFFINE, Affine, Numbers, read_affine, read_numbers
-from onnxhone_cleanup.sensitivity import is_rounded
-from onnxhone_cleanup.weights import make_bias, make_scaled
+from onnxhone import Graph, NoMatch, Priority, analysis, op, ops, prefer, require, rule
+from onnxhone.analysis import PRECISE, Affine, is_moderate, is_modest, is_rounded
+from onnxhone.captures import Constant, Op, Tensor, Weight, affine, one_of, where
+from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.weights import Numbers, new_bias, scaled, shifted
 
 # Each has its channels on axis 1, a weight as its second input and a bias as its third.
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
-_TYPES = (*affine.PRECISE, ir.DataType.FLOAT16)
+_Layer: TypeAlias = Annotated[
+    Op, one_of(ops.CONVOLUTIONS, "Gemm", "BatchNormalization", "InstanceNormalization")
+]
+_Norm: TypeAlias = Annotated[Op, one_of("BatchNormalization")]
+_Product: TypeAlias = Annotated[Op, one_of("Conv", "Gemm", "MatMul")]
+_Conv: TypeAlias = Annotated[Op, one_of("Conv")]
+_Precise: TypeAlias = Annotated[
+    Weight, where("of 32 bits or more", lambda g, w: g.get_type(w) in PRECISE)
+]
 
 
-class LayerAffine(PatternOptimization):
-    """Layer(x, w, b) * s + t = Layer(x, w * s, b * s + t), and so for a BatchNormalization"""
-
-    roots = (*AFFINE, "BatchNormalization")
-    priority = Priority.FINISH
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        layer = next(filter(None, (g.node_before(v, *_LAYERS) for v in node.inputs[:2])), None)
-        if layer is None or g.is_used_more_than_once(layer.outputs[0]):
-            return self.none(node, "no layer feeds this node alone")
-        _, weight, bias = (*layer.inputs, None)[:3]
-        require(g.is_constant(weight), "the weight is not constant")
-        require(g.get_type(weight) in _TYPES, "the weight is too coarse")
-        require(g.get_type(weight) == g.get_type(layer.outputs[0]), "the types are mixed")
-        require(layer.op_type != "BatchNormalization" or _infers(g, layer), "it is training")
-        rank, channels = _output_layout(g, layer)
-        if node.op_type == "BatchNormalization":
-            step = _read_batch_normalization(g, node)
-        else:
-            step = _read_by_channel(g, node, rank, channels)
-        require(step.x is layer.outputs[0], "the layer gives an operand, not the data")
-        require(affine.is_moderate(step.scale), "a factor is extreme")
-        shift = step.shift
-        if bias is not None:
-            old = read_numbers(g, bias)
-            if old is None:
-                return self.none(node, "the bias is not constant and finite")
-            old = old * g.get_attribute(layer, "beta", 1) * step.scale
-            if shift is None or node.op_type == "BatchNormalization":
-                shift = old if shift is None else old + shift
-            else:
-                shift = affine.shifted_bias(old, shift)
-        if shift is not None and layer.op_type != "Gemm":
-            shift = np.broadcast_to(shift, (channels,))
-        return MatchResult(self, [layer, node], functools.partial(self.apply, step, shift))
-
-    def apply(
-        self, step: Affine, shift: Numbers | None, g: Builder, layer: ir.Node, node: ir.Node
-    ) -> ir.Node:
-        x, weight, bias = (*layer.inputs, None)[:3]
-        if shift is not None:
-            assert weight is not None
-            bias = make_bias(g, bias or weight, bias.name if bias else f"{weight.name}_bias", shift)
-        if np.any(step.scale != 1):
-            weight = _scale_outputs(g, layer, step.scale)
-        attributes: dict[str, Any] = g.get_attributes(layer) | {"beta": None}
-        inputs = [x, weight, bias, *layer.inputs[3:]]
-        return g.make_node(layer.op_type, inputs, name=layer.name, **attributes)
+def _examples(*bodies: str) -> list[str]:
+    """On an image x or a matrix m. The weight k has two groups, and c goes by channel."""
+    return [
+        f"""g (float[1,2,3] x, float[2,2] m) => (float[{"?,?" if "(m" in body else "?,?,?"}] y)
+        <float[2,2,1] w = {{1, 2, -3, 5}}, float[2,1,2] k = {{2, -1, 4, 3}}, float[2] b = {{1, -2}},
+         float[2,2] a = {{3, 1, -2, 4}}, float[2,1] c = {{2, -4}}, float[2] v = {{1, 4}},
+         float s = {{2}}> {{{body}}}"""
+        for body in bodies
+    ]
 
 
-class FactorLayer(PatternOptimization):
+@rule(
+    lambda layer, x, w, step, b=None: by_constant(op.alone(layer(x, w, b)), step),
+    name="LayerAffine",
+    priority=Priority.FINISH,
+    examples=_examples(
+        "t = Conv(x, w, b) y = Mul(t, c)",
+        "t = ConvTranspose<group=2>(x, k) y = Sub(c, t)",
+        "t = Gemm<beta=2.0>(m, a, b) y = Div(t, v)",
+        "t = Gemm<transB=1>(m, a) y = Mul(t, v)",
+        "t = BatchNormalization<epsilon=0.0>(x, b, b, b, v) y = Add(t, c)",
+    ),
+)
+def layer_affine(
+    g: Graph, layer: _Layer, x: Tensor, w: Weight, b: Weight | None, step: Affine, out: Tensor
+) -> Tensor:
+    """Layer(x, w, b) * s + t = Layer(x, w * s, b * s + t)"""
+    rank, channels = _output_layout(layer, x, w)
+    scale = _along(step.scale, rank, 1, channels)
+    bias = None if b is None else _bias(g, layer, b) * scale
+    if step.shift is not None:
+        bias = shifted(
+            np.zeros(()) if bias is None else bias, _along(step.shift, rank, 1, channels)
+        )
+    require(not is_rounded(g, out), "the last bit of the result matters", rounding=True)
+    return _with_weights(layer, x, w, scale, b, bias)
+
+
+@rule(
+    lambda norm, layer, x, w, s, t, mean, variance, b=None: norm(
+        op.alone(layer(x, w, b)), s, t, mean, variance
+    ),
+    name="LayerBatchNormalization",
+    aliases="LayerAffine",
+    priority=Priority.FINISH,
+    examples=_examples(
+        "t = Conv(x, w) y = BatchNormalization<epsilon=0.0>(t, b, v, b, v)",
+        "t = Gemm(m, a, b) y = BatchNormalization<epsilon=0.0>(t, b, v, b, v)",
+    ),
+)
+def layer_batch_normalization(
+    g: Graph,
+    norm: _Norm,
+    layer: _Layer,
+    x: Tensor,
+    w: Weight,
+    b: Weight | None,
+    s: Constant,
+    t: Constant,
+    mean: Constant,
+    variance: Constant,
+) -> Tensor:
+    """BatchNormalization(Layer(x, w, b)) = Layer(x, w * s, (b - mean) * s + t), at inference"""
+    require(_infers(norm), "it is training")
+    with np.errstate(all="ignore"):
+        scale = s / np.sqrt(variance.astype(np.float64) + norm["epsilon"])
+        offset = mean * scale
+    require(np.isfinite(offset).all(), "it divides by zero, or a statistic is not finite")
+    require(is_modest(offset), "the mean would cancel most digits of the product", rounding=True)
+    bias = t - offset if b is None else _bias(g, layer, b) * scale + (t - offset)
+    return _with_weights(layer, x, w, scale, b, bias)
+
+
+def _with_weights(
+    layer: Op, x: Tensor, w: Weight, scale: Numbers, b: Weight | None, bias: Numbers | None
+) -> Tensor:
+    """The layer with each output channel scaled, and with `bias` in the place of b."""
+    require(layer.name != "BatchNormalization" or _infers(layer), "it is training")
+    fine = w.dtype == x.dtype and w.dtype in (*PRECISE, ir.DataType.FLOAT16)
+    require(fine, "the weight is too coarse", rounding=True)
+    require(is_moderate(scale), "a factor is extreme", rounding=True)
+    if bias is not None and layer.name != "Gemm":
+        bias = np.broadcast_to(bias, _output_layout(layer, x, w)[1])
+    if scale.size > 1 and layer.name == "ConvTranspose":
+        by_group = scale.reshape(layer["group"], -1, *[1] * (w.rank - 2))
+        scale = by_group.repeat(w.shape[0] // layer["group"], axis=0)
+    elif layer.name != "Gemm" or layer["transB"]:
+        scale = scale.reshape(-1, *[1] * (w.rank - 1))
+    return layer(x, scaled(w, scale), None if bias is None else new_bias(b, w, bias), beta=None)
+
+
+@rule(
+    lambda layer, x, step, w: layer(op.alone(by_constant(x, step)), w),
+    name="FactorLayer",
+    priority=Priority.FINISH,
+    examples=_examples(
+        "t = Div(x, c) y = Conv<pads=[1,1]>(t, w, b)",
+        "t = Mul(m, v) y = MatMul(t, a)",
+        "t = Mul(m, v) y = Gemm<transB=1>(t, a, b)",
+    ),
+)
+def factor_layer(g: Graph, layer: _Product, x: Tensor, step: Affine, w: _Precise) -> Tensor:
     """Layer(x * s, w) = Layer(x, w * s), with a factor for each channel of x"""
-
-    roots = ("Conv", "Gemm", "MatMul")
-    priority = Priority.FINISH
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        x, weight = node.inputs[:2]
-        before = g.node_before(x, "Mul", "Div")
-        if before is None or g.is_used_more_than_once(x) or not g.is_constant(weight):
-            return self.none(node, "the input is not scaled for a constant weight alone")
-        step = read_affine(g, before)
-        if step is None or step.scale.size == 1:
-            return self.none(node, "the input is not scaled by channel")
-        require(g.get_type(weight) in affine.PRECISE, "the weight is too coarse")
-        require(affine.is_moderate(step.scale), "a factor is extreme")
-        require(not _is_normalized(g, step.x), "runtimes fuse a normalization only with its scale")
-        require(not g.get_attribute(node, "transA"), "the channels are the rows of x")
-        require(g.get_attribute(node, "group", 1) == 1, "the channels are grouped")
-        shape, rank = g.get_shape(weight), g.get_rank(step.x)
-        require(len(shape) >= 2 and rank == g.get_rank(x), "an operand lacks an axis")
-        in_x = 1 if node.op_type == "Conv" else rank - 1
-        by_columns = node.op_type == "Conv" or g.get_attribute(node, "transB")
-        in_weight = 1 if by_columns else len(shape) - 2
-        require(g.get_shape(step.x)[in_x] == shape[in_weight], "the factor may widen x")
-        factors = _along(step.scale, rank, in_x, shape[in_weight])
-        factors = factors.reshape(-1, *[1] * (len(shape) - in_weight - 1))
-
-        def apply(g: Builder, before: ir.Node, node: ir.Node) -> ir.Node:
-            inputs = [step.x, make_scaled(g, weight, factors), *node.inputs[2:]]
-            return g.make_node(node.op_type, inputs, **g.get_attributes(node))
-
-        return MatchResult(self, [before, node], apply)
+    prefer(step.scale.size > 1, "the input is not scaled by channel")
+    prefer(not _is_normalized(g, x), "a normalization is fused only with its scale")
+    require(not layer["transA"], "the channels are the rows of x")
+    require(w.rank >= 2 and x.rank >= 1, "an operand lacks an axis")
+    in_x = 1 if layer.name == "Conv" else x.rank - 1
+    in_w = 1 if layer.name == "Conv" or layer["transB"] else w.rank - 2
+    require(x.rank == layer.inputs[0].rank, "the factor raises the rank")
+    require(x.shape[in_x] == w.shape[in_w], "the channels are grouped, or the factor may widen x")
+    factors = _along(step.scale, x.rank, in_x, w.shape[in_w])
+    require(is_moderate(factors), "a factor is extreme", rounding=True)
+    require(not is_rounded(g, layer.output), "the last bit of the result matters", rounding=True)
+    return layer(x, scaled(w, factors.reshape(-1, *[1] * (w.rank - in_w - 1))))
 
 
+@rule(
+    lambda conv, x, step, w, b=None: conv(op.alone(by_constant(x, step)), w, b),
+    name="ShiftConv",
+    priority=Priority.FINISH,
+    examples=_examples("t = Add(x, s) y = Conv(t, w, b)", "t = Sub(x, c) y = Conv<group=2>(t, k)"),
+)
+def shift_conv(
+    g: Graph, conv: _Conv, x: Tensor, step: Affine, w: _Precise, b: Weight | None
+) -> Tensor | None:
+    """Conv(x + t, w, b) = Conv(x, w, b + the sum of w * t), without padding"""
+    if step.shift is None or step.scales or not w.size:
+        return None
+    pads = conv["auto_pad"] not in ("NOTSET", "VALID") or any(conv["pads"] or ())
+    require(not pads, "the term is not added to the padding")
+    groups, depth = conv["group"], w.shape[1]
+    require(x.rank == w.rank and x.shape[1] == groups * depth, "the term may widen x")
+    term = np.broadcast_to(_along(step.shift, w.rank, 1, groups * depth), groups * depth)
+    require(not is_rounded(g, conv.output), "the last bit of the result matters", rounding=True)
+    kernels = w.numpy().reshape(groups, w.shape[0] // groups, depth, -1)
+    parts = kernels.sum(-1, np.float64) * term.reshape(groups, 1, depth)
+    require(is_modest(parts), "the term would cancel most digits of the product", rounding=True)
+    bias = parts.sum(-1).reshape(-1) + (0 if b is None else _bias(g, conv, b))
+    return conv(x, w, new_bias(b, w, bias))
+
+
+@rule(
+    lambda conv, x, s, t, w: conv(op.alone(by_constant(op.alone(by_constant(x, s)), t)), w),
+    name="FactorPastShift",
+    priority=Priority.FINISH,
+    examples=_examples("t = Mul(x, s) u = Add(t, c) y = Conv<group=2, pads=[1,1]>(u, k)"),
+)
+def factor_past_shift(
+    g: Graph, conv: _Conv, x: Tensor, s: Affine, t: Affine, w: _Precise
+) -> Tensor | None:
+    """Conv(x * s + t, w) = Conv(x + t / s, w * s), for a number s"""
+    if s.shift is not None or s.scale.size > 1 or t.shift is None or t.scales:
+        return None
+    factor = s.scale.item()
+    require(factor != 0, "the factor is 0")
+    fits = is_moderate(factor) and is_modest(t.shift) and is_moderate(t.shift / factor)
+    require(fits, "the factor or the term is extreme", rounding=True)
+    require(not is_rounded(g, conv.output), "the last bit of the result matters", rounding=True)
+    return conv(affine(x, 1, t.shift / s.scale), scaled(w, factor))
+
+
+@analysis.query
 def _is_normalized(g: Graph, x: ir.Value) -> bool:
     cast = g.node_before(x, "Cast")
     quotient = g.node_before(cast.inputs[0] if cast else x, "Div")
     return quotient is not None and g.node_before(quotient.inputs[1], "Sqrt") is not None
 
 
-def _infers(g: Graph, normalization: ir.Node) -> bool:
+def _infers(norm: Op) -> bool:
     """Whether a BatchNormalization uses its stored statistics, one of each for a channel."""
-    return (
-        len(normalization.outputs) == 1
-        and not g.get_attribute(normalization, "training_mode")
-        and g.get_attribute(normalization, "spatial", 1) == 1
-    )
+    return len(norm.node.outputs) == 1 and not norm["training_mode"] and norm["spatial"] != 0
 
 
-def _output_layout(g: Graph, layer: ir.Node) -> tuple[int, Any]:
+def _bias(g: Graph, layer: Op, b: Any) -> Numbers:
+    """What a layer adds."""
+    numbers = analysis.read_numbers(g, b)
+    if numbers is None:
+        raise NoMatch("the bias is large, or not finite")
+    return numbers * g.get_attribute(layer.node, "beta", 1)
+
+
+def _output_layout(layer: Op, x: Tensor, w: Weight) -> tuple[int, int]:
     """The rank of a layer's output, and how many channels it has."""
-    shape = g.get_shape(layer.inputs[1])
-    if layer.op_type == "Gemm":
-        require(g.main_opset < 29 or g.get_rank(layer.inputs[0]) == 2, "it is not of matrices")
-        return 2, shape[0 if g.get_attribute(layer, "transB") else 1]
-    if layer.op_type == "ConvTranspose":
-        return len(shape), shape[1] * g.get_attribute(layer, "group")
-    rank = len(shape) if layer.op_type == "Conv" else g.get_rank(layer.inputs[0])
-    require(rank >= 2, "there is no axis of channels")
-    return rank, shape[0]
+    if layer.name == "Gemm":
+        require(layer.output.rank == 2, "it is not of matrices")
+        return 2, w.shape[0 if layer["transB"] else 1]
+    if layer.name == "ConvTranspose":
+        return w.rank, w.shape[1] * layer["group"]
+    return w.rank if layer.name == "Conv" else x.rank, w.shape[0]
 
 
-def _scale_outputs(g: Builder, layer: ir.Node, scale: Numbers) -> ir.Value:
-    weight = layer.inputs[1]
-    shape: Any = g.get_shape(weight)
-    if scale.size == 1 or (layer.op_type == "Gemm" and not g.get_attribute(layer, "transB")):
-        return make_scaled(g, weight, scale)
-    if layer.op_type == "ConvTranspose":
-        groups = g.get_attribute(layer, "group")
-        view = (groups, shape[0] // groups, shape[1], -1)
-        return make_scaled(g, weight, scale.reshape(groups, 1, -1, 1), view)
-    return make_scaled(g, weight, scale.reshape(-1, *[1] * (len(shape) - 1)))
-
-
-def _along(numbers: Numbers, rank: int, axis: int, size: Any) -> Numbers:
+def _along(numbers: Numbers, rank: int, axis: int, size: int) -> Numbers:
     """A constant as a scalar or a vector, if it varies along that axis alone."""
-    require(numbers.ndim <= rank, "the constant raises the rank")
+    require(numbers.ndim <= rank > axis, "the constant raises the rank, or there are no channels")
     if numbers.size == 1:
         return numbers.reshape(())
-    padded = (1,) * (rank - numbers.ndim) + numbers.shape
-    require(padded[axis] == numbers.size == size, "the constant does not go by channel")
+    along = analysis.in_rank(numbers.shape, rank)[axis]
+    require(along == numbers.size == size, "the constant does not go by channel")
     return numbers.reshape(-1)
 
 
-def _read_by_channel(g: Graph, node: ir.Node, rank: int, channels: int) -> Affine:
-    step = read_affine(g, node)
-    require(step is not None, "it is not arithmetic with a finite constant")
-    assert step is not None
-    require(not affine.is_half_of_gelu(g, node), "the factor belongs to a GELU")
-    require(not is_rounded(g, node.outputs[0]), "the last bit of the result matters")
-    require(
-        step.shift is None or affine.is_modest(step.shift), "a large term may be meant to round"
-    )
-    shift = None if step.shift is None else _along(step.shift, rank, 1, channels)
-    return Affine(step.x, _along(step.scale, rank, 1, channels), shift)
-
-
-def _read_batch_normalization(g: Graph, node: ir.Node) -> Affine:
-    require(_infers(g, node), "it is training")
-    x, *operands = node.inputs
-    known = [numbers for value in operands if (numbers := read_numbers(g, value)) is not None]
-    require(len(known) == len(operands), "a statistic is not constant and finite")
-    weight, bias, mean, variance = known
-    variance = variance + g.get_attribute(node, "epsilon")
-    require(np.all(variance > 0), "it divides by zero")
-    scale = weight / np.sqrt(variance)
-    require(affine.is_modest(mean * scale), "the mean would cancel most digits of the product")
-    assert x is not None
-    return Affine(x, scale, bias - mean * scale)
-
-
-PATTERNS: list[PatternOptimization] = [LayerAffine(), FactorLayer()]
+PATTERNS = [layer_affine, layer_batch_normalization, factor_layer, shift_conv, factor_past_shift]

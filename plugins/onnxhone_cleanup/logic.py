@@ -1,88 +1,79 @@
 """Identities of Not, And, Or, Xor, comparisons and Where."""
 
-from typing import Any
+from typing import Annotated
 
 import onnx_ir as ir
 
-from onnxhone import Graph, MatchResult, PatternOptimization, op, require, rule
-from onnxhone_cleanup.arithmetic import keeps_shape
+from onnxhone import Graph, op, require, rule
+from onnxhone.analysis import keeps_shape
+from onnxhone.captures import Boolean, Integral, Op, Tensor, one_of
+from onnxhone_cleanup.arithmetic import Uniform
 
 _OPPOSITE = {
-    "Less": "GreaterOrEqual",
-    "Greater": "LessOrEqual",
-    "LessOrEqual": "Greater",
-    "GreaterOrEqual": "Less",
+    "Less": op.GreaterOrEqual,
+    "Greater": op.LessOrEqual,
+    "LessOrEqual": op.Greater,
+    "GreaterOrEqual": op.Less,
 }
 
 
 @rule(lambda x: op.Not(op.Not(x)))
-def not_not(x: Any) -> Any:
+def not_not(x: Tensor) -> Tensor:
     """Not(Not(x)) = x"""
     return x
 
 
-class NotComparison(PatternOptimization):
+@rule(lambda f, x, y: op.Not(f(x, y)), name="NotComparison", min_opset=12)
+def not_comparison(f: Annotated[Op, one_of(_OPPOSITE)], x: Integral, y: Tensor) -> Tensor:
     """Not(x < y) = x >= y and the like, for integers, which are never NaN"""
-
-    roots = ("Not",)
-    min_opset = 12
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        inner = g.node_before(node.inputs[0], *_OPPOSITE)
-        if inner is None:
-            return self.none(node, "the input is not a comparison of order")
-        require(g.get_type(inner.inputs[0]).is_integer(), "an operand may be NaN")
-        opposite = _OPPOSITE[inner.op_type]
-        return MatchResult(self, [node, inner], lambda g, *_: g.make_node(opposite, inner.inputs))
+    return _OPPOSITE[f.name](x, y)
 
 
 @rule(lambda x, y: op.And(op.Not(x), op.Not(y)), only_if_smaller=True)
-def and_of_nots(x: Any, y: Any) -> Any:
+def and_of_nots(x: Tensor, y: Tensor) -> Tensor:
     """And(Not(x), Not(y)) = Not(Or(x, y))"""
     return op.Not(op.Or(x, y))
 
 
 @rule(lambda x, y: op.Or(op.Not(x), op.Not(y)), only_if_smaller=True)
-def or_of_nots(x: Any, y: Any) -> Any:
+def or_of_nots(x: Tensor, y: Tensor) -> Tensor:
     """Or(Not(x), Not(y)) = Not(And(x, y))"""
     return op.Not(op.And(x, y))
 
 
 @rule(lambda x: op.either(op.And(x, x), op.Or(x, x), op.Min(x, x), op.Max(x, x)))
-def same_operands(x: Any) -> Any:
+def same_operands(x: Tensor) -> Tensor:
     """And, Or, Min or Max of x and x = x"""
     return x
 
 
-@rule(lambda x, no, yes: op.either(op.And(x, no), op.Or(x, yes)))
-def decided_logic(g: Graph, x: Any, no: Any, yes: Any) -> Any:
+@rule(lambda f, x, c: f(x, c))
+def decided_logic(g: Graph, f: Annotated[Op, one_of("And", "Or")], x: Tensor, c: Uniform) -> Tensor:
     """And(x, false) = false and Or(x, true) = true, when the constant has the result's shape"""
-    decisive = yes if no is None else no
-    require(g.get_uniform(decisive) == (no is None), "no operand decides")
-    require(keeps_shape(g, decisive, x), "the other operand may widen the result")
-    return decisive
+    require(g.get_uniform(c) == (f.name == "Or"), "no operand decides")
+    require(keeps_shape(g, c, x), "the other operand may widen the result")
+    return c
 
 
-@rule(lambda x, same, other: op.either(op.Equal(x, same), op.Xor(x, other)))
-def compare_with_truth(g: Graph, x: Any, same: Any, other: Any) -> Any:
+@rule(lambda f, x, c: f(x, c))
+def compare_with_truth(
+    g: Graph, f: Annotated[Op, one_of("Equal", "Xor")], x: Boolean, c: Uniform
+) -> Tensor:
     """Equal(x, true) = x, and Equal(x, false) = Xor(x, true) = Not(x)"""
-    require(g.get_type(x) == ir.DataType.BOOL, "they are not truth values")
-    constant = other if same is None else same
-    truth = g.get_uniform(constant)
-    require(truth is not None and keeps_shape(g, x, constant), "no operand is one truth value")
-    return x if truth == (other is None) else op.Not(x)
+    require(keeps_shape(g, x, c), "the constant may widen the result")
+    return x if g.get_uniform(c) == (f.name == "Equal") else op.Not(x)
 
 
 @rule(lambda c, x, y: op.Where(op.Not(c), x, y))
-def where_not(c: Any, x: Any, y: Any) -> Any:
+def where_not(c: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Where(Not(c), x, y) = Where(c, y, x)"""
     return op.Where(c, y, x)
 
 
 @rule(lambda c, x, y: op.Where(c, x, y))
-def decided_where(g: Graph, c: Any, x: Any, y: Any) -> Any:
+def decided_where(g: Graph, c: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Where(true, x, y) = Where(false, y, x) = Where(c, x, x) = x, unless the others widen x"""
-    truth = True if x.value is y.value else g.get_uniform(c)
+    truth = True if x is y else g.get_uniform(c)
     require(truth is not None, "the condition matters")
     chosen = x if truth else y
     require(keeps_shape(g, chosen, c, x, y), "the other operands may widen the result")
@@ -90,25 +81,17 @@ def decided_where(g: Graph, c: Any, x: Any, y: Any) -> Any:
 
 
 @rule(lambda c, x, y: op.Where(c, x, y))
-def where_as_cast(g: Graph, c: Any, x: Any, y: Any) -> Any:
+def where_as_cast(g: Graph, c: Tensor, x: Uniform, y: Uniform) -> Tensor:
     """Where(c, 1, 0) = Cast(c), and Where(c, false, true) = Not(c)"""
-    branches, dtype = (g.get_uniform(x), g.get_uniform(y)), g.get_type(x)
-    negates = dtype == ir.DataType.BOOL and branches == (False, True)
-    require(negates or branches == (1, 0), "the branches are not 1 and 0")
-    require(not isinstance(branches[0], complex), "Cast makes no complex numbers")
+    branches = g.get_uniform(x), g.get_uniform(y)
+    negates = x.dtype == ir.DataType.BOOL and branches == (False, True)
+    casts = branches == (1, 0) and not isinstance(branches[0], complex)
+    require(negates or casts, "the branches are not the real numbers 1 and 0")
     require(keeps_shape(g, c, x, y), "the branches may widen the result")
-    return op.Not(c) if negates else op.Cast(c, to=int(dtype))
+    return op.Not(c) if negates else op.Cast(c, to=int(x.dtype))
 
 
-PATTERNS: list[PatternOptimization] = [
-    not_not,
-    NotComparison(),
-    and_of_nots,
-    or_of_nots,
-    same_operands,
-    decided_logic,
-    compare_with_truth,
-    where_not,
-    decided_where,
-    where_as_cast,
+PATTERNS = [
+    *(not_not, not_comparison, and_of_nots, or_of_nots, same_operands, decided_logic),
+    *(compare_with_truth, where_not, decided_where, where_as_cast),
 ]

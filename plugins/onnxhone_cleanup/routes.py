@@ -8,32 +8,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph
-from onnxhone_cleanup import affine
-from onnxhone_cleanup.affine import Numbers, element_count, read_numbers
-from onnxhone_cleanup.rebuilding import remake
-from onnxhone_cleanup.weights import make_scaled
+from onnxhone import Builder, Graph, analysis, build, ops
+from onnxhone.captures import Weight
+from onnxhone_cleanup.affine import is_half_of_gelu
+from onnxhone_cleanup.weights import Numbers, scaled
 
-MOVING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Expand", "Gather")
-RECTIFYING = ("Relu", "LeakyRelu")  # These let a positive factor through.
-_NORMALIZING = ("LayerNormalization", "RMSNormalization", "InstanceNormalization")
+RECTIFYING = frozenset(["Relu", "LeakyRelu"])  # These let a positive factor through.
 _FIRST, _SECOND, _WEIGHTS, _ALL = slice(0, 1), slice(1, 2), slice(1, 3), slice(None)
 # The ways to scale an operator's result: each is a range of inputs to scale instead.
 _WAYS = {
-    **dict.fromkeys((*MOVING, *RECTIFYING, "Neg", "Split"), (_FIRST,)),
-    **dict.fromkeys((*_NORMALIZING, "Gemm", "Conv", "ConvTranspose"), (_WEIGHTS,)),
+    **dict.fromkeys(ops.LINEAR | RECTIFYING, (_FIRST,)),
+    **dict.fromkeys(ops.NORMALIZATIONS | ops.PRODUCTS, (_WEIGHTS,)),
     **dict.fromkeys(("Add", "Sub", "Concat"), (_ALL,)),
-    "Mul": (_SECOND, _FIRST),
-    "Div": (_SECOND, _FIRST),
+    **dict.fromkeys(("Mul", "Div"), (_SECOND, _FIRST)),
     "MatMul": (_FIRST, _SECOND),
 }
 # The same, for a factor that varies along the last axis.
-_WAYS_BY_COLUMN = {name: _WAYS[name] for name in ("Add", "Sub", "Mul", *_NORMALIZING[:2])}
-_WAYS_BY_COLUMN["MatMul"] = (_SECOND,)
+_WAYS_BY_COLUMN = {
+    **{f: _WAYS[f] for f in ("Add", "Sub", "Mul", "LayerNormalization", "RMSNormalization")},
+    "MatMul": (_SECOND,),
+}
 _MOST_VISITS = 96
 _MOST_NODES = 24
 _MOST_READERS = 4
 _MOST_COPIED = 256  # Elements of a constant that others read too.
+_MOST_COLUMNS = 1 << 16
 _MOST_READ = 4096  # Elements of a constant that is looked at while matching.
 
 
@@ -77,11 +76,12 @@ class _Search:
 
     def _hops(self, node: ir.Node, value: ir.Value, factor: Numbers) -> Iterator[_Hop]:
         g, name = self._g, node.op_type
-        if (len(node.outputs) > 1 and name != "Split") or affine.is_half_of_gelu(g, node):
+        if (len(node.outputs) > 1 and name != "Split") or is_half_of_gelu(g, node):
             return
         if name in RECTIFYING and not np.all(factor > 0):
             return
-        if name == "MatMul" and factor.ndim and not _is_matrix(g, node.inputs[1]):
+        right = node.inputs[1] if name == "MatMul" and factor.ndim else None
+        if right and not (g.has_rank(right) and g.get_rank(right) >= 2):
             return
         present = [position for position, operand in enumerate(node.inputs) if operand]
         for way in (_WAYS_BY_COLUMN if factor.ndim else _WAYS).get(name, ()):
@@ -112,16 +112,18 @@ def _is_closed(g: Graph, route: Route, reader: ir.Node) -> bool:
 
 def _takes_factor(g: Graph, constant: ir.Value | None, factor: Numbers) -> bool:
     """Whether a constant can be scaled without a large copy, and without extreme results."""
-    count = element_count(g, constant)
+    count = Weight.of(g, constant).size
+    if g.get_type(constant) not in analysis.PRECISE:
+        return False
     if count > _MOST_COPIED and g.is_used_more_than_once(constant):
         return False
     if count > _MOST_READ:
         return True
-    numbers = read_numbers(g, constant)
-    if numbers is None or not affine.is_modest(numbers):
+    numbers = analysis.read_numbers(g, constant)
+    if numbers is None or not analysis.is_modest(numbers):
         return False
     before, after = (np.array(np.abs(array).max()) for array in (numbers, numbers * factor))
-    return affine.is_moderate(after) and not affine.is_detour(before, after)
+    return analysis.is_moderate(after) and not analysis.Affine.is_detour(before, after)
 
 
 def _readers(g: Graph, value: ir.Value) -> list[ir.Node] | None:
@@ -131,39 +133,30 @@ def _readers(g: Graph, value: ir.Value) -> list[ir.Node] | None:
     return None if visible or len(readers) > _MOST_READERS else readers
 
 
-def _is_matrix(g: Graph, value: ir.Value | None) -> bool:
-    return g.has_rank(value) and g.get_rank(value) >= 2
-
-
 def _factors_by_column(g: Graph, split: ir.Node, part: ir.Value, factor: Numbers) -> Numbers | None:
     """What scales one part of a Split of the last axis, and leaves the others."""
-    if len(split.outputs) > _MOST_NODES or not all(
-        map(g.has_shape, (*split.inputs, *split.outputs))
-    ):
-        return None
-    if g.get_axis(split) != g.get_rank(part) - 1:
+    known = len(split.outputs) <= _MOST_NODES and g.has_shape(split.inputs[0])
+    if not known or g.get_axis(split) != g.get_rank(part) - 1:
         return None
     widths = [size for v in split.outputs if isinstance(size := g.get_shape(v)[-1], int)]
-    if len(widths) < len(split.outputs) or sum(widths) > affine.MOST_ELEMENTS:
+    if len(widths) < len(split.outputs) or sum(widths) > _MOST_COLUMNS:
         return None
     return np.repeat([float(factor) if v is part else 1.0 for v in split.outputs], widths)
 
 
-def follow_route(g: Builder, route: Route, value: Any, factor: Numbers) -> ir.Value:
+def follow_route(g: Builder, route: Route, value: Any, factor: Numbers) -> Any:
     """Stage the route's nodes anew, and give the scaled `value`."""
 
     @functools.cache
     def stage(node: ir.Node) -> ir.Node:
         hop, inputs = route[node], list(node.inputs)
         for position, own in hop.inputs.items():
-            inputs[position] = scaled(inputs[position], own)
-        return remake(g, node, inputs, [None if v in hop.outputs else v for v in node.outputs])
+            inputs[position] = follow(inputs[position], own)
+        return g.remake(node, inputs, [None if v in hop.outputs else v for v in node.outputs])
 
-    def scaled(value: Any, factor: Numbers) -> ir.Value:
+    def follow(value: Any, factor: Numbers) -> Any:
         if g.is_constant(value):
-            return make_scaled(g, value, factor)
-        node = g.node_before(value)
-        assert node is not None
-        return stage(node).outputs[node.outputs.index(value)]
+            return build(g, scaled(Weight.of(g, value), factor))
+        return stage(value.producer()).outputs[value.index()]
 
-    return scaled(value, factor)
+    return follow(value, factor)

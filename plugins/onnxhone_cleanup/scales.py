@@ -2,27 +2,27 @@
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_cleanup import affine
-from onnxhone_cleanup.affine import Affine, read_affine
-from onnxhone_cleanup.rebuilding import remake, remake_run
-from onnxhone_cleanup.routes import MOVING, RECTIFYING, find_route, follow_route
-from onnxhone_cleanup.sensitivity import is_rounded
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, ops, require
+from onnxhone.analysis import PRECISE, Affine, is_moderate, is_rounded
+from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.routes import RECTIFYING, find_route, follow_route
 
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
+_PASSING = ops.LINEAR - {"MatMul", "Split"}
+_LONGEST_RUN = 6
+_EXAMPLE = """g (float[2,2] x, float[2,2] z) => (float[?,?] y)
+    <float[2,2] w = {{3, 1, -2, 4}}, float[2] b = {{1, -2}}, float s = {{2}}> {{{}}}"""
 
 
 def _read_factor(g: Graph, node: ir.Node) -> Affine | None:
     """A factor that may leave its place, as a scalar or as a vector along the last axis."""
-    step = read_affine(g, node)
-    if step is None or g.get_type(step.x) not in affine.PRECISE:
+    x, step = by_constant.read(g, node) or (None, None)
+    if x is None or step is None or g.get_type(x) not in PRECISE:
         return None
     scale = step.scale
     require(scale.size in (1, *scale.shape[-1:]), "the factor varies along an inner axis")
-    require(not scale.ndim or scale.ndim <= g.get_rank(step.x), "the factor raises the rank")
-    require(affine.is_moderate(scale) and scale.any(), "the factor is extreme")
-    require(not affine.is_half_of_gelu(g, node), "the factor belongs to a GELU")
-    return Affine(step.x, scale.reshape(-1 if scale.size > 1 else ()))
+    require(not scale.ndim or scale.ndim <= g.get_rank(x), "the factor raises the rank")
+    require(is_moderate(scale) and scale.any(), "the factor is extreme", rounding=True)
+    return Affine(x, scale.reshape(-1 if scale.size > 1 else ()))
 
 
 class FactorUpstream(PatternOptimization):
@@ -30,13 +30,21 @@ class FactorUpstream(PatternOptimization):
 
     roots = ("Mul", "Div", "Neg")
     priority = Priority.FINISH
+    examples = (
+        _EXAMPLE.format("p = MatMul(x, w) q = Add(b, p) y = Mul(q, b)"),
+        _EXAMPLE.format("p = Gemm(x, w, b) r = Relu(p) t = Transpose(r) y = Div(t, s)"),
+        _EXAMPLE.format("p = Div(x, b) q = Mul(z, b) c = Concat<axis=0>(p, q) y = Neg(c)"),
+        _EXAMPLE.format(
+            "p = MatMul(x, w) l, r = Split<axis=1, num_outputs=2>(p) t = Mul(l, s) y = Max(t, r)"
+        ),
+    )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         step = _read_factor(g, node)
         route = find_route(g, step.x, step.scale, node) if step else None
         if step is None or route is None:
             return self.none(node, "no constant factor of it reaches other constants")
-        require(not is_rounded(g, node.outputs[0]), "the last bit of the result matters")
+        require(not is_rounded(g, node.outputs[0]), "the last bit matters", rounding=True)
         return MatchResult(
             self,
             [node, *reversed(route)],
@@ -50,39 +58,43 @@ class FactorAcross(PatternOptimization):
 
     roots = ("Mul", "Div", "Neg")
     priority = Priority.FINISH
+    examples = (
+        _EXAMPLE.format("t = Div(x, s) r = Relu(t) y = Gemm(r, w, b)"),
+        _EXAMPLE.format("t = Neg(x) u = Transpose(t) v = Mul(z, b) y = MatMul(v, u)"),
+    )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        if g.next_node(node.outputs[0], *_PRODUCTS, *MOVING, *RECTIFYING) is None:
-            return self.none(node, "the result does not go to a product")
+        run, value = list[ir.Node](), node.outputs[0]
+        while not g.is_used_more_than_once(value) and (reader := g.next_node(value)):
+            run.append(reader)
+            passes = reader.op_type in _PASSING or reader.op_type in RECTIFYING
+            if not passes or reader.domain or len(run) > _LONGEST_RUN:
+                break
+            value = reader.outputs[0]
+        product = g.next_node(value, *ops.PRODUCTS)
+        if product is None or product not in run or value not in product.inputs[:2]:
+            return self.none(node, "the result is not just a factor of one product")
         step = _read_factor(g, node)
         if step is None or step.scale.ndim:
             return self.none(node, "it has no scalar factor")
-        passing = (*MOVING, *RECTIFYING) if step.scale > 0 else MOVING
-        run: list[ir.Node] = []
-        value = node.outputs[0]
-        while len(run) < 6 and not g.is_used_more_than_once(value):
-            if (passed := g.next_node(value, *passing)) is None:
-                break
-            run.append(passed)
-            value = passed.outputs[0]
-        product = g.next_node(value, *_PRODUCTS)
-        if product is None or g.is_used_more_than_once(value) or value not in product.inputs[:2]:
-            return self.none(node, "the result is not just a factor of one product")
-        own = product.inputs.index(value)
-        other = product.inputs[1 - own]
-        route = find_route(g, other, step.scale, product)
+        rectified = any(passed.op_type in RECTIFYING for passed in run)
+        require(step.scale > 0 or not rectified, "a negative factor does not pass a rectifier")
+        other = int(product.inputs[0] is value)
+        route = find_route(g, product.inputs[other], step.scale, product)
         if route is None:
             return self.none(node, "the product's other factor reaches no constants")
-        require(not is_rounded(g, product.outputs[0]), "the last bit of the result matters")
+        require(not is_rounded(g, product.outputs[0]), "the last bit matters", rounding=True)
 
         def apply(g: Builder, *_: ir.Node) -> None:
-            inputs = list(product.inputs)
-            inputs[own] = remake_run(g, run, node.outputs[0], step.x)
-            inputs[1 - own] = follow_route(g, route, other, step.scale)
-            remake(g, product, inputs, product.outputs)
+            x = step.x
+            for passed in run[:-1]:
+                x = g.remake(passed, [x, *passed.inputs[1:]]).outputs[0]
+            inputs = [x, x, *product.inputs[2:]]
+            inputs[other] = follow_route(g, route, product.inputs[other], step.scale)
+            g.remake(product, inputs, product.outputs)
 
-        nodes = [node, *run, *reversed(route), product]
+        nodes = [node, *run[:-1], *reversed(route), product]
         return MatchResult(self, nodes, apply, benefit=1, only_if_smaller=True)
 
 
-PATTERNS: list[PatternOptimization] = [FactorUpstream(), FactorAcross()]
+PATTERNS = [FactorUpstream(), FactorAcross()]

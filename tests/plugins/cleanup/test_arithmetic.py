@@ -2,8 +2,6 @@ import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_cleanup.arithmetic import (
-    Idempotent,
-    NeutralElement,
     add_neg,
     mul_reciprocal,
     neg_neg,
@@ -20,21 +18,21 @@ def graph(body, dtype="float", constants=""):
 
 @pytest.mark.parametrize("node", ["Add(zero, x)", "Sub(x, zero)", "Mul(ones, x)", "Div(x, one)"])
 def test_a_neutral_element_goes(node):
-    assert_rewrites(NeutralElement, graph(f"t = {node} y = Neg(t)"), "Neg")
+    assert_rewrites("NeutralElement", graph(f"t = {node} y = Neg(t)"), "Neg")
 
 
 @pytest.mark.parametrize("node", ["Sub(zero, x)", "Div(one, x)", "Mul(x, zero)", "Mul(x, tall)"])
 def test_what_is_not_neutral_or_may_widen_stays(node):
-    assert_unchanged(NeutralElement, graph(f"y = {node}", constants=", float[2,1] tall = {1, 1}"))
+    assert_unchanged("NeutralElement", graph(f"y = {node}", constants=", float[2,1] tall = {1, 1}"))
 
 
 @pytest.mark.parametrize(("inner", "outer"), [("Relu", "Relu"), ("Relu", "Abs"), ("Ceil", "Floor")])
 def test_a_settled_value_is_left_as_it_is(inner, outer):
-    assert_rewrites(Idempotent, graph(f"t = {inner}(x) y = {outer}(t)"), inner)
+    assert_rewrites("Idempotent", graph(f"t = {inner}(x) y = {outer}(t)"), inner)
 
 
 def test_abs_of_an_integer_may_be_negative():
-    assert_unchanged(Idempotent, graph("t = Abs(x) y = Relu(t)", "int32"))
+    assert_unchanged("Idempotent", graph("t = Abs(x) y = Relu(t)", "int32"))
 
 
 def test_negations_cancel_or_join_a_sum():
@@ -73,4 +71,4 @@ def test_a_reciprocal_that_may_overflow_or_is_shared_or_rounded_stays(model):
 
 @pytest.mark.parametrize("body", ["t = Add(x, zero) y = Div(z, t)", "y = Add(x, zero)"])
 def test_adding_zero_stays_where_the_sign_of_a_zero_shows(body):
-    assert_unchanged(NeutralElement, graph(body))
+    assert_unchanged("NeutralElement", graph(body))

@@ -1,7 +1,7 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.biases import KeyBias, TermUpstream, ValueBias
+from onnxhone_cleanup.biases import TermUpstream
 from tests.plugins.cleanup.literals import weights
 
 LAYOUT = "Reshape Transpose Reshape Transpose Transpose Reshape"
@@ -21,18 +21,18 @@ def attention(bias=(4,), masked="Add(s, mask)", axis=-1, weighing="MatMul(p, v3)
 
 
 def test_softmax_does_not_see_the_bias_of_the_keys():
-    assert_rewrites(KeyBias, attention(), f"{LAYOUT} Add Add Add Softmax MatMul MatMul MatMul")
+    assert_rewrites("KeyBias", attention(), f"{LAYOUT} Add Add Add Softmax MatMul MatMul MatMul")
 
 
 @pytest.mark.parametrize(
     "model", [attention(bias=(3, 4)), attention(axis=2), attention(masked="Mul(s, mask)")]
 )
 def test_a_bias_that_tells_keys_apart_stays(model):
-    assert_unchanged(KeyBias, model)
+    assert_unchanged("KeyBias", model)
 
 
 def test_the_bias_of_the_values_joins_the_next_one():
-    assert_rewrites(ValueBias, attention(), f"{LAYOUT} Add Add Add Softmax MatMul MatMul MatMul")
+    assert_rewrites("ValueBias", attention(), f"{LAYOUT} Add Add Add Softmax MatMul MatMul MatMul")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_the_bias_of_the_values_joins_the_next_one():
     ],
 )
 def test_the_bias_of_the_values_stays_unless_the_weights_sum_to_one(model):
-    assert_unchanged(ValueBias, model)
+    assert_unchanged("ValueBias", model)
 
 
 def modulation(axis=1, last="Mul(t, r)"):

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.clips import ClampClamp
 from tests.plugins.cleanup.literals import at_opset
 
 FEEDS = {"x": np.array([-np.inf, -9, -2, 0, 2, 4, 9, np.inf, np.nan], np.float32)}
@@ -28,11 +27,11 @@ def bounded(inner, outer, dtype="float"):
     ],
 )
 def test_two_bounds_are_one(inner, outer, left):
-    assert_rewrites(ClampClamp, bounded(inner, outer), left, feeds=FEEDS)
+    assert_rewrites("ClampClamp", bounded(inner, outer), left, feeds=FEEDS)
 
 
 def test_bounds_become_attributes_in_an_old_opset():
-    assert_rewrites(ClampClamp, at_opset(9, bounded("Relu(x)", "Min(t, d)")), "Clip", feeds=FEEDS)
+    assert_rewrites("ClampClamp", at_opset(9, bounded("Relu(x)", "Min(t, d)")), "Clip", feeds=FEEDS)
 
 
 @pytest.mark.parametrize(
@@ -44,4 +43,4 @@ def test_bounds_become_attributes_in_an_old_opset():
     ],
 )
 def test_unknown_or_reversed_bounds_and_missing_kernels(model):
-    assert_unchanged(ClampClamp, model)
+    assert_unchanged("ClampClamp", model)

@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.constant_runs import ConstantRun, IntegerRun
 from tests.plugins.cleanup.literals import half
 
 
@@ -22,7 +21,7 @@ def run(body, a=3, b=5, dtype="float"):
     ],
 )
 def test_float_constants_merge(body, left):
-    assert_rewrites(ConstantRun, run(body), left)
+    assert_rewrites("ConstantRun", run(body), left)
 
 
 @pytest.mark.parametrize(
@@ -46,27 +45,27 @@ def test_float_constants_merge(body, left):
     ],
 )
 def test_constants_stay_apart_where_more_than_rounding_is_at_stake(model):
-    assert_unchanged(ConstantRun, model)
+    assert_unchanged("ConstantRun", model)
 
 
 def test_float16_factors_merge_when_that_is_exact():
     model = run("t = Mul(x, a) y = Mul(t, b)", half(2), half(3), "float16")
-    assert_rewrites(ConstantRun, model, "Mul")
+    assert_rewrites("ConstantRun", model, "Mul")
 
 
 @pytest.mark.parametrize("inner", ["Add", "Sub"])
 @pytest.mark.parametrize("outer", ["Add", "Sub"])
 def test_integer_terms_merge_and_wrap(inner, outer):
     model = run(f"t = {inner}(x, a) y = {outer}(t, b)", 200, 100, "uint8")
-    assert_rewrites(IntegerRun, model, inner)
+    assert_rewrites("IntegerRun", model, inner)
 
 
 def test_integer_factors_merge_and_wrap():
-    assert_rewrites(IntegerRun, run("t = Mul(x, a) y = Mul(b, t)", 20, 30, "uint8"), "Mul")
+    assert_rewrites("IntegerRun", run("t = Mul(x, a) y = Mul(b, t)", 20, 30, "uint8"), "Mul")
 
 
 def test_integer_divisors_merge_unless_they_wrap():
     body = "t = Div(x, a) y = Div(t, b)"
-    assert_rewrites(IntegerRun, run(body, 2, 3, "int32"), "Div")
-    assert_unchanged(IntegerRun, run(body, 20, 30, "uint8"))
-    assert_unchanged(IntegerRun, run("t = Div(x, a) y = Mul(t, a)", dtype="int32"))
+    assert_rewrites("IntegerRun", run(body, 2, 3, "int32"), "Div")
+    assert_unchanged("IntegerRun", run(body, 20, 30, "uint8"))
+    assert_unchanged("IntegerRun", run("t = Div(x, a) y = Mul(t, a)", dtype="int32"))

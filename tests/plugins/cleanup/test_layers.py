@@ -1,7 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.layers import FactorLayer, LayerAffine
 from tests.plugins.cleanup.literals import half, weights
 
 STATISTICS = weights(0.5, s=(4,), o=(4,), mean=(4,), var=(4,))
@@ -25,17 +24,17 @@ def matrix(body, c=(4,)):
     ["Conv<group=2>(x, w)", "ConvTranspose<group=2>(x, w, b)", NORMALIZE.replace("(t", "(x")],
 )
 def test_a_layer_absorbs_what_goes_by_channel(layer, after):
-    assert_rewrites(LayerAffine, image(layer, after), layer.split("(")[0].split("<")[0])
+    assert_rewrites("LayerAffine", image(layer, after), layer.split("(")[0].split("<")[0])
 
 
 @pytest.mark.parametrize("after", [NORMALIZE, "Add(t, c)"])
 @pytest.mark.parametrize("attributes", ["<alpha=2.0, beta=3.0>", "<transB=1>"])
 def test_gemm_absorbs_what_goes_by_column(attributes, after):
-    assert_rewrites(LayerAffine, matrix(f"t = Gemm{attributes}(x, w, b) y = {after}"), "Gemm")
+    assert_rewrites("LayerAffine", matrix(f"t = Gemm{attributes}(x, w, b) y = {after}"), "Gemm")
 
 
 def test_the_new_weight_is_named_after_the_old():
-    result = assert_rewrites(LayerAffine, image("Conv<group=2>(x, w, b)", "Mul(t, c)"))
+    result = assert_rewrites("LayerAffine", image("Conv<group=2>(x, w, b)", "Mul(t, c)"))
     assert list(result.graph.node[0].input) == ["x", "w_scaled", "b_shifted"]
 
 
@@ -48,7 +47,7 @@ def test_the_new_weight_is_named_after_the_old():
     ],
 )
 def test_other_arithmetic_stays(model):
-    assert_unchanged(LayerAffine, model)
+    assert_unchanged("LayerAffine", model)
 
 
 @pytest.mark.parametrize(("weight", "factor", "folds"), [(3, 5, 1), (300, 500, 0), (1e-4, 1e-3, 0)])
@@ -57,27 +56,27 @@ def test_a_float16_weight_must_neither_overflow_nor_vanish(weight, factor, folds
         <float16[1,1,1] w = {{{half(weight)}}}, float16 c = {{{half(factor)}}}>
         {{ t = Conv(x, w) y = Mul(t, c) }}"""
     if folds:
-        assert_rewrites(LayerAffine, model, "Conv")
+        assert_rewrites("LayerAffine", model, "Conv")
     else:
-        assert_unchanged(LayerAffine, model)
+        assert_unchanged("LayerAffine", model)
 
 
 @pytest.mark.parametrize("product", ["MatMul(t, w)", "Gemm(t, w, b)", "Gemm<transB=1>(t, w, b)"])
 def test_a_matrix_absorbs_the_factors_before_it(product):
     model = matrix(f"t = Mul(x, c) y = {product}")
-    assert_rewrites(FactorLayer, model, "MatMul" if "MatMul" in product else "Gemm")
+    assert_rewrites("FactorLayer", model, "MatMul" if "MatMul" in product else "Gemm")
 
 
 def test_conv_absorbs_the_factors_of_ungrouped_channels():
     model = image("Div(x, c)", "Conv<pads=[1,1,1,1]>(t, w, b)", w=(4, 4, 2, 2))
-    assert_rewrites(FactorLayer, model, "Conv")
-    assert_unchanged(FactorLayer, image("Div(x, c)", "Conv<group=2>(t, w, b)"))
+    assert_rewrites("FactorLayer", model, "Conv")
+    assert_unchanged("FactorLayer", image("Div(x, c)", "Conv<group=2>(t, w, b)"))
 
 
 def test_a_normalization_keeps_its_scale():
     body = """q = Mul(x, x) m = ReduceMean(q) r = Sqrt(m) n = Div(x, r)
         t = Mul(n, c) y = MatMul(t, w)"""
-    assert_unchanged(FactorLayer, matrix(body))
+    assert_unchanged("FactorLayer", matrix(body))
 
 
 @pytest.mark.parametrize(
@@ -95,4 +94,4 @@ def test_arithmetic_stays_where_a_layer_would_lose_its_digits(body):
         <float[1,1,1] w = {{1}}, float[1] minus = {{-1}}, float[1] three = {{3}},
          float[1] large = {{1e5}}, float tiny = {{1e-9}}, float16[1] coarse = {{{half(1.001)}}}>
         {{ {body} }}"""
-    assert_unchanged(LayerAffine, model)
+    assert_unchanged("LayerAffine", model)

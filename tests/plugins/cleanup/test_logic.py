@@ -2,7 +2,6 @@ import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_cleanup.logic import (
-    NotComparison,
     and_of_nots,
     compare_with_truth,
     decided_logic,
@@ -31,8 +30,8 @@ def test_nots_cancel_or_join():
 
 @pytest.mark.parametrize(("old", "new"), [("Less", "GreaterOrEqual"), ("LessOrEqual", "Greater")])
 def test_only_an_integer_comparison_has_an_opposite(old, new):
-    assert_rewrites(NotComparison, graph(f"t = {old}(i, j) y = Not(t)"), new)
-    assert_unchanged(NotComparison, graph(f"t = {old}(x, one) y = Not(t)"))
+    assert_rewrites("NotComparison", graph(f"t = {old}(i, j) y = Not(t)"), new)
+    assert_unchanged("NotComparison", graph(f"t = {old}(x, one) y = Not(t)"))
 
 
 def test_equal_operands():

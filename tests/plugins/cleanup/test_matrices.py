@@ -1,12 +1,6 @@
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_cleanup.matrices import (
-    FlattenedGemm,
-    GemmAdd,
-    TransposeGemm,
-    ZeroBias,
-)
 from tests.plugins.cleanup.literals import at_opset, weights
 
 
@@ -19,18 +13,18 @@ def flattened(attributes="", bias=(4,), target="2, 3, 4"):
 
 @pytest.mark.parametrize("attributes", ["", "<transB=1>"])
 def test_a_gemm_between_reshapes_is_a_matmul(attributes):
-    assert_rewrites(FlattenedGemm, flattened(attributes), "MatMul Add")
+    assert_rewrites("FlattenedGemm", flattened(attributes), "MatMul Add")
 
 
 def test_rows_that_are_parted_another_way_keep_one_reshape():
-    assert_rewrites(FlattenedGemm, flattened(target="3, 2, 4"), "Reshape MatMul Add")
+    assert_rewrites("FlattenedGemm", flattened(target="3, 2, 4"), "Reshape MatMul Add")
 
 
 @pytest.mark.parametrize(
     "model", [flattened("<alpha=2.0>"), flattened(bias=(6, 4)), flattened(target="2, 6, 2")]
 )
 def test_a_gemm_that_needs_its_rows_stays(model):
-    assert_unchanged(FlattenedGemm, model)
+    assert_unchanged("FlattenedGemm", model)
 
 
 def square(body, constants="float[3] zeros = {0, 0, 0}"):
@@ -40,17 +34,17 @@ def square(body, constants="float[3] zeros = {0, 0, 0}"):
 
 def test_gemm_transposes_its_own_factors():
     body = "s = Transpose(a) t = Transpose(b) y = Gemm<transB=1>(s, t, c)"
-    assert_rewrites(TransposeGemm, square(body), "Gemm")
+    assert_rewrites("TransposeGemm", square(body), "Gemm")
 
 
 def test_gemm_takes_a_term_that_fits():
-    assert_rewrites(GemmAdd, square("t = Gemm<alpha=2.0, beta=3.0>(a, b) y = Add(c, t)"), "Gemm")
-    assert_unchanged(GemmAdd, square("t = Gemm(a, b, c) y = Add(c, t)"))
+    assert_rewrites("GemmAdd", square("t = Gemm<alpha=2.0, beta=3.0>(a, b) y = Add(c, t)"), "Gemm")
+    assert_unchanged("GemmAdd", square("t = Gemm(a, b, c) y = Add(c, t)"))
     widened = "t = Gemm(a, b) u = Add(t, wide) y = ReduceSum<keepdims=0>(u, axes)"
-    assert_unchanged(GemmAdd, square(widened, "int64[1] axes = {0}"))
+    assert_unchanged("GemmAdd", square(widened, "int64[1] axes = {0}"))
 
 
 def test_a_zero_bias_goes_where_it_is_optional():
     model = square("y = Gemm(a, b, zeros)")
-    assert list(assert_rewrites(ZeroBias, model, "Gemm").graph.node[0].input) == ["a", "b"]
-    assert_unchanged(ZeroBias, at_opset(9, model))
+    assert list(assert_rewrites("ZeroBias", model, "Gemm").graph.node[0].input) == ["a", "b"]
+    assert_unchanged("ZeroBias", at_opset(9, model))
