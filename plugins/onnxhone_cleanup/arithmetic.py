@@ -74,7 +74,8 @@ def sub_neg(x: Tensor, y: Tensor) -> Tensor:
 @rule(
     lambda x, y: x * op.either(op.Reciprocal(y), 1 / y),
     only_if_smaller=True,
-    examples="g (float[2] x, float[2] z) => (float[2] y) {r = Sqrt(z) t = Reciprocal(r) y = Mul(x, t)}",
+    examples="""g (float[2] x, float[2] z) => (float[2] y)
+        {r = Sqrt(z) t = Reciprocal(r) y = Mul(x, t)}""",
 )
 def mul_reciprocal(g: Graph, x: Tensor, y: Floating, out: Tensor) -> Tensor:
     """x * (1 / y) = x / y, where y is never so small that its reciprocal overflows"""

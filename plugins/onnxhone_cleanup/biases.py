@@ -184,7 +184,10 @@ def attention_value_bias(
 def _projected(term: Numbers, w: Weight, c: Weight) -> Weight:
     """term @ w + c"""
     require(w.rank == 2 and term.size == term.shape[-1] == w.shape[0], "the term is no vector")
-    return new_bias(c, w, shifted(c.numpy(), term.reshape(-1).astype(w.dtype.numpy()) @ w.numpy()))
+    prefer(0 < c.size == max(c.shape[-1:], default=1), "the last bias is no vector")
+    bias = c.numpy()
+    require(analysis.is_modest(bias), "a large term may be meant to round", rounding=True)
+    return new_bias(c, w, term.reshape(-1).astype(w.dtype.numpy()) @ w.numpy() + bias)
 
 
 class TermUpstream(PatternOptimization):

@@ -90,7 +90,7 @@ def layer_batch_normalization(
     with np.errstate(all="ignore"):
         scale = s / np.sqrt(variance.astype(np.float64) + norm["epsilon"])
         offset = mean * scale
-    require(np.isfinite(offset).all(), "it divides by zero, or a statistic is not finite")
+    require(offset.size and np.isfinite(offset).all(), "it divides by zero, or a statistic is not finite")
     require(is_modest(offset), "the mean would cancel most digits of the product", rounding=True)
     bias = t - offset if b is None else _bias(g, layer, b) * scale + (t - offset)
     return _with_weights(layer, x, w, scale, b, bias)

@@ -27,7 +27,7 @@ def scaled(weight: Weight, factors: Any) -> Weight:
 def new_bias(old: Weight | None, weight: Weight, numbers: Numbers) -> Weight:
     """These numbers in the place of `old`, or as the first bias that goes with `weight`."""
     dtype, name = (old.dtype, old.name) if old else (weight.dtype, f"{weight.name}_bias")
-    require(np.abs(numbers).max() <= float(dtype.max), "the bias would overflow", rounding=True)
+    require(np.abs(numbers).max(initial=0) <= float(dtype.max), "the bias would overflow", rounding=True)
     return Weight(f"{name.removesuffix('_shifted')}_shifted", dtype, numbers.shape, lambda: numbers)
 
 
