@@ -1,13 +1,14 @@
 """Identities of elementwise arithmetic."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, TypeAlias
 
 import onnx_ir as ir
 
 from onnxhone import Graph, analysis, op, ops, require, rule
 from onnxhone.analysis import keeps_shape
-from onnxhone.captures import Floating, Op, Tensor, one_of, where
+from onnxhone.captures import Floating, Op, Tensor, extractor, one_of, where
 
 Uniform: TypeAlias = Annotated[
     Tensor, where("the same everywhere", lambda g, x: g.get_uniform(x) is not None)
@@ -24,13 +25,31 @@ _SETTLED_BY = {
 }
 
 
-@rule(lambda f, x, e: f(x, e), name="NeutralElement", benefit=4)
-def neutral_element(g: Graph, f: Annotated[Op, one_of(_NEUTRAL)], x: Tensor, e: Uniform) -> Tensor:
+@extractor(*_NEUTRAL)
+def _with_neutral(g: Graph, node: ir.Node) -> Sequence[ir.Value | None] | None:
+    """`_with_neutral(x, e)`. Sums are so common that they are told apart before the search."""
+    neutral, (x, y) = _NEUTRAL[node.op_type], node.inputs
+    if g.get_uniform(y) == neutral:
+        return x, y
+    return (y, x) if node.op_type in ops.COMMUTATIVE and g.get_uniform(x) == neutral else None
+
+
+@rule(
+    lambda x, e: _with_neutral(x, e),
+    name="NeutralElement",
+    benefit=4,
+    examples=[
+        f"g ({t}[2] x) => ({t}[2] y) <{t}[2] e = {{{e}, {e}}}> {{z = {f}(x, e) y = Identity(z)}}"
+        for f, e in _NEUTRAL.items()
+        for t in ["bool" if f in ("And", "Or", "Xor") else "int32" if "Bit" in f else "float"]
+        if f != "BitShift"
+    ],
+)
+def neutral_element(g: Graph, x: Tensor, e: Tensor, out: Tensor) -> Tensor:
     """x + 0 = x * 1 = x and the like, when broadcasting changes nothing"""
-    require(g.get_uniform(e) == _NEUTRAL[f.name], "no operand is neutral")
     require(keeps_shape(g, x, e), "the neutral element may widen the other operand")
-    if f.name in ("Add", "Sub") and x.dtype.is_floating_point():
-        require(not _shows_sign(g, x, f.output), "-0 + 0 is 0, and here that shows", rounding=True)
+    if g.node_before(out, "Add", "Sub") and x.dtype.is_floating_point():
+        require(not _shows_sign(g, x, out), "-0 + 0 is 0, and here that shows", rounding=True)
     return x
 
 

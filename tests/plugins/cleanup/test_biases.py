@@ -2,7 +2,7 @@ import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_cleanup.biases import TermUpstream
-from tests.plugins.cleanup.literals import weights
+from tests.plugins.cleanup.literals import at_opset, weights
 
 LAYOUT = "Reshape Transpose Reshape Transpose Transpose Reshape"
 
@@ -63,3 +63,46 @@ def test_a_term_of_one_part_joins_the_bias():
 @pytest.mark.parametrize("model", [modulation(axis=0), modulation(last="Mul(t, l)")])
 def test_a_term_of_some_rows_or_of_a_shared_part_stays(model):
     assert_unchanged(TermUpstream, model)
+
+
+def test_the_mask_may_come_first():
+    assert_rewrites("KeyBias", attention(masked="Add(mask, s)"))
+
+
+def fused(more="", attributes="", bias=(4,), heads=2, inputs="", mask="Tanh(m)"):
+    return at_opset(
+        23,
+        f"""g (float[2,3,{2 * heads}] q, float[2,3,4] k, float[2,3,4] v, float[3,3] m {inputs})
+        => (float[2,3,4] y) <{weights(bk=bias, bv=bias, w=(2 * heads, 4), c=(4,))}> {{
+        k1 = Add(k, bk) v1 = Add(v, bv) mask = {mask}
+        o{", pk, pv" if inputs else ""} =
+            Attention<q_num_heads={heads}, kv_num_heads=2 {attributes}>(q, k1, v1 {more})
+        p = MatMul(o, w) y = Add(p, c)
+    }}""",
+    )
+
+
+@pytest.mark.parametrize("model", [fused(attributes=", is_causal=1"), fused(", mask")])
+def test_both_biases_pass_a_fused_attention(model):
+    for result in (
+        assert_rewrites("AttentionKeyBias", model),
+        assert_rewrites("AttentionValueBias", model),
+    ):
+        assert [node.op_type for node in result.graph.node].count("Add") == 2
+
+
+@pytest.mark.parametrize(
+    "model", [fused(bias=(3, 4)), fused(", , past, past", inputs=", float[2,2,1,2] past")]
+)
+def test_biases_stay_if_they_differ_by_key_or_beside_a_cache(model):
+    assert_unchanged("KeyBias", model)
+    assert_unchanged("ValueBias", model)
+
+
+def test_capped_scores_see_the_bias_of_the_keys():
+    assert_unchanged("KeyBias", fused(attributes=", softcap=2.0"))
+
+
+@pytest.mark.parametrize("model", [fused(", m"), fused(", mask", mask="IsNaN(m)"), fused(heads=4)])
+def test_the_bias_of_the_values_stays_if_a_row_may_be_hidden_or_heads_share_it(model):
+    assert_unchanged("ValueBias", model)

@@ -1,7 +1,10 @@
+import numpy as np
+import onnx.parser
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from tests.plugins.cleanup.literals import half
+from tests.plugins.cleanup.literals import at_opset, half
 
 
 def run(body, a=3, b=5, dtype="float"):
@@ -69,3 +72,18 @@ def test_integer_divisors_merge_unless_they_wrap():
     assert_rewrites("IntegerRun", run(body, 2, 3, "int32"), "Div")
     assert_unchanged("IntegerRun", run(body, 20, 30, "uint8"))
     assert_unchanged("IntegerRun", run("t = Div(x, a) y = Mul(t, a)", dtype="int32"))
+
+
+def test_factors_stay_apart_however_far_the_floor_is():
+    model = """g (float[N] x, float[1] z, float[1] low) => (float[N] y)
+        <float two = {2}, float d = {41}> {
+        a = Mul(x, two) t0 = Div(a, d) t1 = Add(t0, z) t2 = Max(t1, low) t3 = Add(t2, z)
+        t4 = Max(t3, low) y = Floor(t4)
+    }"""
+    original = onnx.parser.parse_model(at_opset(17, model))
+    x = 20.5 * np.arange(1, 41, dtype="f4")
+    feeds = {"x": x, "z": np.zeros(1, "f4"), "low": -np.ones(1, "f4")}
+    result = onnxhone.optimize(original, "cleanup", strict=True)
+    assert onnxhone.verify(original, result, feeds=feeds, rtol=0, atol=0).agree
+    assert_unchanged("ConstantRun", model)
+    assert_rewrites("ConstantRun", model.replace("Floor", "Tanh"))

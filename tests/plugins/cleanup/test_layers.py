@@ -95,3 +95,45 @@ def test_arithmetic_stays_where_a_layer_would_lose_its_digits(body):
          float[1] large = {{1e5}}, float tiny = {{1e-9}}, float16[1] coarse = {{{half(1.001)}}}>
         {{ {body} }}"""
     assert_unchanged("LayerAffine", model)
+
+
+def test_a_term_joins_a_bias_of_nearly_zero():
+    model = """g (float[N,1,2] x) => (float[N,2,2] y)
+        <float[2,1,1] w = {1, 2}, float[2] b = {1e-9, 1}, float c = {0.5}>
+        { t = Conv(x, w, b) y = Add(t, c) }"""
+    assert_rewrites("LayerAffine", model, "Conv")
+
+
+def test_a_batch_normalization_has_a_name_of_its_own_too():
+    assert_rewrites("LayerBatchNormalization", image("Conv<group=2>(x, w, b)", NORMALIZE), "Conv")
+
+
+@pytest.mark.parametrize("c", [(1,), (4, 1, 1)])
+@pytest.mark.parametrize("conv", ["Conv<group=2>(t, w)", "Conv<group=2, strides=[2,1]>(t, w, b)"])
+def test_a_term_before_a_conv_joins_its_bias(conv, c):
+    assert_rewrites("ShiftConv", image("Sub(x, c)", conv, w=(4, 2, 2, 3), c=c), "Conv")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        image("Add(x, c)", "Conv<group=2, pads=[0,0,0,1]>(t, w)"),
+        image("Add(x, c)", 'Conv<group=2, auto_pad="SAME_UPPER">(t, w)', w=(4, 2, 3, 3)),
+        image("Add(x, c)", "Conv<group=2>(t, w)", c=(4,)),
+        image("Sub(c, x)", "Conv<group=2>(t, w)"),
+        image("Sub(x, huge)", "Conv<group=2>(t, w)"),
+        image("Add(x, c) u = Conv<group=2>(t, w)", "Floor(u)"),
+        image("Add(x, c) u = Conv<group=2>(t, w)", "Add(u, t)"),
+    ],
+)
+def test_a_term_stays_before_padding_or_where_digits_would_be_lost(model):
+    assert_unchanged("ShiftConv", model)
+
+
+def test_a_factor_passes_a_term_into_a_padded_conv():
+    conv = "Conv<group=4, pads=[1,1,1,1]>(t, w, b)"
+    model = image("Mul(x, c) u = Add(t, s)", conv.replace("(t", "(u"), w=(4, 1, 3, 3), c=(1,))
+    assert_rewrites("FactorPastShift", model, "Add Conv")
+    assert_unchanged("FactorPastShift", model.replace("Mul(x, c)", "Mul(x, o)"))
+    assert_unchanged("FactorPastShift", model.replace("Add(t, s)", "Add(t, huge)"))
+    assert_unchanged("FactorPastShift", model.replace("Add(t, s)", "Sub(s, t)"))

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 import onnxhone
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, TensorInfo, op, rule
+from onnxhone.captures import Tensor
 
 
 @rule(lambda x: op.Cos(-x))
-def cos_of_neg(x: Any) -> Any:
+def cos_of_neg(x: Tensor) -> Tensor:
     """cos(-x) = cos(x)"""
     return op.Cos(x)
 
@@ -19,8 +20,9 @@ class SigmoidFloor(PatternOptimization):
     """Relu(Sigmoid(x)) = Sigmoid(x), since a sigmoid is never negative"""
 
     roots = ("Relu",)
+    examples = "g (float[2] x) => (float[2] y) { t = Sigmoid(x) y = Relu(t) }"  # For the prover.
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if g.node_before(node.inputs[0], "Sigmoid") is None:
             return self.none(node, "the input does not come from Sigmoid")
         return MatchResult(self, [node], self.apply)
