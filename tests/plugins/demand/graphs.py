@@ -33,14 +33,9 @@ def graph(inputs, body, outputs="float[?,?,?] y", opset=18, domains=(), **consta
     return with_weights(model, **arrays)
 
 
-def beside(model):
-    """The pack that knows the shapes of contrib operators, if the model has any."""
-    return ["onnxruntime"] if any(o.domain in MICROSOFT for o in model.opset_import) else []
-
-
 def assert_cuts(model, cut, *, feeds=None):
     """The pack keeps the results, and leaves cuts of just these values."""
-    result = onnxhone.optimize(model, ["demand", *beside(model)], verify=True, feeds=feeds)
+    result = onnxhone.optimize(model, "demand", verify=True, feeds=feeds)
     onnx.checker.check_model(result, full_check=True)
     sources = [node.input[0] for node in result.graph.node if node.op_type in _CUTS]
     assert sorted(sources) == sorted(cut.split())
@@ -48,7 +43,7 @@ def assert_cuts(model, cut, *, feeds=None):
 
 
 def assert_stays(model):
-    assert_unchanged("demand", model, also=beside(model))
+    assert_unchanged("demand", model)
 
 
 def weight_shapes(model):

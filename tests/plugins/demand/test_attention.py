@@ -4,7 +4,7 @@ import pytest
 import onnxhone
 from onnxhone.testing import assert_rewrites
 from tests.models import assert_same, normal, ops
-from tests.plugins.demand.graphs import MICROSOFT, assert_cuts, assert_stays, beside, graph
+from tests.plugins.demand.graphs import MICROSOFT, assert_cuts, assert_stays, graph
 
 QKV = "float[B,S,8] q, float[B,S,8] k, float[B,S,8] v"
 PAST = "float[B,2,P,4] pk, float[B,2,P,4] pv"
@@ -32,7 +32,7 @@ def attention_of(model):
 
 
 def assert_only_queries_are_cut(model, given):
-    inputs = attention_of(assert_rewrites("demand", model, also=beside(model), feeds=given)).input
+    inputs = attention_of(assert_rewrites("demand", model, feeds=given)).input
     assert inputs[0] != "q" and inputs[1:3] == ["k", "v"]
 
 

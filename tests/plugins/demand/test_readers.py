@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites
 from onnxhone_demand.patterns import PATTERNS
 from tests.models import normal, ops
@@ -150,3 +151,10 @@ def test_any_number_of_computed_positions_stays():
 def test_each_example_fires(pattern, unprofitably):
     for example in pattern.examples:
         assert_rewrites(pattern, example)
+
+
+@pytest.mark.parametrize("read", ["y[:, -1:]", "y[:, 0]"])
+def test_a_caller_states_what_it_reads(read):
+    model = graph(X, "p = MatMul(x, w) y = Tanh(p)", w=(8, 8))
+    result = onnxhone.optimize(model, "demand", slice_output=[read], verify=True)
+    assert ops(result)[1:3] == ["MatMul", "Tanh"]
