@@ -1,34 +1,24 @@
 """The `fusions` pack: it forms the standard fused operators that the model's opset has."""
 
+from typing import Any
+
 import onnxhone
 from onnxhone_fusions import (
     activations,
     attention,
     fused_heads,
-    gelu,
     matrices,
     norm_weights,
     normalizations,
     rotary,
     softmax,
 )
+from onnxhone_fusions.activations import GeluCurve, gelu_multiple, spelled_gelu
 from onnxhone_fusions.attention import heads, masks
 from onnxhone_fusions.attention.block import Block, read_block
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout
 from onnxhone_fusions.attention.masks import Mask
-from onnxhone_fusions.formulas import (
-    Affine,
-    Nodes,
-    affine_uses,
-    is_moderate,
-    operands,
-    other_operand,
-    read_gated,
-    read_polynomial,
-    require_fusable_type,
-    sole_user,
-)
-from onnxhone_fusions.gelu import Gelu
+from onnxhone_fusions.formulas import Gate, Narrow, gated, line, operands, other_operand, sole_user
 from onnxhone_fusions.matrices import is_dequantized
 from onnxhone_fusions.rotary.operands import Operands, make_operands
 from onnxhone_fusions.rotary.rotation import Rotation
@@ -38,38 +28,36 @@ from onnxhone_fusions.rotary.tables import make_table
 __all__ = [
     "MERGED",
     "SPLIT",
-    "Affine",
     "Block",
-    "Gelu",
+    "Gate",
+    "GeluCurve",
     "Layout",
     "Mask",
-    "Nodes",
+    "Narrow",
     "Operands",
     "RotaryEmbedding",
     "Rotation",
-    "affine_uses",
+    "gated",
+    "gelu_multiple",
     "heads",
     "is_dequantized",
-    "is_moderate",
+    "line",
     "make_operands",
     "make_table",
     "masks",
     "operands",
     "other_operand",
     "read_block",
-    "read_gated",
-    "read_polynomial",
-    "require_fusable_type",
     "sole_user",
+    "spelled_gelu",
 ]
 
 backend = "portable"
 
-_TOPICS = (
+_TOPICS: Any = (
     normalizations,
     activations,
     norm_weights,
-    gelu,
     softmax,
     matrices,
     rotary,
@@ -81,3 +69,8 @@ _TOPICS = (
 @onnxhone.hookimpl
 def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
     return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+
+
+@onnxhone.hookimpl
+def onnxhone_options() -> list[onnxhone.Option[int]]:
+    return [normalizations.NORM_CHANNELS, softmax.INNER_SOFTMAX_SIZE]

@@ -1,132 +1,154 @@
-"""HardSigmoid, HardSwish, LeakyRelu and Mish."""
+"""Gelu, HardSigmoid, HardSwish, LeakyRelu and Mish."""
 
 import functools
-from typing import Any
+import math
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
+from onnxhone import Graph, Priority, op, require, rule
+from onnxhone.analysis import is_moderate
+from onnxhone.captures import Floating, Op, Scalar, Tensor, one_of
 from onnxhone_fusions.formulas import (
-    Affine,
-    Polynomial,
-    affine_uses,
+    LARGEST_FACTOR,
+    Gate,
+    Narrow,
+    gated,
     is_close,
-    is_moderate,
-    operands,
-    present,
-    read_gated,
+    line,
     read_polynomial,
-    require_fusable_type,
 )
+
+_fusion = functools.partial(rule, priority=Priority.FUSE)
 
 _LARGEST_BETA = 4  # Beyond it, alpha * x + beta cancels digits that (x - c) * alpha keeps.
+_ROOT = math.sqrt(2 / math.pi)
+# The argument of each function that Gelu is written with, as a polynomial in x.
+_ARGUMENTS = {
+    "Erf": {1: math.sqrt(0.5)},
+    "Tanh": {1: _ROOT, 3: _ROOT * 0.044715},
+    "Sigmoid": {1: 2 * _ROOT, 3: 2 * _ROOT * 0.044715},
+}
+GeluCurve = Annotated[Op, one_of(_ARGUMENTS)]
 
 
-class HardSigmoid(PatternOptimization):
-    """Clip(a * x + b, low, high), scaled to run from 0 to 1 = HardSigmoid(x)"""
-
-    roots = ("Clip",)
-    priority = Priority.FUSE
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        result = node.outputs[0]
-        require_fusable_type(g, result)
-        low, high = (g.get_constant_or_attribute(node, bound) for bound in ("min", "max"))
-        require(low is not None and high is not None and low < high, "the bounds are not fixed")
-        require(is_moderate(high - low), "it clips on one side only")
-        line = read_polynomial(g, operands(node)[0])
-        if line.terms.keys() - {0} != {1}:
-            line = Polynomial(operands(node)[0], {1: 1})
-        alpha, beta = line.terms[1] / (high - low), (line.terms.get(0, 0) - low) / (high - low)
-        require(is_moderate(alpha) and abs(beta) <= _LARGEST_BETA, "precision would be lost")
-        fuse = functools.partial(self.make, line.x, alpha, beta)
-
-        # Each use that starts at 0 is a multiple of the HardSigmoid.
-        multiples = [
-            use._replace(scale=use.scale * (high - low))
-            for use in affine_uses(g, result)
-            if is_close(g, result, use.offset, -use.scale * low)
-        ]
-        nodes = [*line.nodes, node]
-        exact = next((use for use in multiples if is_close(g, result, use.scale, 1)), None)
-        if exact is not None:
-            require(line.nodes or exact.nodes, "it is a single node already")
-            return MatchResult(
-                self, [*nodes, *exact.nodes], lambda g, *_: g.replace(exact.value, fuse(g))
-            )
-        # As in x * Clip(x + 3, 0, 6) / 6, the scale may come after a product.
-        gate = present(multiples[-1] if multiples else None, "the result does not start at 0")
-        gated = read_gated(g, line.x, gate, nodes)
-
-        def apply(g: Builder, *_: ir.Node) -> None:
-            gated.replace(g, g.make_node("Mul", [line.x, fuse(g)]).outputs[0])
-
-        return MatchResult(self, gated.nodes, apply, only_if_smaller=True)
-
-    def make(self, x: ir.Value, alpha: float, beta: float, g: Builder) -> ir.Value:
-        return g.make_node("HardSigmoid", [x], alpha=alpha, beta=beta).outputs[0]
+def spelled_gelu(x: Any, f: Any, t: Any, gate: Any) -> Tensor:
+    """A pattern. `gelu_multiple` says whether it is Gelu, which is exact if `f` is Erf."""
+    return gated(*_ARGUMENTS)(x, f(t), gate)
 
 
-class HardSwish(PatternOptimization):
-    """x * HardSigmoid(x, alpha=1/6, beta=1/2) = HardSwish(x)"""
-
-    roots = ("HardSigmoid",)
-    priority = Priority.FUSE
-    min_opset = 14
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        (x,) = operands(node)
-        require_fusable_type(g, x)
-        alpha, beta = g.get_attribute(node, "alpha"), g.get_attribute(node, "beta")
-        require(is_close(g, x, alpha, 1 / 6) and is_close(g, x, beta, 0.5), "it is another slope")
-        found = read_gated(g, x, Affine(node.outputs[0]), [node])
-
-        def apply(g: Builder, *_: ir.Node) -> None:
-            found.replace(g, g.make_node("HardSwish", [x]).outputs[0])
-
-        return MatchResult(self, found.nodes, apply)
+def gelu_multiple(f: Op, gate: Gate) -> float:
+    """What Gelu must be multiplied by. Ends the match if the constants are not those of Gelu."""
+    wanted = _ARGUMENTS[f.name]
+    # Erf and Tanh are odd, so 1 - erf(-t), which is how erfc is written, is 1 + erf(t).
+    offset = 0 if f.name == "Sigmoid" else -1 if gate.terms.get(1, 0) < 0 else 1
+    same = gate.terms.keys() == wanted.keys() and all(
+        is_close(gate.dtype, (offset or 1) * gate.terms[n], c) for n, c in wanted.items()
+    )
+    require(same, "the argument is not that of Gelu")
+    require(gate.offset == offset, "another number is added")
+    return 2 * offset or 1
 
 
-def _slope(g: Graph, x: Any, alpha: Any) -> float:
-    require_fusable_type(g, x)
-    slope: float = g.get_constant_scalar(alpha)
-    require(g.get_rank(alpha) == 0 or g.get_rank(alpha) <= g.get_rank(x), "it raises the rank")
-    require(is_moderate(slope), "the slope is 0, or extreme")
-    return slope
+@_fusion(spelled_gelu, name="Gelu", min_opset=20)
+def gelu(x: Narrow, f: GeluCurve, gate: Gate) -> Any:
+    """x / 2 * (1 + erf(x / sqrt(2))) = Gelu(x), and likewise its approximation by tanh"""
+    fused = op.Gelu(x) if f.name == "Erf" else op.Gelu(x, approximate="tanh")
+    return gate.product(fused, gelu_multiple(f, gate))
 
 
-@rule(
-    lambda x, alpha: op.either(
-        op.Where(op.either(op.Greater(x, 0), op.GreaterOrEqual(x, 0)), x, x * alpha),
-        op.Where(op.either(op.Less(x, 0), op.LessOrEqual(x, 0)), x * alpha, x),
-        op.either(op.Relu(x), op.Max(x, 0)) + op.Min(x, 0) * alpha,
-        op.Relu(x) - op.Relu(op.Neg(x)) * alpha,
+def _ramp(terms: dict[int, float], low: float, high: float) -> dict[str, Any]:
+    """The attributes with which Clip(t, low, high) = low + (high - low) * HardSigmoid(x)."""
+    require(low < high, "the bounds are in the wrong order")
+    alpha, beta = terms[1] / (high - low), (terms.get(0, 0) - low) / (high - low)
+    moderate = alpha and all(is_moderate(n, LARGEST_FACTOR) for n in (alpha, high - low))
+    require(moderate and abs(beta) <= _LARGEST_BETA, "precision would be lost", rounding=True)
+    return {"alpha": alpha, "beta": beta}
+
+
+def _is_hard_swish(dtype: ir.DataType, alpha: float, beta: float) -> bool:
+    return is_close(dtype, alpha, 1 / 6) and is_close(dtype, beta, 0.5)
+
+
+@_fusion(
+    lambda t, low, high, a, b, c, d: op.optional(
+        line(op.optional(line(op.Clip(t, low, high), a, b)), c, d)
     ),
-    priority=Priority.FUSE,
+    name="HardSigmoid",
+    only_if_smaller=True,
 )
-def leaky_relu(g: Graph, x: Any, alpha: Any) -> Any:
+def hard_sigmoid(
+    g: Graph, t: Narrow, low: Scalar, high: Scalar, a: Any, b: Any, c: Any, d: Any
+) -> Tensor:
+    """Clip(a * x + b, low, high), scaled to run from 0 to 1 = HardSigmoid(x)"""
+    require(not (b and d), "two terms may be meant to round", rounding=True)
+    scale, offset = (a or 1) * (c or 1), (b or 0) * (c or 1) + (d or 0)
+    require(is_close(t.dtype, offset, -scale * low), "the result does not start at 0")
+    require(is_close(t.dtype, scale * (high - low), 1), "the result does not end at 1")
+    x, terms = read_polynomial(g, t)
+    x, terms = (x, terms) if terms.keys() - {0} == {1} else (t, {1: 1})
+    return op.HardSigmoid(x, **_ramp(terms, low, high))
+
+
+@_fusion(
+    lambda x, t, low, high, gate: gated("Clip")(x, op.Clip(t, low, high), gate),
+    aliases="HardSigmoid",
+)
+def hard_sigmoid_gate(x: Narrow, low: Scalar, high: Scalar, gate: Gate) -> Any:
+    """x * Clip(a * x + b, 0, high) = x * HardSigmoid(x) * high"""
+    require(gate.terms.keys() - {0} == {1}, "the argument is not linear")
+    require(is_close(x.dtype, gate.offset, -low), "the gate does not start at 0")
+    ramp = _ramp(gate.terms, low, high)
+    product = gate.product(x * op.HardSigmoid(x, **ramp), high - low)
+    return op.if_smaller(product, when=not _is_hard_swish(x.dtype, **ramp))
+
+
+@_fusion(
+    lambda x, alpha, beta, gate: gated("HardSigmoid")(
+        x, op.HardSigmoid(x, alpha=alpha, beta=beta), gate
+    ),
+    name="HardSwish",
+    min_opset=14,
+)
+def hard_swish(x: Narrow, alpha: float, beta: float, gate: Gate) -> Any:
+    """x * HardSigmoid(x, alpha=1/6, beta=1/2) = HardSwish(x)"""
+    require(_is_hard_swish(x.dtype, alpha, beta), "it is another slope")
+    require(not gate.offset, "a number is added")
+    return gate.product(op.HardSwish(x))
+
+
+@_fusion(
+    lambda x, alpha: op.either(
+        op.Where(op.either(x > 0, x >= 0), x, x * alpha),
+        op.Where(op.either(x < 0, x <= 0), x * alpha, x),
+        op.either(op.Relu(x), op.Max(x, 0)) + op.Min(x, 0) * alpha,
+        op.Relu(x) - op.Relu(-x) * alpha,
+    )
+)
+def leaky_relu(x: Narrow, alpha: Scalar) -> Tensor:
     """x where it is positive, else alpha * x = LeakyRelu(x)"""
-    return op.LeakyRelu(x, alpha=_slope(g, x, alpha))
+    require(math.isfinite(alpha), "the slope is not finite")
+    return op.LeakyRelu(x, alpha=alpha)
 
 
-@rule(lambda x, alpha: op.Max(x, x * alpha), priority=Priority.FUSE)
-def leaky_relu_from_max(g: Graph, x: Any, alpha: Any) -> Any:
+@_fusion(lambda x, alpha: op.Max(x, x * alpha))
+def leaky_relu_from_max(x: Narrow, alpha: Scalar) -> Tensor:
     """Max(x, alpha * x) = LeakyRelu(x), for alpha between 0 and 1"""
-    slope = _slope(g, x, alpha)
-    require(0 < slope < 1, "the slope is not between 0 and 1")
-    return op.LeakyRelu(x, alpha=slope)
+    require(0 < alpha < 1, "the slope is not between 0 and 1")
+    return op.LeakyRelu(x, alpha=alpha)
 
 
-@rule(lambda x: x * op.Tanh(op.Softplus(x)), priority=Priority.FUSE, min_opset=18)
-def mish(g: Graph, x: Any) -> Any:
+@_fusion(lambda x: x * op.Tanh(op.Softplus(x)), min_opset=18)
+def mish(x: Floating) -> Tensor:
     """x * Tanh(Softplus(x)) = Mish(x)"""
-    require_fusable_type(g, x)
     return op.Mish(x)
 
 
-PATTERNS: list[PatternOptimization] = [
-    HardSigmoid(),
-    HardSwish(),
+PATTERNS = [
+    gelu,
+    hard_sigmoid,
+    hard_sigmoid_gate,
+    hard_swish,
     leaky_relu,
     leaky_relu_from_max,
     mish,

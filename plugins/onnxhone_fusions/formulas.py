@@ -4,230 +4,165 @@ Reading stops at a value with several uses, since a fusion could not remove what
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, require
+from onnxhone import Graph, analysis, ops, require
+from onnxhone.captures import Extractor, Tensor, extractor, where
 
-# The types in which ONNX Runtime has every fused kernel, and by how much constants may be off:
-# in float32, sqrt(2) written as 1.41421; in float16, two roundings.
+# How far constants may be off: in float32, sqrt(2) written as 1.41421; in float16, two roundings.
 _TOLERANCE = {ir.DataType.FLOAT: 4e-6, ir.DataType.FLOAT16: 1e-3}
 _DEPTH = 6  # No exporter's formula is deeper, and the bound keeps matching linear.
-_LARGEST = 1e6  # Factors beyond this are there to overflow or underflow, or to prevent it.
+LARGEST_FACTOR = 1e6  # Factors beyond this are there to overflow or underflow, or to prevent it.
 
-T = TypeVar("T")
-Nodes = tuple[ir.Node, ...]
-Wanted = Callable[[ir.Value], bool]
-
-
-def present(found: T | None, reason: str) -> T:
-    """What was looked for. The match ends if it was not found."""
-    require(found is not None, reason)
-    return cast(T, found)
+# Attributes and statistics are float32, too coarse for float64. bfloat16 blurs the constants.
+Narrow: TypeAlias = Annotated[
+    Tensor,
+    where("of type float32 or float16", lambda g, x: g.has_type(x) and g.get_type(x) in _TOLERANCE),
+]
 
 
-def require_fusable_type(g: Graph, value: ir.Value | None) -> None:
-    require(g.get_type(value) in _TOLERANCE, "only float32 and float16 are fused")
-
-
-def is_close(g: Graph, value: ir.Value | None, found: float, wanted: float) -> bool:
-    """Whether rounding constants to the type of `value` explains the difference."""
-    return math.isclose(found, wanted, rel_tol=_TOLERANCE[g.get_type(value)])
-
-
-def is_moderate(factor: float) -> bool:
-    """Whether multiplying by a factor earlier or later only changes the rounding."""
-    return 1 / _LARGEST <= abs(factor) <= _LARGEST
+def is_close(dtype: ir.DataType, found: float, wanted: float) -> bool:
+    """Whether rounding constants to this type explains the difference."""
+    return math.isclose(found, wanted, rel_tol=_TOLERANCE.get(dtype, 0))
 
 
 def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
-def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
+def other_operand(node: ir.Node, value: ir.Value | None) -> ir.Value:
     first, second = operands(node)
     return second if first is value else first
 
 
+@analysis.query
 def sole_user(g: Graph, value: ir.Value, *op_types: str) -> ir.Node | None:
     return None if g.is_used_more_than_once(value) else g.next_node(value, *op_types)
 
 
-def scalar(g: Graph, node: ir.Node, position: int) -> float | None:
-    """An operand of a binary node, if it is one finite number that leaves the other's rank."""
-    value, other = node.inputs[position], node.inputs[1 - position]
-    if not g.is_constant_scalar(value):
+def _sole_source(g: Graph, value: ir.Value, *op_types: str) -> ir.Node | None:
+    node = g.node_before(value, *op_types)
+    return None if node is None or g.is_used_more_than_once(value) else node
+
+
+@extractor(*ops.AFFINE)
+def line(g: Graph, node: ir.Node) -> tuple[ir.Value, float, float] | None:
+    """`line(x, scale, offset)`: as `affine`, for numbers that keep the rank and are not extreme."""
+    if node.op_type != "Neg" and not any(map(g.is_constant_scalar, node.inputs)):
         return None
-    if g.get_rank(value) > (g.get_rank(other) if g.has_rank(other) else 0):
+    if (step := analysis.read_affine(g, node)) is None:
         return None
-    number = float(g.get_constant_scalar(value))
-    return number if math.isfinite(number) else None
+    ranks = [g.get_rank(value) for value in node.inputs if value is not step.x]
+    scale, offset = step.scale.item(), 0 if step.shift is None else step.shift.item()
+    fits = not any(ranks) or ranks[0] <= g.get_rank(step.x)
+    usable = fits and scale and analysis.is_moderate(scale, LARGEST_FACTOR)
+    return (step.x, scale, offset) if usable else None
 
 
-class Affine(NamedTuple):
-    """`value` is `scale` times some other value, plus `offset`, and `nodes` compute it."""
-
-    value: ir.Value
-    scale: float = 1
-    offset: float = 0
-    nodes: Nodes = ()
+line.shallow = True
 
 
-def _affine_step(g: Graph, node: ir.Node) -> tuple[ir.Value, float, float] | None:
-    """The operand, scale and offset of a node that combines one tensor with a number."""
-    if node.op_type == "Neg":
-        return operands(node)[0], -1, 0
-    for position in (1, 0):
-        if (number := scalar(g, node, position)) is None:
-            continue
-        scale, offset = {
-            "Add": (1, number),
-            "Sub": (1, -number) if position else (-1, number),
-            "Mul": (number, 0),
-            "Div": (1 / number if position and number else 0, 0),
-        }[node.op_type]
-        return (operands(node)[1 - position], scale, offset) if is_moderate(scale) else None
-    return None
-
-
-_AFFINE = ("Add", "Sub", "Mul", "Div", "Neg")
-
-
-def affine_uses(g: Graph, value: ir.Value) -> Iterator[Affine]:
-    """`value`, and then each value that is computed from it with numbers alone."""
-    found = Affine(value)
-    for _ in range(_DEPTH):
-        yield found
-        node = sole_user(g, found.value, *_AFFINE)
-        if node is None or (step := _affine_step(g, node)) is None:
-            return
-        _, scale, offset = step
-        if offset and found.offset:  # Adding a number and taking it away is a way to round.
-            return
-        found = Affine(
-            node.outputs[0],
-            found.scale * scale,
-            found.offset * scale + offset,
-            (*found.nodes, node),
-        )
+def scaling(g: Graph, node: ir.Node | None) -> tuple[ir.Value, float] | None:
+    """The operand of a Mul or Div by a positive number, and the factor."""
+    found = line.read(g, node) if node and node.op_type in ("Mul", "Div") else None
+    return (found[0], found[1]) if found and found[1] > 0 else None
 
 
 class Polynomial(NamedTuple):
-    """The sum of `terms[n] * x**n`, and the nodes that compute it."""
+    """The sum of `terms[n] * x**n`."""
 
     x: ir.Value
     terms: dict[int, float]
-    nodes: Nodes = ()
 
 
+@analysis.query
 def read_polynomial(g: Graph, value: ir.Value, depth: int = _DEPTH) -> Polynomial:
     """`value` as a polynomial in one tensor, be that only itself. No terms cancel in it."""
-    node = g.node_before(value, *_AFFINE, "Pow")
-    expands = node is not None and depth and not g.is_used_more_than_once(value)
-    found = _expand(g, node, depth - 1) if node is not None and expands else None
-    return found or Polynomial(value, {1: 1})
-
-
-def _expand(g: Graph, node: ir.Node, depth: int) -> Polynomial | None:
+    itself, node = Polynomial(value, {1: 1}), _sole_source(g, value, *ops.AFFINE, "Pow")
+    if node is None or not depth:
+        return itself
     if node.op_type == "Pow":
-        power, base = scalar(g, node, 1), operands(node)[0]
-        return Polynomial(base, {int(power): 1}, (node,)) if power and power in (2, 3) else None
-    if (step := _affine_step(g, node)) is not None:
+        base, power = operands(node)
+        powers = [n for n in (2, 3) if g.is_constant_scalar(power, n)]
+        fits = powers and analysis.keeps_shape(g, base, power)
+        return Polynomial(base, {powers[0]: 1}) if fits else itself
+    if step := line.read(g, node):
         operand, scale, offset = step
-        inner = read_polynomial(g, operand, depth)
-        if offset and 0 in inner.terms:
-            inner = Polynomial(operand, {1: 1})
-        terms = {n: c * scale for n, c in inner.terms.items()} | ({0: offset} if offset else {})
-        return Polynomial(inner.x, terms, (*inner.nodes, node))
+        x, terms = read_polynomial(g, operand, depth - 1)
+        if offset and 0 in terms:  # Adding a number and taking it away is a way to round.
+            x, terms = operand, {1: 1}
+        return Polynomial(
+            x, {n: c * scale for n, c in terms.items()} | ({0: offset} if offset else {})
+        )
     if node.op_type not in ("Add", "Mul"):
-        return None
-    a, b = (read_polynomial(g, operand, depth) for operand in operands(node))
-    if node.op_type == "Add":
-        pairs = [*a.terms.items(), *b.terms.items()]
-    else:
+        return itself
+    a, b = (read_polynomial(g, operand, depth - 1) for operand in operands(node))
+    pairs = [*a.terms.items(), *b.terms.items()]
+    if node.op_type == "Mul":
         pairs = [(m + n, c * d) for m, c in a.terms.items() for n, d in b.terms.items()]
-    if a.x is not b.x or len(dict(pairs)) < len(pairs):
+    return Polynomial(a.x, dict(pairs)) if a.x is b.x and len(dict(pairs)) == len(pairs) else itself
+
+
+def _read_product(g: Graph, node: ir.Node | None, depth: int) -> tuple[float, list[ir.Value]]:
+    """A number and the tensors that it multiplies; none if the node is no product."""
+    if node is None or not depth:
+        return 1, []
+    step = line.read(g, node)
+    if not step and node.op_type != "Mul":
+        return 1, []
+    number, factors = step[1] if step else 1, []
+    for part in [step[0]] if step else operands(node):
+        more, inner = _read_product(g, _sole_source(g, part, "Mul", "Div", "Neg"), depth - 1)
+        number, factors = number * more, factors + (inner or [part])
+    return number, factors
+
+
+class Gate(NamedTuple):
+    """The product `scale * x * (f(t) + offset) * others`, where t has these `terms` in x."""
+
+    terms: dict[int, float]
+    offset: float
+    scale: float
+    others: list[ir.Value]
+    dtype: ir.DataType
+
+    def product(self, fused: Any, multiple: float = 1) -> Any:
+        """The whole product, if `x * (f(t) + offset)` is this multiple of `fused`."""
+        if not is_close(self.dtype, scale := self.scale * multiple, 1):
+            fits = self.dtype.tiny <= abs(scale) <= self.dtype.max
+            require(fits, "the factor does not fit", rounding=True)
+            fused = fused * scale
+        return math.prod(self.others, start=fused)
+
+
+def gated(*functions: str) -> Extractor:
+    """`gated("Erf")(x, op.Erf(t), gate)`: x times a function of itself, in any order of factors."""
+
+    def gated(g: Graph, node: ir.Node) -> tuple[ir.Value, ir.Value, Gate] | None:
+        if not _is_near(node, functions, _DEPTH):
+            return None
+        if line.read(g, sole_user(g, node.outputs[0], "Mul", "Div")):
+            return None  # The product goes on.
+        number, factors = _read_product(g, node, _DEPTH)
+        for factor in factors:
+            value, outer = read_polynomial(g, factor)
+            if (f := g.node_before(value, *functions)) is None or outer.keys() - {0} != {1}:
+                continue
+            x, terms = read_polynomial(g, operands(f)[0])
+            if x in (others := factors.copy()):
+                others.remove(x)
+                others.remove(factor)
+                offset, scale = outer.get(0, 0) / outer[1], number * outer[1]
+                return x, value, Gate(terms, offset, scale, others, g.get_type(x))
         return None
-    return Polynomial(a.x, dict(pairs), (*a.nodes, *b.nodes, node))
+
+    return extractor("Mul", "Div")(gated)
 
 
-class Product(NamedTuple):
-    """`value` is `coefficient` times the `factors` over the `divisors`, and `nodes` compute it."""
-
-    value: ir.Value
-    coefficient: float = 1
-    factors: tuple[ir.Value, ...] = ()
-    divisors: tuple[ir.Value, ...] = ()
-    nodes: Nodes = ()
-
-    def without(self, factor: ir.Value) -> "Product":
-        at = self.factors.index(factor)
-        return self._replace(factors=self.factors[:at] + self.factors[at + 1 :])
-
-
-def read_product(g: Graph, value: ir.Value, wanted: Wanted, depth: int = _DEPTH) -> Product:
-    """`value` as a product, taken apart as far as that brings out `wanted` values."""
-    whole, node = Product(value, factors=(value,)), g.node_before(value, "Mul", "Div", "Neg")
-    shared = depth < _DEPTH and g.is_used_more_than_once(value)
-    if node is None or not depth or shared or wanted(value):
-        return whole
-    if (step := _affine_step(g, node)) is not None:
-        a, b = read_product(g, step[0], wanted, depth - 1), Product(value, step[1])
-    else:
-        a, b = (read_product(g, operand, wanted, depth - 1) for operand in operands(node))
-        if node.op_type == "Div":
-            b = Product(b.value, 1 / b.coefficient, b.divisors, b.factors, b.nodes)
-    factors, divisors = a.factors + b.factors, a.divisors + b.divisors
-    if not any(map(wanted, factors + divisors)):
-        return whole
-    nodes = (*a.nodes, *b.nodes, node)
-    return Product(value, a.coefficient * b.coefficient, factors, divisors, nodes)
-
-
-def products_with(g: Graph, value: ir.Value, wanted: Wanted) -> Iterator[Product]:
-    """Ever larger products of which `value` is a part, with it and `wanted` values brought out."""
-    last = value
-    for _ in range(_DEPTH - 2):
-        if (node := sole_user(g, last, "Mul", "Div")) is None:
-            return
-        last = node.outputs[0]
-        yield read_product(g, last, lambda part: part is value or wanted(part))
-
-
-class Gated(NamedTuple):
-    """`x` times a function of it: the nodes of both, and what else the product holds."""
-
-    x: ir.Value
-    rest: Product
-    nodes: Nodes
-
-    def replace(self, g: Builder, result: ir.Value) -> None:
-        """Stage that `result` stands for `x` times the function."""
-        g.replace(self.rest.value, make_product(g, result, self.rest))
-
-
-def read_gated(g: Graph, x: ir.Value, gate: Affine, nodes: Sequence[ir.Node]) -> Gated:
-    """The product of `x` and `gate`: `gate.scale` times the function that `nodes` compute."""
-    found = [
-        product.without(x)
-        .without(gate.value)
-        ._replace(coefficient=product.coefficient * gate.scale)
-        for product in products_with(g, gate.value, lambda part: part is x)
-        if x in product.factors and gate.value in product.factors and not product.divisors
-    ]
-    require(found, "the result is not multiplied by the input")
-    rest = next((p for p in found if is_close(g, x, p.coefficient, 1)), found[0])
-    return Gated(x, rest, (*nodes, *gate.nodes, *rest.nodes))
-
-
-def make_product(g: Builder, value: ir.Value, rest: Product) -> ir.Value:
-    """`value` times the coefficient and the factors of `rest`."""
-    if not is_close(g, rest.value, rest.coefficient, 1):
-        dtype = g.get_type(rest.value)
-        require(dtype.tiny <= abs(rest.coefficient) <= dtype.max, "the factor does not fit")
-        value = g.make_node("Mul", [value, float(rest.coefficient)]).outputs[0]
-    for factor in rest.factors:
-        value = g.make_node("Mul", [value, factor]).outputs[0]
-    return value
+def _is_near(node: ir.Node | None, functions: tuple[str, ...], depth: int) -> bool:
+    """A quick first test: whether only arithmetic lies between such a function and this node."""
+    if node is None or not depth or node.op_type not in ops.AFFINE:
+        return node is not None and node.op_type in functions
+    return any(_is_near(value and value.producer(), functions, depth - 1) for value in node.inputs)

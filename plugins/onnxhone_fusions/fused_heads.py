@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout, View
-from onnxhone_fusions.formulas import operands, present, require_fusable_type
+from onnxhone_fusions.formulas import operands
 
 
 def _split_view(g: Graph, value: ir.Value, group: int = 1) -> View:
@@ -31,16 +31,16 @@ class RotaryHeads(PatternOptimization):
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         views = heads.sources(g, _split_view(g, operands(node)[0]))
-        merged = (view for view in views if view.layout == view.fit(MERGED))
-        source = present(next(merged, None), "the heads were never merged")
+        merged = [view for view in views if view.layout == view.fit(MERGED)]
+        prefer(merged, "the heads were never merged")
+        source = merged[0]
         passed = views[: views.index(source)]
         shared = any(g.is_used_more_than_once(view.value) for view in passed)
-        require(len(passed) > 1 and not shared, "splitting the heads later would add nodes")
+        prefer(len(passed) > 1 and not shared, "splitting the heads later would add nodes")
         return MatchResult(self, [node], functools.partial(self.apply, source))
 
     def apply(self, source: View, g: Builder, node: ir.Node) -> None:
-        attributes: dict[str, Any] = g.get_attributes(node) | {"num_heads": source.sizes["h"]}
-        merged = g.make_node(node.op_type, [source.value, *node.inputs[1:]], **attributes)
+        merged = g.remake(node, [source.value, *node.inputs[1:]], num_heads=source.sizes["h"])
         result = heads.view_of(merged.outputs[0], MERGED, source.sizes)
         g.replace(node.outputs[0], heads.arrange(g, result, SPLIT))
 
@@ -54,7 +54,6 @@ class AttentionHeads(PatternOptimization):
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         query, key, value = operands(node)[:3]
-        require_fusable_type(g, query)
         count, kv_count = (_split_view(g, x).sizes["h"] for x in (query, key))
         assert isinstance(count, int) and isinstance(kv_count, int)
         # A past or a present has as many heads as the key that it came with.
@@ -73,7 +72,7 @@ class AttentionHeads(PatternOptimization):
             for layout in (SPLIT, MERGED)
         }
         layout = min(costs, key=costs.__getitem__)
-        require(layout == MERGED or repeats > 1, "there is nothing to take in")
+        prefer(layout == MERGED or repeats > 1, "there is nothing to take in")
         *taken, result = (heads.nearest(views, layout)[1] for views in (*sides, results))
         apply = functools.partial(self.apply, taken, result, layout)
         return MatchResult(self, [node], apply, only_if_smaller=True)
@@ -85,12 +84,8 @@ class AttentionHeads(PatternOptimization):
             name: view.sizes["h"] if layout == MERGED else None
             for name, view in zip(("q_num_heads", "kv_num_heads"), taken)
         }
-        fused = g.make_node(
-            node.op_type,
-            [*(heads.arrange(g, view, layout) for view in taken), *node.inputs[3:]],
-            [None, *node.outputs[1:]],
-            **g.get_attributes(node) | counts,
-        )
+        inputs = [*(heads.arrange(g, view, layout) for view in taken), *node.inputs[3:]]
+        fused = g.remake(node, inputs, [None, *node.outputs[1:]], **counts)
         output = heads.view_of(fused.outputs[0], layout, result.sizes)
         g.replace(result.value, heads.arrange(g, output, result.layout))
 

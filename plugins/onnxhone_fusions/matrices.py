@@ -1,15 +1,14 @@
-"""Linear layers.
+"""Linear layers. Gemm is formed only of matrices: Reshapes would hide a weight from quantizers."""
 
-Gemm is formed from matrices only: Reshapes around it would hide a weight from quantizers.
-"""
-
+import functools
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, Priority, op, require, rule
+from onnxhone import Graph, Priority, op, prefer, require, rule
+from onnxhone.captures import Floating, Tensor
 
-_TYPES = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_finish = functools.partial(rule, priority=Priority.FINISH, min_opset=7)
 
 
 def is_dequantized(g: Graph, value: ir.Value | None) -> bool:
@@ -17,40 +16,31 @@ def is_dequantized(g: Graph, value: ir.Value | None) -> bool:
     return g.node_before(value, "DequantizeLinear", "com.microsoft::DequantizeLinear") is not None
 
 
-@rule(lambda a, b, c: op.MatMul(a, b) + c, priority=Priority.FINISH, min_opset=7)
-def gemm(g: Graph, a: Any, b: Any, c: Any) -> Any:
+@_finish(lambda a, b, c: a @ b + c)
+def gemm(g: Graph, a: Floating, b: Tensor, c: Tensor) -> Tensor:
     """MatMul(a, b) + c = Gemm(a, b, c), for matrices"""
-    require(g.get_rank(a) == g.get_rank(b) == 2, "an operand is not a matrix")
-    require(g.get_type(a) in _TYPES, "ONNX Runtime has no Gemm of this type")
-    product, bias = (g.get_shape(a)[0], g.get_shape(b)[1]), g.get_shape(c)
-    require(
-        len(bias) <= 2 and all(n in (1, size) for n, size in zip(bias[::-1], product[::-1])),
-        "the addend may be larger than the product",
-    )
-    require(not is_dequantized(g, a) and not is_dequantized(g, b), "the product is quantized")
+    require(a.rank == b.rank == 2, "an operand is not a matrix")
+    fits = all(n in (1, size) for n, size in zip(c.shape[::-1], (b.shape[1], a.shape[0])))
+    require(c.rank <= 2 and fits, "the addend may be larger than the product")
+    prefer(not is_dequantized(g, a) and not is_dequantized(g, b), "the product is quantized")
     return op.Gemm(a, b, c)
 
 
-@rule(
-    lambda x, w, p, q, bias=None: op.Transpose(
-        op.either(product := op.MatMul(op.Transpose(x, perm=p), w), product + bias), perm=q
-    ),
-    priority=Priority.FINISH,
-    min_opset=7,
+@_finish(
+    lambda x, w, p, q, bias: op.Transpose(op.optional(op.Transpose(x, perm=p) @ w + bias), perm=q)
 )
 def linear_between_transposes(
-    g: Graph, x: Any, w: Any, p: list[int], q: list[int], bias: Any = None
-) -> Any:
+    x: Tensor, w: Tensor, p: list[int], q: list[int], bias: Any
+) -> Tensor:
     """Transpose(Transpose(x) @ w + bias) = x @ w + bias, where the Transposes only reorder rows
 
     Fused attention leaves these around the projections of a block that puts the sequence first.
     """
-    axes = list(range(len(p)))
-    require(g.get_rank(w) == 2, "the weight is not a matrix")
-    require(bias is None or g.get_rank(bias) <= 1, "the bias may differ between rows")
-    require(len(q) == len(p) and [p[axis] for axis in q] == axes, "the Transposes do not cancel")
-    require(p[-1] == axes[-1], "the features are moved")
-    return op.MatMul(x, w) if bias is None else op.MatMul(x, w) + bias
+    require(w.rank == 2, "the weight is not a matrix")
+    require(bias is None or bias.rank <= 1, "the bias may differ between rows")
+    require([p[axis] for axis in q] == sorted(p), "the Transposes do not cancel")
+    require(p[-1] == len(p) - 1, "the features are moved")
+    return x @ w if bias is None else x @ w + bias
 
 
-PATTERNS: list[PatternOptimization] = [gemm, linear_between_transposes]
+PATTERNS = [gemm, linear_between_transposes]

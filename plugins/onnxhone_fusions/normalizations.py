@@ -1,126 +1,174 @@
 """LayerNormalization, RMSNormalization and InstanceNormalization, formed from their arithmetic.
 
-Each is formed with a scale of ones; `norm_weights` then takes the real scale and bias in.
-A group norm becomes an InstanceNormalization between its two Reshapes, which ONNX Runtime runs
-twice as fast as GroupNormalization, and more precisely. float64 stays as it is, because the
-operators take their statistics in float32.
+Each is formed with a scale of ones; `norm_weights` then takes the real scale and bias in. A group
+norm becomes an InstanceNormalization between its two Reshapes, which more engines run.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
-from onnxhone_fusions.formulas import make_product, other_operand, sole_user
-from onnxhone_fusions.reductions import is_tiny
-from onnxhone_fusions.standardizing import ROOTS, Standardized, read_standardized
+from onnxhone import Graph, Option, Priority, analysis, op, ops, prefer, require, rule
+from onnxhone.captures import Scalar, Tensor, clamp, extractor
+from onnxhone_fusions.formulas import Narrow, other_operand, sole_user
+from onnxhone_fusions.reductions import Axes, centered, has_at_most, lines_up, mean, mean_square
 
-_FEWEST_CHANNELS = 16
+NORM_CHANNELS = Option(
+    "norm_channels", 16, "the fewest channels for which a norm is formed between two Transposes"
+)
+_TINY = 512  # Elements. Starting a node then costs more than its work.
 
-
-class _Normalization(PatternOptimization):
-    """Forms the operator that it is named after, with the normalized axes moved to the end."""
-
-    roots = ROOTS
-    priority = Priority.FUSE
-    centered = True
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        found = read_standardized(g, node, self.centered)
-        self.check(g, found)
-        apply = functools.partial(self.apply, found)
-        return MatchResult(self, dict.fromkeys(found.nodes), apply)
-
-    def check(self, g: Graph, found: Standardized) -> None:
-        require(_has_fixed_sizes(g, found), "a normalized size is not fixed, and may be 0")
-        shape, axis = g.get_shape(found.x), found.axes[0]
-        if axis + len(found.axes) < len(shape):
-            require(len(found.axes) == 1, "several inner axes are normalized")
-            pays = g.at_least(shape[axis], _FEWEST_CHANNELS) or is_tiny(g, found.x)
-            require(pays, "with so few channels, the Transposes cost more than the kernel saves")
-
-    def make(self, g: Builder, x: ir.Value, count: int, epsilon: float) -> ir.Node:
-        """The operator, over the last `count` axes."""
-        shape: Any = g.get_shape(x)[-count:]
-        ones = np.ones(shape, g.get_type(x).numpy())
-        return g.make_node(self.name, [x, ones], axis=-count, epsilon=epsilon)
-
-    def apply(self, found: Standardized, g: Builder, *_: ir.Node) -> None:
-        value, perm = found.x, [*_other_axes(g, found), *found.axes]
-        if moves := perm != sorted(perm):
-            value = g.make_node("Transpose", [value], perm=perm).outputs[0]
-        value = self.make(g, value, len(found.axes), found.epsilon).outputs[0]
-        if moves:
-            value = g.make_node("Transpose", [value], perm=np.argsort(perm).tolist()).outputs[0]
-        value = make_product(g, value, found.rest)
-        if found.bias is not None:
-            value = g.make_node("Add", [value, found.bias]).outputs[0]
-        g.replace(found.rest.value, value)
+_fusion = functools.partial(rule, priority=Priority.FUSE)
 
 
-class LayerNormalization(_Normalization):
-    """(x - mean(x)) / sqrt(variance(x) + epsilon) = LayerNormalization(x)"""
-
-    min_opset = 17
-
-    def check(self, g: Graph, found: Standardized) -> None:
-        require(not _is_instance_norm(g, found), "it is an instance norm")
-        super().check(g, found)
+@extractor(*ops.RESHAPING)
+def _any_shape(g: Graph, node: ir.Node) -> Any:
+    return node.inputs[:1]
 
 
-class RMSNormalization(_Normalization):
-    """x / sqrt(mean(x * x) + epsilon) = RMSNormalization(x)"""
-
-    min_opset = 23
-    centered = False
+_any_shape.shallow = True
 
 
-class InstanceNormalization(_Normalization):
-    """(x - mean(x)) / sqrt(variance(x) + epsilon), for each channel = InstanceNormalization(x)"""
-
-    def check(self, g: Graph, found: Standardized) -> None:
-        require(_is_instance_norm(g, found), "the statistics are not those of each channel")
-        filled = all(g.at_least(g.get_shape(found.x)[axis], 1) for axis in found.axes)
-        require(filled, "a channel may be empty, on which ONNX Runtime's kernel crashes")
-
-    def make(self, g: Builder, x: ir.Value, count: int, epsilon: float) -> ir.Node:
-        channels: Any = g.get_shape(x)[1]
-        ones = np.ones(channels, g.get_type(x).numpy())
-        return g.make_node(self.name, [x, ones, np.zeros_like(ones)], epsilon=epsilon)
+def _mean_square(x: Any, axes: Any) -> Tensor:
+    return op.either(mean(op.either(x * x, x**2), axes), mean_square(x, axes))
 
 
-def _other_axes(g: Graph, found: Standardized) -> list[int]:
-    return [axis for axis in range(g.get_rank(found.x)) if axis not in found.axes]
+def _variance(x: Any, axes: Any) -> Tensor:
+    moments = _mean_square(x, axes) - op.either((m := mean(x, axes)) * m, m**2)
+    by_moments = op.optional(_any_shape(op.optional(clamp(moments, 0, math.inf))))
+    return op.either(_mean_square(centered(x, axes), axes), by_moments)
 
 
-def _has_fixed_sizes(g: Graph, found: Standardized) -> bool:
-    sizes = [g.get_shape(found.x)[axis] for axis in found.axes]
+def _over_root(d: Any, variance: Any, epsilon: Any, deviation: Any, w: Any) -> tuple[Any, Any]:
+    """d * w / sqrt(variance + epsilon), and the same without d. Either may lack w."""
+    total = variance + epsilon
+    root = op.optional(_any_shape(op.either(op.Sqrt(total), total**0.5)))
+    inverse = op.optional(
+        _any_shape(op.either(op.Reciprocal(root), 1 / root, root**-1, total**-0.5))
+    )
+    root, inverse = op.bind(deviation, root), op.bind(deviation, inverse)
+    gain = op.either(inverse, inverse * w, w / root)
+    return op.either(op.optional(d * w) / root, d * gain, d * w * inverse), gain
+
+
+def _standardized(
+    x: Any, axes: Any, epsilon: Any, deviation: Any, w: Any, b: Any, k: Any, m: Any
+) -> Tensor:
+    """With TensorFlow's spelling, x * k + (b - m * k), where m is the mean."""
+    plain, gain = _over_root(centered(x, axes), _variance(x, axes), epsilon, deviation, w)
+    scaled, m = x * op.bind(k, gain), op.bind(m, mean(x, axes))
+    return op.either(plain, scaled + op.either(b - m * k, -m * k, -(m * k)), scaled - m * k)
+
+
+def _normalized(
+    g: Graph, op_type: str, x: Tensor, axes: Axes, epsilon: float, w: Any, b: Any, *statistics: Any
+) -> Tensor:
+    """The operator, with the normalized axes moved to the end."""
+    require(0 < epsilon < math.inf, "epsilon is not a positive number", rounding=True)
+    aligned = all(value is None or lines_up(g, value, x, axes) for value in statistics)
+    require(aligned, "a statistic broadcasts along other axes")
+    perm = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    sizes: Any = [x.shape[axis] for axis in axes]
+    prefer(all(g.at_least(size, 1) for size in sizes), "kernels fail on an axis that is empty")
+    y = op.Transpose(x, perm=perm) if (moves := perm != sorted(perm)) else x
+    if op_type == "InstanceNormalization":
+        ones = np.ones(x.shape[perm[1]], x.dtype.numpy())  # type: ignore[arg-type]
+        y = op.InstanceNormalization(y, ones, np.zeros_like(ones), epsilon=epsilon)
+    else:
+        prefer(_is_fixed(sizes), "the scale would have no fixed size")
+        wide = g.at_least(sizes[0], g.get_option(NORM_CHANNELS)) or has_at_most(x.shape, _TINY)
+        prefer(not moves or (len(axes) == 1 and wide), "the Transposes cost more than is saved")
+        y = getattr(op, op_type)(
+            y, np.ones(sizes, x.dtype.numpy()), axis=-len(axes), epsilon=epsilon
+        )
+    y = op.Transpose(y, perm=analysis.inverse(perm)) if moves else y
+    y = y if w is None else y * w
+    return y if b is None else y + b
+
+
+def _is_fixed(sizes: analysis.Shape) -> bool:
     return all(isinstance(size, int) and size > 0 for size in sizes)
 
 
-def _is_instance_norm(g: Graph, found: Standardized) -> bool:
+@analysis.query
+def _is_instance_norm(g: Graph, x: ir.Value, axes: Axes, scale: Any, out: ir.Value) -> bool:
     """Where a layer norm would do as well, the scale that follows tells which one was meant."""
-    shape, others = g.get_shape(found.x), _other_axes(g, found)
-    if len(others) != 2 or others[0] != 0:
+    shape = g.get_shape(x)
+    others = [size for axis, size in enumerate(shape) if axis not in axes]
+    if len(others) != 2 or 0 in axes or not _is_fixed(others[1:]):
         return False
-    if not isinstance(channels := shape[others[1]], int) or not channels:
-        return False
-    if not _has_fixed_sizes(g, found):
+    if not _is_fixed([shape[axis] for axis in axes]):
         return True
-    scale, result = next(iter(found.rest.factors), None), found.rest.value
-    if scale is None and (mul := sole_user(g, result, "Mul")) is not None:
-        scale = other_operand(mul, result)
+    if scale is None and (mul := sole_user(g, out, "Mul")) is not None:
+        scale = other_operand(mul, out)
     if g.has_shape(scale) and set(sizes := g.get_shape(scale)) - {1}:
-        sizes = ((1,) * len(shape) + sizes)[-len(shape) :]
-        return any(sizes[axis] != shape[axis] for axis in found.axes)
-    grouped = g.node_before(found.x, "Reshape") and sole_user(g, result, "Reshape")
-    return len(found.axes) > 1 or bool(grouped)
+        sizes = analysis.in_rank(sizes, len(shape))[-len(shape) :]
+        return any(sizes[axis] != shape[axis] for axis in axes)
+    return len(axes) > 1 or bool(g.node_before(x, "Reshape") and sole_user(g, out, "Reshape"))
 
 
-PATTERNS: list[PatternOptimization] = [
-    LayerNormalization(),
-    RMSNormalization(),
-    InstanceNormalization(),
-]
+@_fusion(_standardized, name="LayerNormalization", min_opset=17)
+def layer_norm(
+    g: Graph,
+    x: Narrow,
+    axes: Axes,
+    epsilon: Scalar,
+    deviation: Any,
+    w: Any,
+    b: Any,
+    m: Any,
+    out: Any,
+) -> Tensor:
+    """(x - mean(x)) / sqrt(variance(x) + epsilon) = LayerNormalization(x)"""
+    prefer(not _is_instance_norm(g, x, axes, w, out), "it is an instance norm")
+    return _normalized(g, "LayerNormalization", x, axes, epsilon, w, b, deviation, m)
+
+
+@_fusion(_standardized, name="InstanceNormalization")
+def instance_norm(
+    g: Graph,
+    x: Narrow,
+    axes: Axes,
+    epsilon: Scalar,
+    deviation: Any,
+    w: Any,
+    b: Any,
+    m: Any,
+    out: Any,
+) -> Tensor:
+    """(x - mean(x)) / sqrt(variance(x) + epsilon), for each channel = InstanceNormalization(x)"""
+    prefer(_is_instance_norm(g, x, axes, w, out), "the statistics are not those of each channel")
+    return _normalized(g, "InstanceNormalization", x, axes, epsilon, w, b, deviation, m)
+
+
+@_fusion(
+    lambda x, axes, epsilon, deviation, w: _over_root(
+        x, _mean_square(x, axes), epsilon, deviation, w
+    )[0],
+    name="RMSNormalization",
+    min_opset=23,
+)
+def rms_norm(g: Graph, x: Narrow, axes: Axes, epsilon: Scalar, deviation: Any, w: Any) -> Tensor:
+    """x / sqrt(mean(x * x) + epsilon) = RMSNormalization(x)"""
+    return _normalized(g, "RMSNormalization", x, axes, epsilon, w, None, deviation)
+
+
+@_fusion(
+    lambda x, w, b, axes, epsilon, momentum: op.BatchNormalization(
+        x, w, b, mean(x, axes), _variance(x, axes), epsilon=epsilon, momentum=momentum
+    ),
+    min_opset=17,
+    aliases="LayerNormalization",
+)
+def batch_norm_of_rows(g: Graph, x: Narrow, w: Any, b: Any, axes: Axes, epsilon: float) -> Tensor:
+    """BatchNormalization(x, 1, 0, mean(x), variance(x)) = LayerNormalization(x), in a batch of 1"""
+    require(g.get_uniform(w) == 1 and g.get_uniform(b) == 0, "each row has a scale or a bias")
+    require(x.shape[0] == 1, "the statistics span a batch")
+    require(x.rank > 2 and {0, *axes} == set(range(x.rank)) - {1}, "they are not those of each row")
+    return _normalized(g, "LayerNormalization", x, tuple(range(2, x.rank)), epsilon, None, None)
+
+
+PATTERNS = [layer_norm, instance_norm, rms_norm, batch_norm_of_rows]

@@ -1,65 +1,73 @@
 """A mean, sum or maximum of a tensor, and whether it broadcasts back over the same axes."""
 
 from collections.abc import Sequence
-from math import prod
-from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Graph
-from onnxhone_fusions.formulas import Nodes, is_close, operands, read_product
+from onnxhone import Graph, analysis, ops, require
+from onnxhone.captures import Extractor, extractor
+from onnxhone_fusions.formulas import is_close, operands, scaling
 
-RESHAPING = ("Reshape", "Unsqueeze", "Squeeze", "Flatten")
-_FEW_ELEMENTS = 512
-
-
-class Reduction(NamedTuple):
-    x: ir.Value
-    axes: tuple[int, ...]  # Counted from the front, and in order.
-    nodes: Nodes
+Axes = tuple[int, ...]  # Counted from the front, and in order.
+_MEANS = ("ReduceMean", "GlobalAveragePool")
+_MOST_STEPS = 3  # Reshapes and factors after a reduction.
 
 
+@analysis.query
 def lines_up(g: Graph, value: ir.Value, x: ir.Value, axes: Sequence[int]) -> bool:
     """Whether `value` has the shape of `x`, but size 1 on `axes`."""
     wanted = tuple(1 if axis in axes else size for axis, size in enumerate(g.get_shape(x)))
-    return (1,) * (len(wanted) - g.get_rank(value)) + g.get_shape(value) == wanted
+    return analysis.in_rank(g.get_shape(value), len(wanted)) == wanted
 
 
-def is_tiny(g: Graph, value: ir.Value) -> bool:
-    """Whether starting a node costs more than its work, so that fewer nodes are always faster."""
-    count = prod(g.get_shape(value))
-    return isinstance(count, int) and count <= _FEW_ELEMENTS
+def has_at_most(shape: analysis.Shape, elements: int) -> bool:
+    return isinstance(count := analysis.count(shape), int) and count <= elements
 
 
-def read_reduction(g: Graph, value: ir.Value, *op_types: str) -> Reduction | None:
-    """The reduction that `value` is, in whatever shape."""
-    reshape = g.node_before(value, *RESHAPING)
-    node = g.node_before(reshape.inputs[0] if reshape else value, *op_types)
-    if node is None:
-        return None
-    x = operands(node)[0]
-    rank = g.get_rank(x)
-    pools = node.op_type == "GlobalAveragePool"
-    axes = range(2, rank) if pools else g.get_constant_or_attribute(node, "axes")
-    if not axes or not rank:
-        return None
-    nodes = (node, reshape) if reshape else (node,)
-    return Reduction(x, tuple(sorted({axis % rank for axis in axes})), nodes)
+def _reduction(*op_types: str, mean: bool = False) -> Extractor:
+    """Reads `(x, axes)` from such a reduction in whatever shape; with `mean`, over its count."""
+
+    def reduction(g: Graph, last: ir.Node) -> tuple[ir.Value, Axes] | None:
+        node: ir.Node | None = last
+        factor = 1.0
+        for _ in range(_MOST_STEPS):
+            if step := scaling(g, node):
+                node, factor = g.node_before(step[0]), factor * step[1]
+            elif node is not None and node.op_type in ops.RESHAPING and not node.domain:
+                node = g.node_before(node.inputs[0])
+        if node is None or node.domain or node.op_type not in op_types:
+            return None
+        shape, dtype = g.get_shape(x := operands(node)[0]), g.get_type(x)
+        pools = node.op_type == "GlobalAveragePool"
+        named = range(2, len(shape)) if pools else g.get_constant_or_attribute(node, "axes")
+        if not named or not shape:
+            return None
+        axes = tuple(sorted({axis % len(shape) for axis in named}))
+        count = analysis.count([shape[a] for a in axes if mean and node.op_type not in _MEANS])
+        overflows = count != 1 and dtype != ir.DataType.FLOAT
+        require(not overflows, "a float16 sum overflows where the mean does not", rounding=True)
+        whole = isinstance(count, int) and is_close(dtype, factor * count, 1)
+        return (x, axes) if whole else None
+
+    return extractor(*op_types, *ops.RESHAPING, *(("Mul", "Div") if mean else ()))(reduction)
 
 
-def read_mean(g: Graph, value: ir.Value) -> Reduction | None:
-    """The mean that `value` is, in whatever shape."""
-    product = read_product(g, value, lambda part: g.node_before(part, "Mul", "Div", "Neg") is None)
-    if len(product.factors) != 1 or product.divisors:
-        return None
-    found = read_reduction(g, product.factors[0], "ReduceMean", "GlobalAveragePool", "ReduceSum")
-    if found is None:
-        return None
-    sums = found.nodes[0].op_type == "ReduceSum"
-    # A float16 sum overflows where the mean does not.
-    if sums and g.get_type(value) != ir.DataType.FLOAT:
-        return None
-    count = prod(g.get_shape(found.x)[axis] for axis in found.axes) if sums else 1
-    if not isinstance(count, int) or not is_close(g, value, product.coefficient * count, 1):
-        return None
-    return found._replace(nodes=found.nodes + product.nodes)
+total, largest = _reduction("ReduceSum"), _reduction("ReduceMax")
+mean = _reduction(*_MEANS, "ReduceSum", mean=True)
+mean_square = _reduction("ReduceSumSquare", mean=True)
+
+
+def _less(reduction: Extractor) -> Extractor:
+    """Reads `(x, axes)` from x - reduction(x)."""
+
+    def difference(g: Graph, node: ir.Node) -> tuple[ir.Value, Axes] | None:
+        x, subtracted = operands(node)
+        found = reduction.read(g, g.node_before(subtracted))
+        return (
+            (x, found[1]) if found and found[0] is x and lines_up(g, subtracted, *found) else None
+        )
+
+    return extractor("Sub")(difference)
+
+
+centered, shifted = _less(mean), _less(largest)

@@ -2,35 +2,19 @@
 
 from typing import Any
 
-import onnx_ir as ir
-
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
-from onnxhone_fusions import (
-    Affine,
-    Gelu,
-    operands,
-    read_gated,
-    read_polynomial,
-    require_fusable_type,
-)
+from onnxhone import Graph, Priority, op, prefer, require, rule
+from onnxhone_fusions import Gate, GeluCurve, Narrow, gated, gelu_multiple, spelled_gelu
 from onnxhone_ort.operators import DOMAIN
 
 ms = op.domain(DOMAIN)
 
 
-class ContribGelu(Gelu):
+@rule(spelled_gelu, name="ContribGelu", priority=Priority.FUSE)
+def contrib_gelu(g: Graph, x: Narrow, f: GeluCurve, gate: Gate) -> Any:
     """x / 2 * (1 + erf(x / sqrt(2))) = Gelu(x), and FastGelu(x) by tanh, before opset 20"""
-
-    min_opset = 0
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> Any:
-        if g.main_opset >= Gelu.min_opset:
-            return self.none(node, "this opset has the standard operator")
-        return super().match(g, node, matched)
-
-    def make(self, g: Builder, x: ir.Value, approximate: str) -> ir.Node:
-        require(approximate == "none" or g.get_rank(x), "FastGelu refuses a scalar")
-        return g.make_node("Gelu" if approximate == "none" else "FastGelu", [x], domain=DOMAIN)
+    prefer(g.main_opset < 20, "this opset has the standard operator")
+    require(f.name == "Erf" or x.rank, "FastGelu refuses a scalar")
+    return gate.product(ms.Gelu(x) if f.name == "Erf" else ms.FastGelu(x), gelu_multiple(f, gate))
 
 
 def _require_bias(g: Graph, x: Any, bias: Any) -> None:
@@ -53,25 +37,16 @@ def bias_fast_gelu(g: Graph, x: Any, bias: Any) -> Any:
     return ms.FastGelu(x, bias)
 
 
-class QuickGelu(PatternOptimization):
+@rule(
+    lambda x, t, gate: gated("Sigmoid")(x, op.Sigmoid(t), gate),
+    name="QuickGelu",
+    priority=Priority.FUSE,
+)
+def quick_gelu(x: Narrow, gate: Gate) -> Any:
     """x * Sigmoid(alpha * x) = QuickGelu(x), which is SiLU for an alpha of 1"""
-
-    roots = ("Sigmoid",)
-    priority = Priority.FUSE
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        argument = read_polynomial(g, operands(node)[0])
-        require(argument.terms.keys() == {1}, "the argument is no multiple of a tensor")
-        require_fusable_type(g, argument.x)
-        found = read_gated(g, argument.x, Affine(node.outputs[0]), [*argument.nodes, node])
-
-        def apply(g: Builder, *_: ir.Node) -> None:
-            fused = g.make_node(
-                "QuickGelu", [found.x], domain=DOMAIN, alpha=float(argument.terms[1])
-            )
-            found.replace(g, fused.outputs[0])
-
-        return MatchResult(self, found.nodes, apply)
+    require(gate.terms.keys() == {1}, "the argument is no multiple of a tensor")
+    require(not gate.offset, "a number is added")
+    return gate.product(ms.QuickGelu(x, alpha=float(gate.terms[1])))
 
 
-PATTERNS: list[PatternOptimization] = [ContribGelu(), bias_gelu, bias_fast_gelu, QuickGelu()]
+PATTERNS = [contrib_gelu, bias_gelu, bias_fast_gelu, quick_gelu]

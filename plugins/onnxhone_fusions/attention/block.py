@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, dims, require
+from onnxhone import Builder, Graph, analysis, dims, prefer, require
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import SPLIT, Layout, Sizes, View
 from onnxhone_fusions.attention.products import Matrices
@@ -59,7 +59,9 @@ class Block:
         k, v = (heads.nearest(views, key)[1] for views in (self.key, self.value))
         scale = self.scores.scale * self.key_factor * q.factor * k.factor
         for factor in (scale, self.scores.softcap or 1):
-            require(_SMALLEST_FACTOR < factor < _LARGEST_FACTOR, "the scale is extreme")
+            require(
+                _SMALLEST_FACTOR < factor < _LARGEST_FACTOR, "the scale is extreme", rounding=True
+            )
         for past, joined in zip(self.past, self.present):
             self._measure_by_past(g, past, joined)
         present = self.present or (self._cached(g, self.key, k), self._cached(g, self.value, v))
@@ -132,7 +134,7 @@ def _batch_and_heads(g: Graph, scores: Scores) -> tuple[dims.Size, int]:
     """Where heads are folded into the batch, any split is right; the block's own saves nodes."""
     for node in scores.nodes[:-1]:
         if len(shape := g.get_shape(node.outputs[0])) == 4:
-            require(isinstance(shape[1], int), "the number of heads is not constant")
+            prefer(isinstance(shape[1], int), "the number of heads is not constant")
             assert isinstance(shape[1], int)
             return shape[0], shape[1]
     result = scores.weighting.output
@@ -146,7 +148,7 @@ def _batch_and_heads(g: Graph, scores: Scores) -> tuple[dims.Size, int]:
 
 
 def _view(matrices: Matrices, last: str, sizes: Sizes) -> View:
-    leading = heads.regroup("bhg", sizes, matrices.shape[:-2])
+    leading = analysis.regroup("bhg", sizes, matrices.shape[:-2])
     require(leading is not None, "the leading axes are not the batch and the heads")
     assert leading is not None
     axes = sorted(zip(matrices.order, (*leading, *last)))

@@ -13,16 +13,15 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, dims
-from onnxhone.analysis import make_reshape
-from onnxhone.ops import RESHAPING
+from onnxhone.analysis import count, make_reshape, regroup
+from onnxhone.ops import LAYOUT, REPEATING, RESHAPING
+from onnxhone_fusions.formulas import scaling
 
 Layout = tuple[str, ...]
-Shape = Sequence[dims.Size]
 Sizes = Mapping[str, dims.Size]
 
 MERGED: Layout = ("b", "s", "hgd")
 SPLIT: Layout = ("b", "hg", "s", "d")
-REPEATING = ("Expand", "Tile")
 LONGEST_CHAIN = 12
 _MOST_PARTS = 3
 
@@ -54,29 +53,6 @@ def view_of(value: ir.Value, layout: Layout, sizes: Sizes) -> View:
     return View(value, _fit(layout, sizes), sizes)
 
 
-def regroup(roles: str, sizes: Sizes, shape: Shape) -> Layout | None:
-    """The layout that these roles, in this order, have in `shape`; None if an axis cuts a role."""
-    rest, layout = [role for role in roles if sizes.get(role, 1) != 1], []
-    for size in shape:
-        axis = ""
-        while _size(axis, sizes) != size:
-            if not rest:
-                return None
-            axis += rest.pop(0)
-        layout.append(axis)
-    return None if rest else tuple(layout)
-
-
-def scaling(g: Graph, node: ir.Node) -> tuple[ir.Value | None, float] | None:
-    """The operand of a Mul or Div by a positive, finite constant, and the factor."""
-    for position in {"Mul": (1, 0), "Div": (1,)}.get(node.op_type, ()):
-        if g.is_constant_scalar(node.inputs[position]):
-            number = float(g.get_constant_scalar(node.inputs[position]))
-            if 0 < number < math.inf:
-                return node.inputs[1 - position], number if node.op_type == "Mul" else 1 / number
-    return None
-
-
 def sources(g: Graph, view: View, *, scaled: bool = False) -> list[View]:
     """`view` and the earlier values that it is made from. With `scaled`, factors are crossed."""
     views = [view]
@@ -92,7 +68,7 @@ def sources(g: Graph, view: View, *, scaled: bool = False) -> list[View]:
 def repeats(g: Graph, key: ir.Value | None, total: int) -> int:
     """How often each head of a key seems to be repeated to give `total` heads."""
     for _ in range(LONGEST_CHAIN):
-        node = g.node_before(key, "Transpose", "Mul", "Div", *RESHAPING, *REPEATING)
+        node = g.node_before(key, "Mul", "Div", *LAYOUT, *REPEATING)
         if node is None:
             break
         earlier = next((value for value in node.inputs if not g.is_constant(value)), None)
@@ -117,7 +93,7 @@ def rearrangements(g: Graph, value: ir.Value) -> list[ir.Node]:
     """The run of Reshapes and Transposes that is the only use of `value`."""
     run: list[ir.Node] = []
     while len(run) < LONGEST_CHAIN and not g.is_used_more_than_once(value):
-        if (node := g.next_node(value, "Transpose", *RESHAPING)) is None:
+        if (node := g.next_node(value, *LAYOUT)) is None:
             break
         run.append(node)
         value = node.outputs[0]
@@ -169,9 +145,7 @@ def _earlier(g: Graph, view: View, scaled: bool) -> View | None:
     if node.op_type in ("Gather", "Split") and not view.has("p"):
         return _packed(g, view, node)
     found = scaling(g, node) if scaled else None
-    if found is None or found[0] is None or not g.same_shape(found[0], view.value):
-        return None
-    return dataclasses.replace(view, value=found[0], factor=view.factor * found[1])
+    return found and dataclasses.replace(view, value=found[0], factor=view.factor * found[1])
 
 
 def _reshaped(g: Graph, view: View, value: ir.Value | None) -> View | None:
@@ -239,11 +213,3 @@ def _fit(layout: Layout, sizes: Sizes) -> Layout:
 
 def _size(axis: str, sizes: Sizes) -> dims.Size:
     return count([sizes[role] for role in axis])
-
-
-def count(shape: Shape) -> dims.Size:
-    """The number of elements."""
-    total: dims.Size = 1
-    for size in shape:
-        total = total * size
-    return total

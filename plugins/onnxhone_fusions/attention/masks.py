@@ -10,12 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, require
-from onnxhone.analysis import make_reshape
+from onnxhone.analysis import Range, in_rank, make_reshape, range_of
 from onnxhone_fusions.attention.block import Block
-from onnxhone_fusions.attention.bounds import ZERO, Bounds, bounds_of, bounds_of_array
-from onnxhone_fusions.attention.heads import scaling
 from onnxhone_fusions.attention.scores import Step
+from onnxhone_fusions.formulas import scaling
 
+ZERO = Range(0, 0)
 MODERATE = 1e3  # A bias up to this size shifts the weights; it does not mask.
 _MASKING = -1e4  # A score this low gets no weight beside an ordinary one.
 _SWAMPING = -1e20  # In float32, a score that is added to this is rounded away.
@@ -28,7 +28,7 @@ class Mask(NamedTuple):
     """`value` broadcasts to [batch, heads, queries, keys]."""
 
     value: ir.Value
-    bounds: Bounds
+    bounds: Range
 
 
 def make_mask(g: Builder, block: Block) -> Mask | None:
@@ -45,7 +45,11 @@ def make_mask(g: Builder, block: Block) -> Mask | None:
         else:
             mask = _clamped(g, mask, step)
     if mask is not None and dtype == ir.DataType.FLOAT16 and len(steps) > 1:
-        require(mask.bounds.within(MODERATE), "in float16, one addend may round another away")
+        require(
+            mask.bounds.within(MODERATE),
+            "in float16, one addend may round another away",
+            rounding=True,
+        )
     return None if mask is None or mask.bounds == ZERO else mask
 
 
@@ -57,7 +61,7 @@ def above_lowest(g: Builder, mask: Mask) -> ir.Value:
     if where is not None:
         condition, *choices = where.inputs
         for position, choice in enumerate(choices):
-            other = bounds_of(g, choices[1 - position])
+            other = range_of(g, choices[1 - position])
             if g.is_constant_scalar(choice, float(_LOWEST)) and other.low > _ALMOST_LOWEST:
                 raised = np.full((1,) * g.get_rank(choice), _ALMOST_LOWEST, np.float32)
                 choices[position] = g.make_initializer("masked", raised)
@@ -89,12 +93,12 @@ def for_each_score(g: Builder, block: Block, mask: ir.Value) -> ir.Value:
 
 
 def four_axes(g: Builder, mask: ir.Value) -> tuple[Any, ...]:
-    return (1,) * (4 - g.get_rank(mask)) + g.get_shape(mask)
+    return in_rank(g.get_shape(mask), 4)
 
 
 def _added(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask | None:
     addend = step.node.inputs[1 - step.position]
-    dtype, bounds = g.get_type(addend), bounds_of(g, addend)
+    dtype, bounds = g.get_type(addend), range_of(g, addend)
     if bounds == ZERO:
         return mask
     value = _aligned(g, block, addend, step)
@@ -103,7 +107,7 @@ def _added(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask | No
         bounds = bounds.negated()
     if mask is None:
         return Mask(value, bounds)
-    return Mask(_node(g, "Add", mask.value, value), mask.bounds.plus(bounds, dtype))
+    return Mask(_node(g, "Add", mask.value, value), mask.bounds.plus(bounds).rounded(dtype))
 
 
 def _filled(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask:
@@ -122,13 +126,13 @@ def _filled(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask:
     choices = [np.zeros((), dtype.numpy()) if mask is None else mask.value]
     choices.insert(2 - step.position, np.array(fill, dtype.numpy()))
     value = _node(g, "Where", _aligned(g, block, step.node.inputs[0], step), *choices)
-    return Mask(value, before.either(bounds_of_array(np.array(fill))))
+    return Mask(value, before.either(Range.of(fill)))
 
 
 def _scaled(g: Builder, mask: Mask | None, factor: float) -> Mask | None:
     if mask is None:
         return None
-    bounds = mask.bounds.times(Bounds(factor, factor), g.get_type(mask.value))
+    bounds = mask.bounds.times(Range(factor, factor)).rounded(g.get_type(mask.value))
     return Mask(_node(g, "Mul", mask.value, factor), bounds)
 
 
@@ -138,7 +142,7 @@ def _clamped(g: Builder, mask: Mask | None, step: Step) -> Mask | None:
     require(floor is not None and -math.inf < floor <= _SWAMPING, "Max changes the scores")
     if mask is None:
         return None
-    return Mask(_node(g, "Max", mask.value, floor), Bounds(floor, max(mask.bounds.high, floor)))
+    return Mask(_node(g, "Max", mask.value, floor), Range(floor, max(mask.bounds.high, floor)))
 
 
 def _aligned(g: Builder, block: Block, value: ir.Value | None, step: Step) -> ir.Value:
@@ -147,7 +151,7 @@ def _aligned(g: Builder, block: Block, value: ir.Value | None, step: Step) -> ir
     leading = g.get_shape(step.node.outputs[0])[:-2]
     if leading == (block.batch, block.heads) or g.get_rank(value) <= 2:
         return value
-    *own, rows, columns = (1,) * (len(leading) + 2 - g.get_rank(value)) + g.get_shape(value)
+    *own, rows, columns = in_rank(g.get_shape(value), len(leading) + 2)
     if leading[-1] == block.heads:
         spanned, shape = leading[:-1], [block.batch, own[-1], rows, columns]
     else:

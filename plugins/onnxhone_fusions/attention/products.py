@@ -5,7 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Graph, require
-from onnxhone_fusions.attention.heads import Shape
+from onnxhone.analysis import Shape
 
 PRODUCTS = ("MatMul", "Einsum")
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Graph, require
+from onnxhone import Graph, prefer, require
 from onnxhone.ops import RESHAPING
-from onnxhone_fusions.attention.heads import scaling
 from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product
+from onnxhone_fusions.formulas import scaling
 
 _LONGEST_PATH = 10
 _LEAST_LATE_FACTOR = 1e-3
@@ -49,10 +49,12 @@ def read_scores(g: Graph, softmax: ir.Node) -> Scores:
     path = _path_from_product(g, softmax.inputs[0], _LONGEST_PATH)
     require(path, "the scores do not come from a MatMul of their shape")
     shared = any(g.is_used_more_than_once(step.node.outputs[0]) for step in path)
-    require(not shared, "the scores have other users")
+    prefer(not shared, "the scores have other users")
     nodes = [*(step.node for step in path), softmax, *after]
     dtype = g.get_type(nodes[0].outputs[0])
-    require(dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "no kernel has this element type")
+    require(
+        dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "the scale is a float32", rounding=True
+    )
     casts = {g.get_type(node.outputs[0]) for node in nodes if node.op_type == "Cast"}
     require(casts <= {dtype, ir.DataType.FLOAT}, "a Cast changes the scores")
     require(g.get_type(after[-1].outputs[0]) == dtype, "the values have another type")

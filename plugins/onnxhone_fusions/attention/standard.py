@@ -7,7 +7,6 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_fusions.attention import masks
 from onnxhone_fusions.attention.block import Block, read_block
-from onnxhone_fusions.attention.bounds import lowest
 from onnxhone_fusions.attention.heads import MERGED, SPLIT
 
 _LAST_OPSET_WITH_KERNEL = 24
@@ -24,6 +23,7 @@ class Attention(PatternOptimization):
     roots = ("Softmax",)
     priority = Priority.FUSE + 1  # Rotary embeddings first: they leave their heads merged.
     min_opset = 23
+    assumes = ("non_empty", "finite")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         require(g.main_opset <= _LAST_OPSET_WITH_KERNEL, "ONNX Runtime has no kernel in this opset")
@@ -61,7 +61,7 @@ def _kernel_mask(g: Builder, block: Block) -> ir.Value | None:
         value = masks.above_lowest(g, mask)
     elif not mask.bounds.within(masks.MODERATE):
         # The runtime's Add works in float32, but its kernel would round a masked row's scores away.
-        top = g.make_node("Max", [masks.row_maxima(g, value), lowest(dtype)]).outputs[0]
+        top = g.make_node("Max", [masks.row_maxima(g, value), float(dtype.min)]).outputs[0]
         value = g.make_node("Sub", [value, top]).outputs[0]
     if mask.bounds.blocks and not block.scores.guarded:
         top = masks.row_maxima(g, value)

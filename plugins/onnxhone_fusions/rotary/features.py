@@ -5,8 +5,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Graph
+from onnxhone.analysis import Shape, cuts_of, spans
 from onnxhone.ops import RESHAPING
-from onnxhone_fusions.attention.heads import Shape
 
 _MOST_CUTS = 3
 
@@ -90,14 +90,10 @@ def _cut(g: Graph, value: ir.Value | None) -> tuple[ir.Value | None, slice] | No
         return None
     last = g.get_rank(value) - 1
     if node.op_type == "Slice":
-        cuts = g.get_slices(node)
-        bounds = cuts[last] if cuts.keys() == {last} else None
-    elif g.get_axis(node) == last:
-        earlier = node.outputs[: list(node.outputs).index(value)]
-        start = sum(g.get_shape(output)[last] for output in earlier)
-        bounds = start, start + g.get_shape(value)[last], 1
+        cuts = cuts_of(g, node)
     else:
-        return None
+        cuts = {(axis := g.get_axis(node)): spans(g, node.outputs, axis)[value.index() or 0]}
+    bounds = cuts[last] if cuts.keys() == {last} else None
     if bounds is None or not all(isinstance(bound, int) for bound in bounds):
         return None
     return node.inputs[0], slice(*bounds)

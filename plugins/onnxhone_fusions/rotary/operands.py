@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Builder, dims, require
-from onnxhone.analysis import make_reshape
+from onnxhone.analysis import Cut, make_reshape, make_slice
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout, Sizes
 from onnxhone_fusions.rotary.rotation import Rotation
@@ -87,8 +87,5 @@ def _rotated(g: Builder, rotation: Rotation) -> ir.Value:
     x = rotation.x
     if x.indices in x.holders:
         return x.holders[x.indices]
-    whole = make_reshape(g, x.source, x.shape)
-    if len(x.indices) == x.shape[-1]:
-        return whole
-    bounds = [x.indices.start], [x.indices.stop], [len(x.shape) - 1]
-    return g.make_node("Slice", [whole, *bounds]).outputs[0]
+    cut = Cut(x.indices.start, x.indices.stop)
+    return make_slice(g, make_reshape(g, x.source, x.shape), {len(x.shape) - 1: cut})

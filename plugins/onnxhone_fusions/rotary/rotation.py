@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxhone import Graph, require
-from onnxhone_fusions.attention.heads import Shape
+from onnxhone.analysis import Shape
+from onnxhone_fusions.formulas import other_operand
 from onnxhone_fusions.rotary.features import Features, features_of, half_of, without_unit_axis
 from onnxhone_fusions.rotary.tables import Table, read_table
 
@@ -53,7 +54,7 @@ def _by_whole(g: Graph, join: ir.Node, negation: ir.Node) -> Rotation | None:
     turned = _flattened(g, join.outputs[0], shape)
     by_sin = g.next_node(turned, "Mul")
     total = by_sin and g.next_node(by_sin.outputs[0], "Add")
-    by_cos = total and by_sin and g.node_before(_other(total, by_sin.outputs[0]), "Mul")
+    by_cos = total and by_sin and g.node_before(other_operand(total, by_sin.outputs[0]), "Mul")
     if by_sin is None or total is None or by_cos is None:
         return None
     require(g.get_shape(total.outputs[0]) == shape, "the tables may broadcast the input")
@@ -61,7 +62,7 @@ def _by_whole(g: Graph, join: ir.Node, negation: ir.Node) -> Rotation | None:
         if _same(features_of(g, operand), x):
             cos, sin = (
                 read_table(g, table, shape, interleaved)
-                for table in (factor, _other(by_sin, turned))
+                for table in (factor, other_operand(by_sin, turned))
             )
             nodes = [negation, by_sin, by_cos, total]
             return Rotation(nodes, x, len(x.indices), interleaved, cos, sin, total.outputs[0])
@@ -147,10 +148,6 @@ def _flattened(g: Graph, value: ir.Value, shape: Shape) -> ir.Value | None:
 
 def _same(a: Features | None, b: Features) -> bool:
     return a is not None and a[:3] == b[:3]
-
-
-def _other(node: ir.Node, operand: ir.Value | None) -> ir.Value | None:
-    return node.inputs[1] if node.inputs[0] is operand else node.inputs[0]
 
 
 def _both_ways(node: ir.Node) -> Iterator[tuple[ir.Value | None, ir.Value | None]]:

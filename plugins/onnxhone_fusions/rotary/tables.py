@@ -6,9 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, require
-from onnxhone.analysis import make_reshape
-from onnxhone.ops import RESHAPING
-from onnxhone_fusions.attention.heads import LONGEST_CHAIN, REPEATING, Shape, scaling
+from onnxhone.analysis import Shape, in_rank, make_reshape
+from onnxhone.ops import REPEATING, RESHAPING
+from onnxhone_fusions.attention.heads import LONGEST_CHAIN
+from onnxhone_fusions.formulas import scaling
 
 _POINTWISE = ("Cos", "Sin", "Cast")
 
@@ -22,7 +23,7 @@ class Table(NamedTuple):
     def of_pairs(g: Graph, value: ir.Value | None, half: ir.Value | None, x: Shape) -> "Table":
         """The table that multiplies `half`, one member of each pair of a tensor of shape `x`."""
         assert value is not None
-        shape = _padded(g, value, g.get_rank(half))[: len(x)]
+        shape = in_rank(g.get_shape(value), g.get_rank(half))[: len(x)]
         require(shape[-1] == g.get_shape(half)[len(x) - 1], "the table is broadcast over the pairs")
         return Table(value, shape)
 
@@ -30,7 +31,7 @@ class Table(NamedTuple):
 def read_table(g: Graph, value: ir.Value | None, x: Shape, interleaved: bool) -> Table:
     """The table that multiplies all of a tensor of shape `x`."""
     assert value is not None
-    *leading, width = _padded(g, value, len(x))
+    *leading, width = in_rank(g.get_shape(value), len(x))
     require(width == x[-1], "the table is broadcast over the features")
     origin = value
     for _ in range(LONGEST_CHAIN):
@@ -58,7 +59,7 @@ def _halved(g: Builder, value: ir.Value, step: int, budget: int) -> ir.Value:
         if node.op_type in _POINTWISE or scaling(g, node):
             half = _halved(g, earlier, step, budget - 1)
             inputs = [half if operand is earlier else operand for operand in node.inputs]
-            return g.make_node(node.op_type, inputs, **g.get_attributes(node)).outputs[0]
+            return g.remake(node, inputs).outputs[0]
     if (single := (_twice if step == 1 else _each_twice)(g, value)) is not None:
         return make_reshape(g, single, [*leading, width // 2])
     stop = width // 2 * step
@@ -126,7 +127,3 @@ def _twice(g: Graph, value: ir.Value) -> ir.Value | None:
     *leading, width = g.get_shape(half)
     repeats = node.op_type == "Tile" or list(node.inputs) == [half, half]
     return half if repeats and g.get_shape(value) == (*leading, 2 * width) else None
-
-
-def _padded(g: Graph, value: ir.Value, rank: int) -> Shape:
-    return (1,) * (rank - g.get_rank(value)) + g.get_shape(value)

@@ -3,8 +3,9 @@ import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_fusions.activations import (
-    HardSigmoid,
-    HardSwish,
+    hard_sigmoid,
+    hard_sigmoid_gate,
+    hard_swish,
     leaky_relu,
     leaky_relu_from_max,
     mish,
@@ -18,7 +19,7 @@ X = ["N", 16]
     "formula", ["Clip(x + 3, 0, 6) / 6", "Clip(0.2 * x + 0.5, 0, 1)", "Clip(x, -3, 3) / 6 + 0.5"]
 )
 def test_hard_sigmoid(formula):
-    assert_rewrites(HardSigmoid(), model(formula, x=X), "HardSigmoid")
+    assert_rewrites(hard_sigmoid, model(formula, x=X), "HardSigmoid")
 
 
 @pytest.mark.parametrize(
@@ -26,19 +27,21 @@ def test_hard_sigmoid(formula):
     ["Clip(x, 0, 1)", "Clip(x + 3, 0, 6) / 5", "Clip(x + 3, 6, 0) / 6", "Clip(x - 1000, 0, 6) / 6"],
 )
 def test_other_clips_stay(formula):
-    assert_unchanged(HardSigmoid(), model(formula, x=X))
+    assert_unchanged(hard_sigmoid, model(formula, x=X))
 
 
 @pytest.mark.parametrize(
     "formula", ["x * Clip(x + 3, 0, 6) / 6", "Clip(x + 3, 0, 6) * 0.166667 * x"]
 )
 def test_hard_swish(formula):
-    assert_rewrites(HardSwish(), model(formula, x=X), "HardSwish", also=[HardSigmoid()])
+    assert_rewrites(
+        hard_swish, model(formula, x=X), "HardSwish", also=[hard_sigmoid, hard_sigmoid_gate]
+    )
 
 
 @pytest.mark.parametrize("formula", ["x * HardSigmoid(x)", "y * HardSigmoid(x, alpha=0.16666667)"])
 def test_other_gates_stay(formula):
-    assert_unchanged(HardSwish(), model(formula, x=X, y=X))
+    assert_unchanged(hard_swish, model(formula, x=X, y=X))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.gelu import Gelu
+from onnxhone_fusions.activations import gelu
 from tests.plugins.fusions.spelling import model
 
 X = ["N", 8]
@@ -20,17 +20,17 @@ X = ["N", 8]
     ],
 )
 def test_spellings(formula):
-    assert_rewrites(Gelu(), model(formula, x=X), "Gelu")
+    assert_rewrites(gelu, model(formula, x=X), "Gelu")
 
 
 def test_float16_rounds_the_constants():
     formula = "0.5 * x * (1 + Tanh(0.7978846 * (x + 0.044715 * x ** 3)))"
-    assert_rewrites(Gelu(), model(formula, dtype=np.float16, x=X), "Gelu")
+    assert_rewrites(gelu, model(formula, dtype=np.float16, x=X), "Gelu")
 
 
 def test_other_factors_follow():
     gated = model("y * x * (1 + Erf(x / 1.4142135))", x=X, y=X)
-    assert_rewrites(Gelu(), gated, "Gelu Mul Mul")
+    assert_rewrites(gelu, gated, "Gelu Mul Mul")
 
 
 @pytest.mark.parametrize(
@@ -46,4 +46,4 @@ def test_other_factors_follow():
     ],
 )
 def test_near_misses(formula):
-    assert_unchanged(Gelu(), model(formula, x=X, y=X, wide=np.ones((1, 1, 1), np.float32)))
+    assert_unchanged(gelu, model(formula, x=X, y=X, wide=np.ones((1, 1, 1), np.float32)))

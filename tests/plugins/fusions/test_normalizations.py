@@ -2,15 +2,20 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.norm_weights import HalfPrecisionNorm, NormBias, NormScale, SharedNormScales
+from onnxhone_fusions.norm_weights import (
+    half_precision_norm,
+    norm_bias,
+    norm_scale,
+    shared_norm_scales,
+)
 from onnxhone_fusions.normalizations import (
-    InstanceNormalization,
-    LayerNormalization,
-    RMSNormalization,
+    instance_norm,
+    layer_norm,
+    rms_norm,
 )
 from tests.plugins.fusions.spelling import model
 
-WEIGHTS = [NormScale(), NormBias()]
+WEIGHTS = [norm_scale, norm_bias]
 ROWS = {"x": ["N", 4, 4], "w": (4,), "b": (4,)}
 
 
@@ -34,9 +39,7 @@ LAST = statistics([-1])
     ],
 )
 def test_layer_norm_spellings(formula):
-    assert_rewrites(
-        LayerNormalization(), model(formula, **ROWS), "LayerNormalization", also=WEIGHTS
-    )
+    assert_rewrites(layer_norm, model(formula, **ROWS), "LayerNormalization", also=WEIGHTS)
 
 
 @pytest.mark.parametrize(
@@ -54,109 +57,109 @@ def test_layer_norm_spellings(formula):
     ],
 )
 def test_near_misses_of_a_layer_norm(formula):
-    assert_unchanged(LayerNormalization(), model(formula, **ROWS | {"x": [4, 4, 4]}))
+    assert_unchanged(layer_norm, model(formula, **ROWS | {"x": [4, 4, 4]}))
 
 
 def test_a_normalized_axis_that_may_be_empty_stays():
-    assert_unchanged(LayerNormalization(), model(LAST + "d / Sqrt(v)", x=[2, "N"]))
+    assert_unchanged(layer_norm, model(LAST + "d / Sqrt(v)", x=[2, "N"]))
 
 
 def test_float64_stays():
-    assert_unchanged(LayerNormalization(), model(LAST + "d / Sqrt(v)", dtype=np.float64, **ROWS))
+    assert_unchanged(layer_norm, model(LAST + "d / Sqrt(v)", dtype=np.float64, **ROWS))
 
 
 def test_layer_norm_over_channels():
     formula = statistics([1]) + "w * (d / Sqrt(v)) + b"
     channels = model(formula, x=["N", 16, "H", 3], w=(16, 1, 1), b=(16, 1, 1))
     expected = "Transpose LayerNormalization Transpose"
-    assert_rewrites(LayerNormalization(), channels, expected, also=WEIGHTS)
+    assert_rewrites(layer_norm, channels, expected, also=WEIGHTS)
 
 
 def test_a_norm_over_few_channels_stays():
     images = model(statistics([1]) + "d / Sqrt(v)", x=[1, 3, 96, 96])
-    assert_unchanged(LayerNormalization(), images)
+    assert_unchanged(layer_norm, images)
 
 
 def test_rms_norm():
     formula = "w * (x * Reciprocal(Sqrt(ReduceMean(x ** 2, [-1]) + 1e-6)))"
-    assert_rewrites(RMSNormalization(), model(formula, **ROWS), "RMSNormalization", also=WEIGHTS)
+    assert_rewrites(rms_norm, model(formula, **ROWS), "RMSNormalization", also=WEIGHTS)
 
 
 def test_rms_norm_of_another_tensor_stays():
     formula = "y / Sqrt(ReduceMean(x ** 2, [-1]) + 1e-6)"
-    assert_unchanged(RMSNormalization(), model(formula, x=[2, 4], y=[2, 4]))
+    assert_unchanged(rms_norm, model(formula, x=[2, 4], y=[2, 4]))
 
 
 def test_casts_around_a_float16_norm_go():
     formula = "f = Cast(x, to=1); w * Cast(f / Sqrt(ReduceMean(f * f, [-1]) + e), to=10)"
     half = model(formula, dtype=np.float16, e=np.float32(1e-6), **ROWS)
-    also = [RMSNormalization(), *WEIGHTS]
-    assert_rewrites(HalfPrecisionNorm(), half, "RMSNormalization", also=also)
+    also = [rms_norm, *WEIGHTS]
+    assert_rewrites(half_precision_norm, half, "RMSNormalization", also=also)
 
 
 def test_casts_stay_around_float32_weights():
     formula = "Cast(RMSNormalization(Cast(x, to=1), w), to=10)"
     half = model(formula, dtype=np.float16, x=[2, 2], w=np.float32([0.1, 0.2]))
-    assert_unchanged(HalfPrecisionNorm(), half)
+    assert_unchanged(half_precision_norm, half)
 
 
 def test_instance_norm_with_computed_weights():
     formula = statistics([2]) + "w * (d / Sqrt(v)) + b"
     adaptive = model(formula, 20, x=[1, 4, 6], w=[1, 4, 1], b=[1, 4, 1])
     expected = "Reshape Reshape InstanceNormalization"
-    assert_rewrites(InstanceNormalization(), adaptive, expected, also=WEIGHTS)
+    assert_rewrites(instance_norm, adaptive, expected, also=WEIGHTS)
 
 
 def test_channels_that_may_be_empty_stay():
     signal = model(statistics([2]) + "d / Sqrt(v)", 20, x=[1, 4, "T"])
-    assert_unchanged(InstanceNormalization(), signal)
+    assert_unchanged(instance_norm, signal)
 
 
 def test_instance_norm_from_pools():
     formula = "d = x - GlobalAveragePool(x); d / Sqrt(GlobalAveragePool(d * d) + 1e-3) * w"
     pooled = model(formula, 11, x=["N", 3, 4, 4], w=(3, 1, 1))
-    assert_rewrites(InstanceNormalization(), pooled, "InstanceNormalization", also=WEIGHTS)
+    assert_rewrites(instance_norm, pooled, "InstanceNormalization", also=WEIGHTS)
 
 
 def test_instance_norm_with_channels_last():
     images = model(statistics([1, 2]) + "d / Sqrt(v) * w", x=["N", 2, 5, 3], w=(3,))
     expected = "Transpose InstanceNormalization Transpose"
-    assert_rewrites(InstanceNormalization(), images, expected, also=WEIGHTS)
+    assert_rewrites(instance_norm, images, expected, also=WEIGHTS)
 
 
 def test_group_norm_takes_the_instance_norm_spelling():
     formula = f"x = Reshape(x, [0, 2, 12]); {LAST} Reshape(d / Sqrt(v), [0, 4, 6]) * w"
     groups = model(formula, x=["N", 4, 6], w=(4, 1))
-    assert_rewrites(InstanceNormalization(), groups, "Reshape InstanceNormalization Reshape Mul")
+    assert_rewrites(instance_norm, groups, "Reshape InstanceNormalization Reshape Mul")
 
 
 def test_a_layer_norm_is_no_instance_norm_in_an_old_opset():
     formula = "d = x - ReduceMean(x, axes=[2]); d / Sqrt(ReduceMean(d * d, axes=[2]) + 1e-5) * w"
-    assert_unchanged(InstanceNormalization(), model(formula, 11, **ROWS))
+    assert_unchanged(instance_norm, model(formula, 11, **ROWS))
 
 
 def test_a_scale_joins_the_weights():
     scaled = model("LayerNormalization(x, w, b) * c", c=(1, 4), **ROWS)
-    assert_rewrites(NormScale(), scaled, "LayerNormalization")
+    assert_rewrites(norm_scale, scaled, "LayerNormalization")
 
 
 def test_two_norms_of_one_input_each_take_their_weights():
     both = model(LAST + "n = d / Sqrt(v); Max(n * w + b, n * c)", c=(4,), **ROWS)
     expected = "LayerNormalization LayerNormalization Max"
-    assert_rewrites(SharedNormScales(), both, expected, also=[LayerNormalization(), *WEIGHTS])
+    assert_rewrites(shared_norm_scales, both, expected, also=[layer_norm, *WEIGHTS])
 
 
 @pytest.mark.parametrize("uses", ["n * w, n * c", "n * w, n * b, n", "n * w, n * x"])
 def test_a_norm_with_other_uses_stays_shared(uses):
     formula = f"n = LayerNormalization(x, w); Max({uses})"
-    assert_unchanged(SharedNormScales(), model(formula, c=(4, 1), **ROWS))
+    assert_unchanged(shared_norm_scales, model(formula, c=(4, 1), **ROWS))
 
 
 def test_a_number_joins_the_bias():
     shifted = model("LayerNormalization(x, w, b) + 2", **ROWS)
-    assert_rewrites(NormBias(), shifted, "LayerNormalization")
+    assert_rewrites(norm_bias, shifted, "LayerNormalization")
 
 
 @pytest.mark.parametrize("c", [(4, 1), (4, 4), (1, 1, 1, 4), [4], np.float32("inf")])
 def test_other_factors_stay(c):
-    assert_unchanged(NormScale(), model("LayerNormalization(x, w, b) * c", c=c, **ROWS))
+    assert_unchanged(norm_scale, model("LayerNormalization(x, w, b) * c", c=c, **ROWS))

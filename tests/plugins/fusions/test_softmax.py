@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.softmax import LogSoftmax, Softmax, SoftmaxShift, UnshiftedSoftmax
+from onnxhone_fusions.softmax import log_softmax, softmax, softmax_shift, unshifted_softmax
 from tests.plugins.fusions.spelling import model
 
 X = [3, 3, 3]
@@ -11,13 +11,13 @@ X = [3, 3, 3]
 @pytest.mark.parametrize("axes", [[-1], [1]])
 def test_softmax(axes):
     formula = f"e = Exp(x - ReduceMax(x, {axes})); e / ReduceSum(e, {axes})"
-    assert_rewrites(Softmax(), model(formula, x=X), "Softmax")
+    assert_rewrites(softmax, model(formula, x=X), "Softmax")
 
 
 def test_softmax_without_the_maximum():
     formula = "e = Exp(x); e / Unsqueeze(ReduceSum(e, [2], keepdims=0), [2])"
-    assert_rewrites(UnshiftedSoftmax(), model(formula, x=X), "Softmax")
-    assert_unchanged(UnshiftedSoftmax(), model(formula, dtype=np.float16, x=X))
+    assert_rewrites(unshifted_softmax, model(formula, x=X), "Softmax")
+    assert_unchanged(unshifted_softmax, model(formula, dtype=np.float16, x=X))
 
 
 @pytest.mark.parametrize(
@@ -25,23 +25,23 @@ def test_softmax_without_the_maximum():
     ["e / ReduceSum(e, [2], keepdims=0)", "e / ReduceSum(e, [1, 2])", "x / ReduceSum(e, [2])"],
 )
 def test_other_quotients_stay(quotient):
-    assert_unchanged(UnshiftedSoftmax(), model(f"e = Exp(x); {quotient}", x=X))
+    assert_unchanged(unshifted_softmax, model(f"e = Exp(x); {quotient}", x=X))
 
 
 def test_an_inner_axis_needs_opset_13():
-    assert_unchanged(UnshiftedSoftmax(), model("e = Exp(x); e / ReduceSum(e, axes=[1])", 11, x=X))
+    assert_unchanged(unshifted_softmax, model("e = Exp(x); e / ReduceSum(e, axes=[1])", 11, x=X))
 
 
 def test_an_inner_axis_of_a_large_tensor_stays():
     images = model("e = Exp(x); e / ReduceSum(e, [1])", x=[1, 2, 96, 96])
-    assert_unchanged(UnshiftedSoftmax(), images)
+    assert_unchanged(unshifted_softmax, images)
 
 
 def test_log_softmax():
     formula = "s = x - ReduceMax(x, [2]); s - Log(ReduceSum(Exp(s), [2]))"
-    assert_rewrites(LogSoftmax(), model(formula, x=X), "LogSoftmax")
+    assert_rewrites(log_softmax, model(formula, x=X), "LogSoftmax")
 
 
 def test_softmax_subtracts_the_maximum_itself():
-    assert_rewrites(SoftmaxShift(), model("Softmax(x - ReduceMax(x, [2]))", x=X), "Softmax")
-    assert_unchanged(SoftmaxShift(), model("Softmax(x - ReduceMax(x, [1]))", x=X))
+    assert_rewrites(softmax_shift, model("Softmax(x - ReduceMax(x, [2]))", x=X), "Softmax")
+    assert_unchanged(softmax_shift, model("Softmax(x - ReduceMax(x, [1]))", x=X))
