@@ -18,7 +18,7 @@ from onnxhone_fusions.attention import heads, masks
 from onnxhone_fusions.attention.block import Block, read_block
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout
 from onnxhone_fusions.attention.masks import Mask
-from onnxhone_fusions.formulas import Gate, Narrow, gated, line, operands, other_operand, sole_user
+from onnxhone_fusions.formulas import Gate, Narrow, gated
 from onnxhone_fusions.matrices import is_dequantized
 from onnxhone_fusions.rotary.operands import Operands, make_operands
 from onnxhone_fusions.rotary.rotation import Rotation
@@ -41,14 +41,10 @@ __all__ = [
     "gelu_multiple",
     "heads",
     "is_dequantized",
-    "line",
     "make_operands",
     "make_table",
     "masks",
-    "operands",
-    "other_operand",
     "read_block",
-    "sole_user",
     "spelled_gelu",
 ]
 

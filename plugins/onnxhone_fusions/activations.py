@@ -29,6 +29,7 @@ _ARGUMENTS = {
     "Tanh": {1: _ROOT, 3: _ROOT * 0.044715},
     "Sigmoid": {1: 2 * _ROOT, 3: 2 * _ROOT * 0.044715},
 }
+_Step = Annotated[Op, one_of("Add", "Sub", "Mul", "Div")]
 GeluCurve = Annotated[Op, one_of(_ARGUMENTS)]
 
 
@@ -71,18 +72,19 @@ def _is_hard_swish(dtype: ir.DataType, alpha: float, beta: float) -> bool:
 
 
 @_fusion(
-    lambda t, low, high, a, b, c, d: op.optional(
-        line(op.optional(line(op.Clip(t, low, high), a, b)), c, d)
-    ),
+    lambda t, low, high, f, a, h, b: op.optional(h(op.optional(f(op.Clip(t, low, high), a)), b)),
     name="HardSigmoid",
     only_if_smaller=True,
 )
 def hard_sigmoid(
-    g: Graph, t: Narrow, low: Scalar, high: Scalar, a: Any, b: Any, c: Any, d: Any
+    g: Graph, t: Narrow, low: Scalar, high: Scalar, f: _Step, a: Scalar, h: _Step, b: Scalar
 ) -> Tensor:
     """Clip(a * x + b, low, high), scaled to run from 0 to 1 = HardSigmoid(x)"""
-    require(not (b and d), "two terms may be meant to round", rounding=True)
-    scale, offset = (a or 1) * (c or 1), (b or 0) * (c or 1) + (d or 0)
+    scale, offset = 1.0, 0.0
+    for step in filter(None, (f, h)):
+        _, factor, term = line.read(g, step.node) or (None, math.nan, math.nan)
+        require(not (offset and term), "two terms may be meant to round", rounding=True)
+        scale, offset = scale * factor, offset * factor + term
     require(is_close(t.dtype, offset, -scale * low), "the result does not start at 0")
     require(is_close(t.dtype, scale * (high - low), 1), "the result does not end at 1")
     x, terms = read_polynomial(g, t)
@@ -104,17 +106,16 @@ def hard_sigmoid_gate(x: Narrow, low: Scalar, high: Scalar, gate: Gate) -> Any:
 
 
 @_fusion(
-    lambda x, alpha, beta, gate: gated("HardSigmoid")(
-        x, op.HardSigmoid(x, alpha=alpha, beta=beta), gate
+    lambda x, alpha, beta, w: op.either(
+        op.optional(x * w) * (gate := op.HardSigmoid(x, alpha=alpha, beta=beta)), x * (gate * w)
     ),
     name="HardSwish",
     min_opset=14,
 )
-def hard_swish(x: Narrow, alpha: float, beta: float, gate: Gate) -> Any:
+def hard_swish(x: Narrow, alpha: float, beta: float, w: Tensor | None) -> Tensor:
     """x * HardSigmoid(x, alpha=1/6, beta=1/2) = HardSwish(x)"""
     require(_is_hard_swish(x.dtype, alpha, beta), "it is another slope")
-    require(not gate.offset, "a number is added")
-    return gate.product(op.HardSwish(x))
+    return op.HardSwish(x) if w is None else op.HardSwish(x) * w
 
 
 @_fusion(

@@ -61,9 +61,6 @@ def line(g: Graph, node: ir.Node) -> tuple[ir.Value, float, float] | None:
     return (step.x, scale, offset) if usable else None
 
 
-line.shallow = True
-
-
 def scaling(g: Graph, node: ir.Node | None) -> tuple[ir.Value, float] | None:
     """The operand of a Mul or Div by a positive number, and the factor."""
     found = line.read(g, node) if node and node.op_type in ("Mul", "Div") else None

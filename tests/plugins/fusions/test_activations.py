@@ -39,6 +39,23 @@ def test_hard_swish(formula):
     )
 
 
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("x * Clip(x + 3, 0, 6) * 0.05", "HardSwish Mul"),
+        ("x * Clip(x + 3, 0, 6)", "HardSwish Mul"),
+        ("x * Clip(0.5 * x + 1, 0, 4) / 4", "HardSigmoid Mul"),
+    ],
+)
+def test_a_gate_with_any_scale(formula, expected):
+    assert_rewrites(hard_sigmoid_gate, model(formula, x=X), expected, also=[hard_swish])
+
+
+@pytest.mark.parametrize("formula", ["x * Clip(x, 0, 6)", "x * Clip(x + 3, 1, 6)"])
+def test_other_clipped_gates_stay(formula):
+    assert_unchanged(hard_sigmoid_gate, model(formula, x=X))
+
+
 @pytest.mark.parametrize("formula", ["x * HardSigmoid(x)", "y * HardSigmoid(x, alpha=0.16666667)"])
 def test_other_gates_stay(formula):
     assert_unchanged(hard_swish, model(formula, x=X, y=X))

@@ -1,14 +1,17 @@
 import numpy as np
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_fusions.norm_weights import (
     half_precision_norm,
+    norm_between_reshapes,
     norm_bias,
     norm_scale,
     shared_norm_scales,
 )
 from onnxhone_fusions.normalizations import (
+    batch_norm_of_rows,
     instance_norm,
     layer_norm,
     rms_norm,
@@ -24,6 +27,7 @@ def statistics(axes):
 
 
 LAST = statistics([-1])
+MOMENTS = "m = ReduceMean(x, [2]); v = ReduceMean(x * x, [2]) - m * m; "
 
 
 @pytest.mark.parametrize(
@@ -33,6 +37,9 @@ LAST = statistics([-1])
         LAST + "b + w * d * v ** -0.5",
         LAST + "k = Reciprocal(Sqrt(v)) * w; x * k + (b - m * k)",
         LAST + "k = 1 / Sqrt(v); x * k + Neg(m) * k",
+        LAST + "d / Sqrt(ReduceSumSquare(d, [2]) / 4 + 1e-5)",
+        MOMENTS + "(x - m) / Sqrt(Max(v, 0) + 1e-3)",
+        MOMENTS + "(x - m) * (Reciprocal(Sqrt(v + 1e-3)) * w) + b",
         LAST + "(x - ReduceSum(x, [2]) / 4) / Sqrt(v) * w",
         "d = x - Unsqueeze(ReduceMean(x, [2], keepdims=0), [2]);"
         "d / Unsqueeze(Sqrt(ReduceMean(d ** 2, [2], keepdims=0) + 1e-5), [2])",
@@ -47,6 +54,9 @@ def test_layer_norm_spellings(formula):
     [
         LAST + "d * Sqrt(v)",
         LAST + "Sqrt(v) / d",
+        LAST + "k = 1 / Sqrt(v); x * (k * w) - m * k",
+        MOMENTS + "(x - m) / Sqrt(Max(v, 1) + 1e-3)",
+        MOMENTS.replace("x * x", "x * w") + "(x - m) / Sqrt(v + 1e-3)",
         LAST + "x / Sqrt(v)",
         LAST + "k = w / Sqrt(v); x * k + (b + m * k)",
         LAST + "k = w / Sqrt(v); m * k - x * k",
@@ -78,6 +88,32 @@ def test_layer_norm_over_channels():
 def test_a_norm_over_few_channels_stays():
     images = model(statistics([1]) + "d / Sqrt(v)", x=[1, 3, 96, 96])
     assert_unchanged(layer_norm, images)
+
+
+def test_the_fewest_channels_are_an_option():
+    images = model(statistics([1]) + "d / Sqrt(v)", x=[1, 3, 96, 96])
+    result = onnxhone.optimize(images, "fusions", option={"fusions.norm_channels": 3})
+    assert "LayerNormalization" in [node.op_type for node in result.graph.node]
+
+
+def by_batch_norm(x, axes=(0, 2, 3), scale=1):
+    formula = f"""m = ReduceMean(x, {[*axes]}); v = ReduceMean((x - m) ** 2, {[*axes]}, keepdims=0)
+BatchNormalization(x, w, b, Reshape(m, [-1]), Reshape(v, [-1]), epsilon=0.001)"""
+    return model(formula, x=x, w=np.full(3, scale, "f4"), b=np.zeros(3, "f4"))
+
+
+def test_a_batch_norm_by_the_statistics_of_each_row():
+    assert_rewrites(batch_norm_of_rows, by_batch_norm([1, 3, 4, 1]), "LayerNormalization")
+    assert_unchanged(batch_norm_of_rows, by_batch_norm([2, 3, 4, 1]))
+    assert_unchanged(batch_norm_of_rows, by_batch_norm([1, 3, 3, 1], axes=(0, 1, 3)))
+    assert_unchanged(batch_norm_of_rows, by_batch_norm([1, 3, 4, 1], scale=2))
+
+
+def test_reshapes_that_keep_the_rows_go():
+    formula = "Reshape(LayerNormalization(Reshape(x, [1, 6, 4, 1]), w, axis=2), s)"
+    rows, others = (model(formula, x=s, s=np.array(s), w=(4, 1)) for s in ([2, 3, 4], [4, 6]))
+    assert_rewrites(norm_between_reshapes, rows, "LayerNormalization")
+    assert_unchanged(norm_between_reshapes, others)
 
 
 def test_rms_norm():
