@@ -4,12 +4,10 @@ import functools
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority
 from onnxhone_fusions.attention import masks
 from onnxhone_fusions.attention.block import Block, read_block
 from onnxhone_fusions.attention.heads import MERGED, SPLIT
-
-_LAST_OPSET_WITH_KERNEL = 24
 
 
 class Attention(PatternOptimization):
@@ -26,7 +24,6 @@ class Attention(PatternOptimization):
     assumes = ("non_empty", "finite")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        require(g.main_opset <= _LAST_OPSET_WITH_KERNEL, "ONNX Runtime has no kernel in this opset")
         block = read_block(g, node)
         return MatchResult(self, block.scores.nodes, functools.partial(self.apply, block))
 

@@ -15,6 +15,8 @@ from onnxhone_fusions.formulas import other_operand
 from onnxhone_fusions.rotary.features import Features, features_of, half_of, without_unit_axis
 from onnxhone_fusions.rotary.tables import Table, read_table
 
+_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
 
 @dataclasses.dataclass
 class Rotation:
@@ -38,8 +40,7 @@ def read_rotation(g: Graph, join: ir.Node) -> Rotation | None:
     first = g.node_before(without_unit_axis(g, join.inputs[0]), "Neg", "Sub")
     if first is None or g.get_axis(join) != g.get_rank(join.outputs[0]) - 1:
         return None
-    dtype = g.get_type(join.outputs[0])
-    require(dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "no kernel has this element type")
+    require(g.get_type(join.outputs[0]) in _TYPES, "the operator does not take this type")
     rotation = (_by_whole if first.op_type == "Neg" else _by_halves)(g, join, first)
     return rotation and _with_rest(g, rotation)
 

@@ -210,4 +210,4 @@ def test_a_key_that_is_shared_by_the_batch_stays():
 
 @pytest.mark.parametrize("opset", [22, 25])
 def test_opsets_without_a_kernel(opset):
-    assert_unchanged(Attention(), block("s = Mul(dots, half)", opset))
+    assert_unchanged("Attention", block("s = Mul(dots, half)", opset))
