@@ -5,7 +5,7 @@ Each covers the inputs and attributes that the pack gives the operator, and take
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -112,7 +112,7 @@ def group_query_attention(
     softcap: float = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With no past, and lengths that say that nothing is padded."""
-    past, _, _, _, cos, _, _, bias = *rest, *[None] * (8 - len(rest))
+    past, _, _, _, cos, _, _, bias = [*rest, *[None] * (8 - len(rest))]
     require(past is None and cos is None and not causal, "only plain attention is described")
     q, k, v = _split(query, num_heads), _split(key, kv_num_heads), _split(value, kv_num_heads)
     shared = np.arange(num_heads) // (num_heads // kv_num_heads)
@@ -130,10 +130,10 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    """A vector of positions holds the first one."""
-    pairs, length = int(cos.shape[1]), int(x.shape[-2])
-    heads = num_heads or int(x.shape[-1]) // (2 * pairs)
-    size = int(x.shape[-1]) // (1 if x.rank == 4 else heads)
+    """On fixed shapes. A vector of positions holds the first one."""
+    pairs, length, width = cast(list[int], [cos.shape[1], *x.shape[-2:]])
+    heads = num_heads or width // (2 * pairs)
+    size = width if x.rank == 4 else width // heads
     require(rotary_embedding_dim in (0, 2 * pairs), "the tables have another width")
     rows = positions + np.arange(length)[None] if positions.rank == 1 else positions
     cos, sin = (op.Unsqueeze(op.Gather(table, rows), axes=[1]) for table in (cos, sin))

@@ -24,7 +24,7 @@ Activation = Annotated[Op, one_of(ACTIVATIONS.keys() - {"Tanh"})]
 )
 def fused_conv(
     g: Graph, x: Tensor, w: Tensor, b: Tensor, z: Tensor, f: Activation, **window: Any
-) -> Tensor:
+) -> Any:
     """f(Conv(x, w, b) + z) = FusedConv(x, w, b, z), with or without z"""
     prefer(x.dtype == ir.DataType.FLOAT, "the kernel is for float32")
     prefer(not any(is_dequantized(g, value) for value in (x, w, b)), "it is quantized")

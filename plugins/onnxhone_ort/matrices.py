@@ -50,7 +50,7 @@ def _operand(x: Any, inner: Any, perm: Any, outer: Any) -> Any:
 )
 def fused_matmul(
     a: Computed, b: Computed, p: Any, q: Any, r: Any, s: Any, t: Any, u: Any, v: Any
-) -> Tensor:
+) -> Any:
     """alpha * MatMul(Transpose(a), Transpose(b)) = FusedMatMul(a, b), with any of the three"""
     factors = [factor for factor in (r, s, t, u, v) if factor is not None]
     prefer(p or q or factors, "there is nothing to take in")

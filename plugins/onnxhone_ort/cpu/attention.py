@@ -1,14 +1,27 @@
-"""Attention for one new token."""
+"""Attention for a single query: a new token, or the one that a classifier reads."""
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    PatternOptimization,
+    Priority,
+    op,
+    prefer,
+    require,
+    rule,
+)
 from onnxhone.analysis import is_moderate
+from onnxhone.captures import Constant, Tensor, Weight, padded
 
 # The position of each operator's past keys.
 _PAST = {"Attention": 4, "MultiHeadAttention": 6}
+_FEW_KEYS = 4
 
 
 class ScaleTheQuery(PatternOptimization):
@@ -18,7 +31,7 @@ class ScaleTheQuery(PatternOptimization):
     """
 
     roots = ("Attention", "com.microsoft::MultiHeadAttention")
-    priority = Priority.ADAPT
+    priority = Priority.ADAPT + 1
     examples = """<ir_version: 11, opset_import: ["": 23]>
         g (float[1,1,1,2] q, float[1,1,2,2] k, float[1,1,2,2] v) => (float[1,1,1,2] y)
         { y = Attention<scale = 0.25>(q, k, v) }"""
@@ -42,4 +55,69 @@ class ScaleTheQuery(PatternOptimization):
         return g.remake(node, [query, *node.inputs[1:]], node.outputs, scale=1.0)
 
 
-PATTERNS: list[PatternOptimization] = [ScaleTheQuery()]
+def _linear(x: Any, weight: Any, bias: Any) -> Any:
+    return op.either(product := x @ weight, product + bias)
+
+
+def _by_head(weight: Weight, bias: Constant | None, heads: int) -> Weight:
+    """[heads, inputs + 1, features]: the bias is the row for an input that is always 1."""
+    require(weight.rank == 2, "a weight is not a matrix")
+    rows, columns = weight.shape
+    require(bias is None or bias.shape == (columns,), "a bias is not a vector")
+    require(not columns % heads, "the heads do not divide the features")
+    last = np.zeros(columns) if bias is None else bias
+    shape = rows + 1, columns
+    whole = Weight(weight.name, weight.dtype, shape, lambda: np.vstack([weight.numpy(), last]))
+    return whole.reshape(rows + 1, heads, columns // heads).transpose(1, 0, 2)
+
+
+@rule(
+    lambda q, x, wk, bk, wv, bv, heads, scale, softcap, mask=None: op.Attention(
+        q,
+        _linear(x, wk, bk),
+        _linear(x, wv, bv),
+        mask,
+        q_num_heads=heads,
+        kv_num_heads=heads,
+        scale=scale,
+        softcap=softcap,
+    ),
+    priority=Priority.ADAPT,
+    min_opset=23,
+    assumes="finite",
+    examples="""<ir_version: 11, opset_import: ["": 23]>
+        g (float[1,1,2] q, float[1,T,1] x) => (float[1,1,2] y)
+        <float[1,2] w = {1, 2}, float[1,2] u = {-1, 3}, float[2] b = {1, -2}>
+        { k = MatMul(x, w) p = MatMul(x, u) v = Add(p, b)
+          y = Attention<q_num_heads = 1, kv_num_heads = 1, scale = 0.5>(q, k, v) }""",
+)
+def project_the_query(
+    g: Graph,
+    q: Tensor,
+    x: Tensor,
+    wk: Weight,
+    bk: Constant,
+    wv: Weight,
+    bv: Constant,
+    heads: int,
+    scale: float,
+    softcap: float,
+    mask: Tensor,
+) -> Tensor:
+    """Attention(q, x @ wk, x @ wv) = Attention(q @ wk^T, x, x) @ wv, head by head
+
+    For one query, the two products with a weight then take one row instead of one for each key.
+    """
+    require(q.rank == x.rank == 3 and heads and scale, "the heads are split, or no scale is stated")
+    prefer(g.at_least(1, q.shape[1]), "there may be several queries")
+    require(x.dtype == ir.DataType.FLOAT, "the steps would be rounded to 16 bits", rounding=True)
+    prefer(not g.at_least(_FEW_KEYS, x.shape[1]), "there are few keys")
+    keys, values = _by_head(wk, bk, heads), _by_head(wv, bv, heads)
+    source = op.Unsqueeze(padded(x, [(0, 0), (0, 0), (0, 1)], 1), axes=[1])
+    split = op.Transpose(op.Reshape(q, [0, 0, heads, keys.shape[2]]), perm=[0, 2, 1, 3])
+    query = split @ keys.transpose(0, 2, 1)
+    mixed = op.Attention(query, source, source, mask, scale=scale, softcap=softcap or None)
+    return op.Reshape(op.Transpose(mixed @ values, perm=[0, 2, 1, 3]), [0, 0, wv.shape[1]])
+
+
+PATTERNS: list[PatternOptimization] = [project_the_query, ScaleTheQuery()]

@@ -101,7 +101,7 @@ def residual_through_conv(g: Graph, out: Tensor, x: Image, residual: Image) -> T
 )
 def dilated_residual(
     g: Graph, conv: Image, x: Tensor, w: Tensor, b: Tensor, z: Tensor, **window: Any
-) -> Tensor:
+) -> Any:
     """Conv(x, w, b) + z = FusedConv(x, w, b, z), where only we know that the shapes agree"""
     require(conv.shape == z.shape, "the addend may have another shape")
     dynamic = not all(isinstance(size, int) for size in z.shape[2:])

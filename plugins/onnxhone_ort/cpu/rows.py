@@ -99,7 +99,7 @@ def _as_image(g: Builder, value: ir.Value | None) -> ir.Value | None:
 def _window(g: Graph, conv: ir.Node) -> dict[str, Any]:
     stated = g.get_attributes(conv)
     names = [name for name in ("kernel_shape", "strides", "dilations") if name in stated]
-    changes = {name: [1, *stated[name]] for name in names}
+    changes: dict[str, Any] = {name: [1, *stated[name]] for name in names}
     if "pads" in stated:
         changes["pads"] = [0, stated["pads"][0], 0, stated["pads"][1]]
     return changes

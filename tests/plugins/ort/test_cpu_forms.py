@@ -5,7 +5,7 @@ import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_ort import cpu
-from onnxhone_ort.cpu.attention import ScaleTheQuery
+from onnxhone_ort.cpu.attention import ScaleTheQuery, project_the_query
 from onnxhone_ort.cpu.blocked import activation_after_conv, affine_as_conv, residual_through_conv
 from onnxhone_ort.cpu.lookups import comparison_product, one_hot_product
 from onnxhone_ort.cpu.quantization import UnsignedActivations
@@ -149,3 +149,27 @@ def test_a_shared_pair_keeps_its_nodes():
     result = assert_rewrites(UnsignedActivations(), text, expected)
     constants = {c.name: onnx.numpy_helper.to_array(c) for c in result.graph.initializer}
     assert constants[result.graph.node[0].input[2]].tolist() == [0, 128, 255]
+
+
+POOLING = {"q": ["N", 1, 4], "x": ["N", "T", 3], "w": (3, 4), "u": (3, 6), "b": (4,), "c": (6,)}
+HEADS = "q_num_heads=2, kv_num_heads=2, scale=0.5"
+
+
+def test_one_query_is_projected_instead_of_all_keys():
+    formula = f"Attention(q, MatMul(x, w) + b, c + MatMul(x, u), m, {HEADS}, softcap=3.0)"
+    original = model(formula, m=["N", 2, 1, "T"], **POOLING)
+    random = np.random.default_rng(0)
+    shapes = {"q": (2, 1, 4), "x": (2, 5, 3), "m": (2, 2, 1, 5)}
+    feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    feeds["m"][0, 0] = -np.inf  # This head gives zeros, without the bias.
+    result = assert_rewrites(project_the_query, original, feeds=feeds)
+    assert not any(node.op_type == "MatMul" and "x" in node.input for node in result.graph.node)
+
+
+@pytest.mark.parametrize(
+    ("rest", "changes"),
+    [("", {"q": ["N", "S", 4]}), (", is_causal=1", {}), ("", {"b": (5, 4), "x": ["N", 5, 3]})],
+)
+def test_other_attention_keeps_its_projections(rest, changes):
+    formula = f"Attention(q, MatMul(x, w) + b, MatMul(x, u), {HEADS}{rest})"
+    assert_unchanged(project_the_query, model(formula, **POOLING | changes))
