@@ -23,8 +23,6 @@ def run(result, **feeds):
 
 @pytest.mark.parametrize("pattern", cpu.onnxhone_patterns(), ids=lambda pattern: pattern.name)
 def test_each_pattern_rewrites_its_example(pattern):
-    if pattern.quantized:
-        pytest.xfail("the test kit drops `quantized`")
     assert_rewrites(pattern, pattern.examples)
 
 
@@ -140,7 +138,6 @@ def test_near_misses_of_the_examples(pattern, old, new):
     assert_unchanged(pattern, pattern.examples.replace(old, new))
 
 
-@pytest.mark.xfail(reason="the test kit drops `quantized`")
 def test_a_shared_pair_keeps_its_nodes():
     text = """g (float[2,3] x) => (float[2,3] y) <float[3] s = {1, 2, 0.01}, int8[3] z = {-128, 0, 127}>
         { q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) b = DequantizeLinear(q, s, z)
