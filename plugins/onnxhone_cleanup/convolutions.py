@@ -39,6 +39,13 @@ def pad_conv(g: Graph, f: Conv, x: Tensor, widths: Widths) -> Tensor:
     return f(x, pads=_widened(g, f, widths), auto_pad=None)
 
 
+@rule(lambda f, x, widths, perm: f(op.Transpose(padded(x, widths, 0), perm=perm)))
+def pad_transpose_conv(g: Graph, f: Conv, x: Tensor, widths: Widths, perm: list[int]) -> Tensor:
+    """Conv of x padded with zeros and transposed = Conv of x transposed, with larger pads"""
+    pads = _widened(g, f, [widths[axis] for axis in perm])
+    return op.if_smaller(f(op.Transpose(x, perm=perm), pads=pads, auto_pad=None))
+
+
 @rule(_window_on_zeros, aliases="PadWindow", benefit=2)
 def pad_average(g: Graph, f: AveragePool, x: Tensor, widths: Widths) -> Tensor:
     """AveragePool of x padded with zeros = AveragePool of x, with larger pads that count"""
@@ -66,4 +73,4 @@ def dilated_conv(f: Conv, x: Tensor, block: int) -> Tensor:
     return op.Transpose(image, perm=_SWAP)
 
 
-PATTERNS: list[PatternOptimization] = [pad_conv, pad_average, dilated_conv]
+PATTERNS: list[PatternOptimization] = [pad_conv, pad_transpose_conv, pad_average, dilated_conv]

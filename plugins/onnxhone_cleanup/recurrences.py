@@ -1,0 +1,26 @@
+"""LSTM, GRU and RNN."""
+
+import onnx_ir as ir
+
+from onnxhone import Graph, MatchResult, PatternOptimization, prefer
+
+_STATES = (5, 6)  # The positions of initial_h and initial_c.
+
+
+class ZeroState(PatternOptimization):
+    """LSTM, GRU or RNN that starts from a state of zeros = the same without that state"""
+
+    roots = ("LSTM", "GRU", "RNN")
+    examples = """g (float[2,1,2] x, float[1,2,2] w) => (float[2,1,1,2] y)
+        <float[1,1,2] h = {0,0}> { y = RNN<hidden_size=2>(x, w, w, "", "", h) }"""
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        inputs = [
+            None if i in _STATES and g.get_uniform(value) == 0 else value
+            for i, value in enumerate(node.inputs)
+        ]
+        prefer(inputs != list(node.inputs), "no initial state is known to be zero")
+        return MatchResult(self, [node], lambda g, _: g.remake(node, inputs, node.outputs))
+
+
+PATTERNS: list[PatternOptimization] = [ZeroState()]
