@@ -11,8 +11,10 @@ from onnxhone.captures import extractor
 def by_constant(g: Graph, node: ir.Node) -> tuple[ir.Value, Affine] | None:
     """`by_constant(x, step)`: as `affine`, with the map in one piece, and not a part of a GELU."""
     step = read_affine(g, node)
-    prefer(step is None or not is_half_of_gelu(g, node), "the factor belongs to a GELU")
-    return step and (step.x, step)
+    if step is None:
+        return None
+    prefer(not is_half_of_gelu(g, node), "the factor belongs to a GELU")
+    return step.x, step
 
 
 by_constant.shallow = True

@@ -62,9 +62,7 @@ def layer_affine(
 
 
 @rule(
-    lambda norm, layer, x, w, s, t, mean, variance, b=None: norm(
-        op.alone(layer(x, w, b)), s, t, mean, variance
-    ),
+    lambda norm, layer, x, w, b=None, *given: norm(op.alone(layer(x, w, b)), *given),
     name="LayerBatchNormalization",
     aliases="LayerAffine",
     priority=Priority.FINISH,
@@ -74,23 +72,18 @@ def layer_affine(
     ),
 )
 def layer_batch_normalization(
-    g: Graph,
-    norm: _Norm,
-    layer: _Layer,
-    x: Tensor,
-    w: Weight,
-    b: Weight | None,
-    s: Constant,
-    t: Constant,
-    mean: Constant,
-    variance: Constant,
+    g: Graph, norm: _Norm, layer: _Layer, x: Tensor, w: Weight, b: Weight | None, *given: Constant
 ) -> Tensor:
     """BatchNormalization(Layer(x, w, b)) = Layer(x, w * s, (b - mean) * s + t), at inference"""
     require(_infers(norm), "it is training")
+    s, t, mean, variance = (numbers.astype(np.float64) for numbers in given)
     with np.errstate(all="ignore"):
-        scale = s / np.sqrt(variance.astype(np.float64) + norm["epsilon"])
+        scale = s / np.sqrt(variance + norm["epsilon"])
         offset = mean * scale
-    require(offset.size and np.isfinite(offset).all(), "it divides by zero, or a statistic is not finite")
+    require(
+        offset.size and np.isfinite(offset).all(),
+        "it divides by zero, or a statistic is not finite",
+    )
     require(is_modest(offset), "the mean would cancel most digits of the product", rounding=True)
     bias = t - offset if b is None else _bias(g, layer, b) * scale + (t - offset)
     return _with_weights(layer, x, w, scale, b, bias)
@@ -179,7 +172,7 @@ def factor_past_shift(
         return None
     factor = s.scale.item()
     require(factor != 0, "the factor is 0")
-    fits = is_moderate(factor) and is_modest(t.shift) and is_moderate(t.shift / factor)
+    fits = is_moderate(factor) and is_modest(t.shift) and is_modest(t.shift / factor)
     require(fits, "the factor or the term is extreme", rounding=True)
     require(not is_rounded(g, conv.output), "the last bit of the result matters", rounding=True)
     return conv(affine(x, 1, t.shift / s.scale), scaled(w, factor))
@@ -202,7 +195,7 @@ def _bias(g: Graph, layer: Op, b: Any) -> Numbers:
     numbers = analysis.read_numbers(g, b)
     if numbers is None:
         raise NoMatch("the bias is large, or not finite")
-    return numbers * g.get_attribute(layer.node, "beta", 1)
+    return numbers * float(g.get_attribute(layer.node, "beta", 1))
 
 
 def _output_layout(layer: Op, x: Tensor, w: Weight) -> tuple[int, int]:
