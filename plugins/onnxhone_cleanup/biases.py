@@ -173,6 +173,8 @@ def attention_value_bias(
     require(_stands_alone(attend), "the values are cached")
     heads = 1 if q.rank == 4 else 2
     require(attend.inputs[2].shape[heads] == attend.output.shape[heads], "heads share values")
+    windows = {attend["left_window_size"], attend["right_window_size"]}
+    require(windows <= {None, -1}, "a window may hide a whole row")
     if mask is not None:
         adds = mask.dtype.is_floating_point()
         require(adds and analysis.range_of(g, mask).floor > mask.dtype.min, "a row may give zeros")

@@ -106,3 +106,8 @@ def test_capped_scores_see_the_bias_of_the_keys():
 @pytest.mark.parametrize("model", [fused(", m"), fused(", mask", mask="IsNaN(m)"), fused(heads=4)])
 def test_the_bias_of_the_values_stays_if_a_row_may_be_hidden_or_heads_share_it(model):
     assert_unchanged("ValueBias", model)
+
+
+def test_a_window_may_hide_a_row_too():
+    model = fused(attributes=", left_window_size=1").replace('"": 23', '"": 25')
+    assert_unchanged("ValueBias", model)
