@@ -223,9 +223,9 @@ def gather_concat(g: Graph, parts: Parts, axis: int, i: Constant, along: int) ->
     origin = spans(g, parts, axis)[-1].stop if low < 0 else 0
     (part, first, last), *_ = _pieces_within(g, parts, axis, Cut(origin + low, origin + high + 1))
     require(last - first == high + 1 - low, "it takes several parts")
-    first = first if isinstance(first, int) else first - g.get_shape(part)[axis]
-    require(isinstance(first, int), "the position in the part is not constant")
-    return op.Gather(part, np.asarray(i.astype(np.int64) - low + first), axis=axis)
+    start: Any = first if isinstance(first, int) else first - g.get_shape(part)[axis]
+    require(isinstance(start, int), "the position in the part is not constant")
+    return op.Gather(part, np.asarray(i.astype(np.int64) - low + start), axis=axis)
 
 
 PATTERNS: list[PatternOptimization] = [

@@ -1,4 +1,4 @@
-"""Padding and dilation that a sliding window can do itself."""
+"""Padding that a sliding window can do itself."""
 
 from typing import Annotated, Any
 
@@ -9,10 +9,8 @@ from onnxhone_cleanup.pads import Widths
 Conv = Annotated[Op, one_of("Conv")]
 AveragePool = Annotated[Op, one_of("AveragePool")]
 
-_SWAP = [1, 0, 2, 3]
 
-
-def _own_pads(f: Op) -> list[int]:
+def own_pads(f: Op) -> list[int]:
     pads, auto_pad = f["pads"], f["auto_pad"]
     require(pads is not None, "the window is not known")
     require(auto_pad == "NOTSET" or (auto_pad == "VALID" and not any(pads)), "its pads vary")
@@ -30,7 +28,7 @@ def _widened(g: Graph, f: Op, widths: Widths) -> list[int]:
     prefer(windows == g.count_uses(y) and not g.is_output(y), "the Pad would stay")
     require(not any(map(any, widths[:2])), "the batch or the channels are padded")
     added = [pair[side] for side in (0, 1) for pair in widths[2:]]
-    return [own + more for own, more in zip(_own_pads(f), added, strict=True)]
+    return [own + more for own, more in zip(own_pads(f), added, strict=True)]
 
 
 @rule(_window_on_zeros, name="PadWindow", benefit=2)
@@ -39,11 +37,11 @@ def pad_conv(g: Graph, f: Conv, x: Tensor, widths: Widths) -> Tensor:
     return f(x, pads=_widened(g, f, widths), auto_pad=None)
 
 
-@rule(lambda f, x, widths, perm: f(op.Transpose(padded(x, widths, 0), perm=perm)))
+@rule(lambda f, x, widths, perm: f(op.alone(op.Transpose(padded(x, widths, 0), perm=perm))))
 def pad_transpose_conv(g: Graph, f: Conv, x: Tensor, widths: Widths, perm: list[int]) -> Tensor:
     """Conv of x padded with zeros and transposed = Conv of x transposed, with larger pads"""
     pads = _widened(g, f, [widths[axis] for axis in perm])
-    return op.if_smaller(f(op.Transpose(x, perm=perm), pads=pads, auto_pad=None))
+    return f(op.Transpose(x, perm=perm), pads=pads, auto_pad=None)
 
 
 @rule(_window_on_zeros, aliases="PadWindow", benefit=2)
@@ -58,19 +56,4 @@ def pad_average(g: Graph, f: AveragePool, x: Tensor, widths: Widths) -> Tensor:
     return f(x, pads=pads, auto_pad=None, count_include_pad=1)
 
 
-def _on_phases(f: Any, x: Tensor, block: int) -> Tensor:
-    batch = op.Transpose(op.SpaceToDepth(x, blocksize=block), perm=_SWAP)
-    return op.DepthToSpace(op.Transpose(f(batch), perm=_SWAP), blocksize=block)
-
-
-@rule(_on_phases)
-def dilated_conv(f: Conv, x: Tensor, block: int) -> Tensor:
-    """BatchToSpace(Conv(SpaceToBatch(x))) = Conv(x), dilated by the size of a block"""
-    pads = [block * pad for pad in _own_pads(f)]
-    require(f["strides"] == [1, 1], "it has strides")
-    dilations = [block * dilation for dilation in f["dilations"]]
-    image = f(op.Transpose(x, perm=_SWAP), dilations=dilations, pads=pads, auto_pad=None)
-    return op.Transpose(image, perm=_SWAP)
-
-
-PATTERNS: list[PatternOptimization] = [pad_conv, pad_transpose_conv, pad_average, dilated_conv]
+PATTERNS: list[PatternOptimization] = [pad_conv, pad_transpose_conv, pad_average]

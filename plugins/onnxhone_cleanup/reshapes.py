@@ -4,10 +4,7 @@ from typing import Annotated, Any
 
 from onnxhone import Graph, PatternOptimization, Priority, dims, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, constant_target, reshapes_freely
-from onnxhone.analysis import make_reshape as make_reshape
 from onnxhone.captures import Op, Reshaping, Tensor, one_of, reshaped, where
-
-RESHAPING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 Computed = Annotated[Tensor, where("computed", lambda g, x: not g.is_constant(x))]
 Unranked = Annotated[Tensor, where("of unknown rank", lambda g, x: not g.has_shape(x))]

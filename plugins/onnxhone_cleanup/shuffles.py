@@ -53,7 +53,9 @@ def _transposed(g: Graph, node: ir.Node, x: Any) -> list[Any]:
 
 # None of these mixes the items of the leading axis, so following one item tells about all.
 _MOVES: dict[str, Callable[..., list[Any]]] = {
-    **dict.fromkeys(ops.RESHAPING, lambda g, node, x: [x]),  # Each result is reshaped afterwards.
+    **dict.fromkeys(
+        ops.RESHAPING, lambda *given: [given[-1]]
+    ),  # Each result is reshaped afterwards.
     "Slice": _sliced,
     "Split": _split,
     "Concat": _joined,

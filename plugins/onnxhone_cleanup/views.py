@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,54 +13,34 @@ from onnxhone.analysis import Shape, in_rank, inverse, make_reshape
 Attributes = dict[str, Any]
 
 
-class View(Protocol):
-    """The layout on one side of a converter, a Transpose or Reshape, as seen from the other."""
-
-    op_types: Collection[str]  # The operators that convert between such layouts.
-    rank: int  # Of the tensors as they are now.
-
-    def axis(self, axis: int) -> int | None:
-        """Where an axis is in the view, if it is there in one piece."""
-
-    def shape(self, shape: Shape) -> Shape | None:
-        """The shape in the view of an operand that is broadcast to `rank`, if it has one."""
-
-    def array(self, array: Any, shape: Shape) -> Any:
-        """A constant in the view."""
-
-    def cancels(self, g: Graph, converter: ir.Node, entering: bool) -> bool:
-        """Whether the far side of a converter has the view's layout."""
-
-    def enter(self, g: Builder, value: ir.Value, converter: ir.Node | None) -> ir.Value:
-        """A value in the view, made from the input of its producer if that is a `converter`."""
-
-    def leave(
-        self, g: Builder, viewed: ir.Value, value: ir.Value, converter: ir.Node | None
-    ) -> ir.Value:
-        """`value` from its view, or what `converter` makes of it."""
-
-
 class Permuted:
-    op_types: Collection[str] = ("Transpose",)
+    """The layout on one side of a Transpose, as seen from the other. `rank` is the present one."""
+
+    op_types: Collection[str] = ("Transpose",)  # The converters between such layouts.
 
     def __init__(self, perm: list[int]) -> None:
         """`perm` leads from the view to the present layout."""
         self.rank, self._perm, self._back = len(perm), perm, inverse(perm)
 
     def axis(self, axis: int) -> int:
+        """Where an axis is in the view, if it is there in one piece."""
         return self._perm[axis]
 
     def shape(self, shape: Shape) -> Shape | None:
+        """The shape in the view of an operand that is broadcast to `rank`, if it has one."""
         full = in_rank(shape, self.rank)
         return tuple(full[axis] for axis in self._back)
 
     def array(self, array: Any, shape: Shape) -> Any:
+        """A constant in the view."""
         return array.reshape(in_rank(array.shape, self.rank)).transpose(self._back)
 
     def cancels(self, g: Graph, converter: ir.Node, entering: bool) -> bool:
+        """Whether the far side of a converter has the view's layout."""
         return bool(g.get_attribute(converter, "perm") == (self._perm if entering else self._back))
 
     def enter(self, g: Builder, value: ir.Value, converter: ir.Node | None) -> ir.Value:
+        """A value in the view, made from the input of its producer if that is a `converter`."""
         if converter is None:
             return _transpose(
                 g, make_reshape(g, value, in_rank(g.get_shape(value), self.rank)), self._back
@@ -73,6 +53,7 @@ class Permuted:
     def leave(
         self, g: Builder, viewed: ir.Value, value: ir.Value, converter: ir.Node | None
     ) -> ir.Value:
+        """`value` from its view, or what `converter` makes of it."""
         then = g.get_attribute(converter, "perm") if converter else range(self.rank)
         return _transpose(g, viewed, [self._perm[axis] for axis in then])
 
@@ -126,6 +107,9 @@ class Regrouped:
         self, g: Builder, viewed: ir.Value, value: ir.Value, converter: ir.Node | None
     ) -> ir.Value:
         return make_reshape(g, viewed, g.get_shape(converter.outputs[0] if converter else value))
+
+
+View = Permuted | Regrouped
 
 
 def _common(a: Shape, b: Shape) -> int:

@@ -1,19 +1,16 @@
 """New weights and biases, named after the old."""
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 from numpy.typing import NDArray
 
-from onnxhone import Graph, require
+from onnxhone import require
 from onnxhone.analysis import is_modest
 from onnxhone.captures import Weight
 
 Numbers: TypeAlias = NDArray[np.float64]
 _SWALLOWED = 2.0**-20
-_LEAST_EMBEDDING = 4096  # Elements.
 
 
 def scaled(weight: Weight, factors: Any) -> Weight:
@@ -27,7 +24,9 @@ def scaled(weight: Weight, factors: Any) -> Weight:
 def new_bias(old: Weight | None, weight: Weight, numbers: Numbers) -> Weight:
     """These numbers in the place of `old`, or as the first bias that goes with `weight`."""
     dtype, name = (old.dtype, old.name) if old else (weight.dtype, f"{weight.name}_bias")
-    require(np.abs(numbers).max(initial=0) <= float(dtype.max), "the bias would overflow", rounding=True)
+    require(
+        np.abs(numbers).max(initial=0) <= float(dtype.max), "the bias would overflow", rounding=True
+    )
     return Weight(f"{name.removesuffix('_shifted')}_shifted", dtype, numbers.shape, lambda: numbers)
 
 
@@ -39,10 +38,3 @@ def shifted(bias: Numbers, term: Numbers) -> Numbers:
     lost = (term != 0) & (np.abs(term) < np.abs(bias) * _SWALLOWED)
     require(not lost.any(), "a tiny term would be lost", rounding=True)
     return bias + term
-
-
-def is_embedding(g: Graph, table: ir.Value | None) -> bool:
-    """Whether a constant is a table that quantizers shrink, provided that a Gather reads it."""
-    if not g.is_constant(table) or not g.get_type(table).is_floating_point():
-        return False
-    return g.at_least(math.prod(g.get_shape(table)), _LEAST_EMBEDDING)

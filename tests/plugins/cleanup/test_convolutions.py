@@ -56,37 +56,3 @@ def test_a_pad_goes_into_each_window_that_reads_it():
 def test_a_pad_with_channels_last_goes_into_the_conv():
     pad = "Pad(x, pads) u = Transpose<perm=[0,1,3,2]>(t)"
     assert_rewrites("pad_transpose_conv", padded("Conv(u, w)", pad), "Transpose Conv")
-
-
-def on_phases(conv="Conv", back="DepthToSpace<blocksize=2>"):
-    """As tf2onnx writes SpaceToBatchND and BatchToSpaceND around a Conv with channels last."""
-    return f"""g (float[N,8,12,2] x) => (float[?,?,?,?] y) <{weights(w=(3, 2, 2, 3), b=(3,))}> {{
-        x1 = Transpose<perm=[3,0,1,2]>(x)
-        x2 = SpaceToDepth<blocksize=2>(x1)
-        x3 = Transpose<perm=[1,2,3,0]>(x2)
-        x4 = Transpose<perm=[0,3,1,2]>(x3)
-        y4 = {conv}(x4, w, b)
-        y3 = Transpose<perm=[0,2,3,1]>(y4)
-        y2 = Transpose<perm=[3,0,1,2]>(y3)
-        y1 = {back}(y2)
-        y = Transpose<perm=[1,2,3,0]>(y1)
-    }}"""
-
-
-@pytest.mark.parametrize("conv", ["Conv", "Conv<pads=[1,0,2,1], dilations=[1,2]>"])
-def test_a_conv_on_each_phase_is_a_dilated_conv(conv):
-    left = "Transpose Conv Transpose"
-    assert_rewrites("dilated_conv", on_phases(conv), left, also="transpose_transpose")
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        on_phases("Conv<strides=[2,1]>"),
-        on_phases('Conv<auto_pad="SAME_UPPER">'),
-        on_phases(back='DepthToSpace<blocksize=2, mode="CRD">'),
-        on_phases(back="DepthToSpace<blocksize=1>"),
-    ],
-)
-def test_phases_that_are_not_put_back_stay(model):
-    assert_unchanged("dilated_conv", model, also="transpose_transpose")
