@@ -100,14 +100,16 @@ def residual_through_conv(g: Graph, out: Tensor, x: Image, residual: Image) -> T
           y = Add(a, b) }""",
 )
 def dilated_residual(
-    g: Graph, conv: Image, x: Tensor, w: Tensor, b: Tensor, z: Tensor, **window: Any
+    g: Graph, conv: Image, x: Tensor, w: Tensor, b: Tensor | None, z: Tensor, **window: Any
 ) -> Any:
     """Conv(x, w, b) + z = FusedConv(x, w, b, z), where only we know that the shapes agree"""
     require(conv.shape == z.shape, "the addend may have another shape")
     dynamic = not all(isinstance(size, int) for size in z.shape[2:])
     prefer(dynamic and max(window.get("dilations", [1])) > 1, "the runtime does this itself")
     prefer(is_convolved(g, conv) and is_blocked(g, z), "it would not be blocked")
-    return ms.FusedConv(x, w, b, z, **window)
+    # The runtime leaves one that has an addend and no bias unblocked.
+    bias = np.zeros(np.array(z.shape[1:2]), np.float32) if b is None else b
+    return ms.FusedConv(x, w, bias, z, **window)
 
 
 PATTERNS: list[PatternOptimization] = [

@@ -14,7 +14,8 @@ THREADS = Option("threads", 1, "how many threads will run the model")
 
 _ROW_AXIS = 2
 _FILTERS_A_THREAD = 4 * BLOCK  # The blocked kernel cannot share a row of so many between threads.
-_FEW_FILTERS = 64  # With no more, the ordinary kernel spends long on unfolding its input.
+# With either, the ordinary kernel spends longer on unfolding its input than two conversions take.
+_FEW_FILTERS, _WIDE_KERNEL = 64, 7
 
 
 class Conv1dAs2d(PatternOptimization):
@@ -68,9 +69,9 @@ def _takes_rows(g: Graph, node: ir.Node) -> bool:
 
 
 def _pays_alone(g: Graph, conv: ir.Node) -> bool:
-    filters, channels, _ = g.get_shape(conv.inputs[1])
-    narrow = g.at_least(_FEW_FILTERS, filters) and g.at_least(channels, BLOCK)
-    return narrow or g.get_attribute(conv, "group") > 1
+    filters, channels, width = g.get_shape(conv.inputs[1])
+    unfolds_long = g.at_least(_FEW_FILTERS, filters) or g.at_least(width, _WIDE_KERNEL)
+    return (unfolds_long and g.at_least(channels, BLOCK)) or g.get_attribute(conv, "group") > 1
 
 
 def _region(g: Graph, start: ir.Node) -> list[ir.Node]:

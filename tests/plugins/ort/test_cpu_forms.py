@@ -3,6 +3,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_ort import cpu
 from onnxhone_ort.cpu.attention import ScaleTheQuery, project_the_query
@@ -170,3 +171,33 @@ def test_one_query_is_projected_instead_of_all_keys():
 def test_other_attention_keeps_its_projections(rest, changes):
     formula = f"Attention(q, MatMul(x, w) + b, MatMul(x, u), {HEADS}{rest})"
     assert_unchanged(project_the_query, model(formula, **POOLING | changes))
+
+
+def test_the_backend_keeps_a_vocoder_block_in_the_blocked_layout(tmp_path):
+    formula = (
+        "a = x + Conv(LeakyRelu(x), w, pads=[1, 1]);"
+        "y = a + Conv(LeakyRelu(a), w, pads=[2, 2], dilations=[2]);"
+        "Conv(LeakyRelu(y), w, pads=[1, 1])"
+    )
+    original = model(formula, 17, x=["N", 32, "L"], w=(32, 32, 3))
+    result = onnxhone.optimize(original, backend="onnxruntime", strict=True)
+    assert onnxhone.verify(original, result).agree
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.onnx"), 3
+    onnxruntime.InferenceSession(result.SerializeToString(), options)
+    loaded = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    if "ReorderOutput" not in loaded:
+        pytest.skip("the runtime has no blocked layout on this processor")
+    assert loaded.count("ReorderOutput") == 1 and "Add" not in loaded
+
+
+def test_rows_stay_where_they_would_leave_threads_idle():
+    original = model("Conv(x, w)", 17, **SIGNAL)
+    option = {"onnxruntime-cpu.threads": 2}
+    result = onnxhone.optimize(original, backend="onnxruntime", option=option)
+    assert [node.op_type for node in result.graph.node] == ["Conv"]
+
+
+def test_no_fusion_undoes_a_spelled_softmax():
+    result = onnxhone.optimize(model("Softmax(x, axis=1)", x=[1, 4, 8, 8]), backend="onnxruntime")
+    assert "Softmax" not in [node.op_type for node in result.graph.node]
