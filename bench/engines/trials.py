@@ -22,7 +22,7 @@ from bench.processes import ROOT, module
 
 
 class Trial(NamedTuple):
-    """A model, as a path or its bytes. Both mappings are in the graph's order."""
+    """A model, as an absolute path or its bytes. Both mappings are in the graph's order."""
 
     model: Path | bytes
     feeds: dict[str, np.ndarray]
@@ -115,11 +115,12 @@ def attempt(engine: str, trials: Sequence[Trial], rounds: int = 0) -> list[Outco
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "trials.pickle"), Path(folder, "outcomes")
         source.write_bytes(pickle.dumps((list(trials), rounds)))
+        # MNN's converter keeps the weights in a file of a fixed name in the working directory.
+        search = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+        environment = os.environ | {"TMPDIR": folder, "PYTHONPATH": os.pathsep.join(search)}
         while len(outcomes) < len(trials):
             command = module("bench.engines.trials", engine, source, str(len(outcomes)), target)
-            done = subprocess.run(
-                command, cwd=ROOT, capture_output=True, env=os.environ | {"TMPDIR": folder}
-            )
+            done = subprocess.run(command, cwd=folder, capture_output=True, env=environment)
             if not target.exists():
                 raise RuntimeError(done.stderr.decode(errors="replace"))
             found = [Outcome(*json.loads(line)) for line in target.read_text().splitlines()]

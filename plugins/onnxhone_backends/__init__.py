@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import onnxhone
+from onnxhone_backends.engines import ENGINES
 
 
-@onnxhone.hookimpl(optionalhook=True)
-def onnxhone_backends() -> list[Path]:
-    return sorted(Path(__file__).parent.glob("*.toml"))
+@onnxhone.hookimpl
+def onnxhone_backends() -> list[Path | type[onnxhone.Backend]]:
+    taken = {engine.file for engine in ENGINES}
+    return [*ENGINES, *sorted(set(Path(__file__).parent.glob("*.toml")) - taken)]

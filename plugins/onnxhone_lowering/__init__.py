@@ -4,13 +4,17 @@ import onnxhone
 from onnxhone_lowering import (
     activations,
     attention,
+    comparisons,
+    defaults,
     functions,
     layouts,
     logic,
     matrices,
     normalizations,
     ranks,
+    respellings,
     rotary,
+    spectra,
 )
 
 opt_in = True
@@ -18,13 +22,17 @@ opt_in = True
 _TOPICS = (
     activations,
     attention,
+    comparisons,
+    defaults,
     functions,
     layouts,
     logic,
     matrices,
     normalizations,
     ranks,
+    respellings,
     rotary,
+    spectra,
 )
 
 

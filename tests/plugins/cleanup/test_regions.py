@@ -26,7 +26,8 @@ def sandwich(body, opset=18, result="float[?,?,?,?] y"):
         ("s, t = Split<axis=3, num_outputs=2>(a) r = Mul(s, t)", "Split Mul"),
         ("r = Slice(a, one, two, two)", "Slice"),
         ("r = Pad(a, pads)", "Pad"),
-        ("r = Softmax(a)", "Softmax"),
+        ("r = Softmax<axis=2>(a)", "Softmax"),
+        ("r = LogSoftmax(a)", "LogSoftmax"),
         ("m = ReduceMean(a, hw) s = Sigmoid(m) r = Mul(a, s)", "ReduceMean Sigmoid Mul"),
     ],
 )

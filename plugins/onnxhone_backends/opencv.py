@@ -1,0 +1,44 @@
+"""OpenCV's faults."""
+
+import onnx_ir as ir
+
+from onnxhone import Graph
+from onnxhone_backends.faults import Faults, has_broadcast_weights
+
+FAULTS = Faults()
+FUSED_FAULTS = Faults()  # The default forms these operators all the same, from opset 23 on.
+
+
+@FAULTS.of("Mul", "OpenCV crashes on a Gelu spelled as x * (0.5 * (1 + Erf(x / c)))")
+def _gelu_halved_first(g: Graph, node: ir.Node) -> bool:
+    def before(nodes: list[ir.Node], operator: str) -> list[ir.Node]:
+        found = (g.node_before(value, operator) for node in nodes for value in node.inputs)
+        return [node for node in found if node is not None]
+
+    divisions = before(before(before(before([node], "Mul"), "Add"), "Erf"), "Div")
+    return any(division.inputs[0] in node.inputs for division in divisions)
+
+
+@FUSED_FAULTS.of(
+    "Attention", "OpenCV needs computed queries, keys and values, and no count of keys"
+)
+def _of_constants(g: Graph, node: ir.Node) -> bool:
+    return any(map(g.is_constant, node.inputs[:3])) or any(node.inputs[6:])
+
+
+@FUSED_FAULTS.of("RotaryEmbedding", "OpenCV needs positions where cos or sin is a constant")
+def _of_constant_angles(g: Graph, node: ir.Node) -> bool:
+    return not any(node.inputs[3:]) and any(map(g.is_constant, node.inputs[1:3]))
+
+
+@FAULTS.of("Resize", "OpenCV does not take `axes`")
+def _with_axes(g: Graph, node: ir.Node) -> bool:
+    return "axes" in node.attributes
+
+
+@FAULTS.of("Resize", "OpenCV fails unless `mode` is written")
+def _without_mode(g: Graph, node: ir.Node) -> bool:
+    return "mode" not in node.attributes
+
+
+FAULTS.of("LayerNormalization", "OpenCV does not broadcast the weights")(has_broadcast_weights)

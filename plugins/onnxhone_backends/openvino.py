@@ -1,0 +1,19 @@
+"""OpenVINO's faults."""
+
+import onnx_ir as ir
+
+from onnxhone import Graph
+from onnxhone_backends.faults import Faults, operand
+
+FAULTS = Faults()
+
+
+@FAULTS.of("LSTM", "OpenVINO ignores the peepholes")
+def _with_peepholes(g: Graph, node: ir.Node) -> bool:
+    return operand(node, 7) is not None
+
+
+@FAULTS.of("LayerNormalization", "OpenVINO needs weights for each normalized axis")
+def _with_weights_of_lower_rank(g: Graph, node: ir.Node) -> bool:
+    axes = g.get_rank(node.inputs[0]) - g.get_axis(node)
+    return any(weight is not None and g.get_rank(weight) < axes for weight in node.inputs[1:])

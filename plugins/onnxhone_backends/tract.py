@@ -1,0 +1,44 @@
+"""tract's faults."""
+
+import onnx_ir as ir
+
+from onnxhone import Graph
+from onnxhone_backends.faults import Faults, has_negative, operand
+
+FAULTS = Faults()
+SIZE_FAULTS = Faults()  # No rewrite brings these in, and they take a search to find.
+_MOST_STEPS = 2000
+
+
+@FAULTS.of("Pad", "tract crashes on negative pads")
+def _cropping(g: Graph, node: ir.Node) -> bool:
+    return has_negative(g, operand(node, 1))
+
+
+@FAULTS.of("Range", "tract miscounts a Range that counts down")
+def _counting_down(g: Graph, node: ir.Node) -> bool:
+    return has_negative(g, node.inputs[2])
+
+
+@FAULTS.of("MatMul", "tract does not multiply two vectors")
+def _of_vectors(g: Graph, node: ir.Node) -> bool:
+    return all(g.get_rank(value) == 1 for value in node.inputs)
+
+
+@FAULTS.of("QuantizeLinear DequantizeLinear", "tract has no blocks")
+def _in_blocks(g: Graph, node: ir.Node) -> bool:
+    return "block_size" in node.attributes and g.get_attribute(node, "block_size") > 0
+
+
+@SIZE_FAULTS.of("Range", "tract cannot compute with a length that depends on an input's values")
+def _of_computed_length(g: Graph, node: ir.Node) -> bool:
+    inputs, seen, waiting = set(g.inputs), set(), list(node.inputs)
+    while waiting and len(seen) < _MOST_STEPS:
+        value = waiting.pop()
+        if value in inputs:
+            return True
+        source = None if value is None or value in seen else g.node_before(value)
+        seen.add(value)
+        if source is not None and source.op_type not in ("Shape", "Size"):
+            waiting += source.inputs
+    return False

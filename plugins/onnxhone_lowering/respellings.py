@@ -1,0 +1,225 @@
+"""An operator in a form that an engine lacks, by the same one in a plainer form."""
+
+import itertools
+from typing import Annotated, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    PatternOptimization,
+    Priority,
+    op,
+    prefer,
+    require,
+    rule,
+)
+from onnxhone.captures import Constant, Floating, Integral, Op, Scalar, Tensor, one_of
+
+_LOWER = Priority.LOWER
+_MOST_FACTORS = 4
+
+
+@rule(lambda x, *more: op.Mean(x, *more), priority=_LOWER)
+def mean_as_sum(x: Floating, more: Any) -> Tensor:
+    """Mean(xs) = Sum(xs) / len(xs)"""
+    return op.Sum(x, *more) / (1 + len(more)) if more else x
+
+
+@rule(lambda x, y: op.Pow(x, y), priority=_LOWER)
+def pow_in_one_type(x: Floating, y: Constant) -> Tensor:
+    """x ** y = x ** Cast(y), where the type of x holds the constant y exactly"""
+    require(y.dtype != x.dtype.numpy(), "they have one type")
+    require(np.abs(y).max(initial=0) <= 256, "the exponent is large")
+    require((y.astype(x.dtype.numpy()) == y).all(), "the exponent would be rounded")
+    return op.Pow(x, y.astype(x.dtype.numpy()))
+
+
+@rule(lambda x, n: op.Pow(x, n), priority=_LOWER, assumes="no_overflow")
+def pow_as_product(x: Integral, n: Scalar) -> Tensor:
+    """x ** n = x * ... * x, for integers"""
+    require(n >= 1 and n == int(n), "the exponent is no count")
+    prefer(n <= _MOST_FACTORS, "there would be many factors")
+    product = x
+    for _ in range(int(n) - 1):
+        product = product * x
+    return product
+
+
+@rule(lambda f, x: f(x), priority=_LOWER, min_opset=13)
+def softmax_on_last_axis(f: Annotated[Op, one_of("LogSoftmax", "Softmax")], x: Tensor) -> Tensor:
+    """Softmax(x, axis) = Transpose(Softmax(Transpose(x))), along the last axis"""
+    axis, order = f["axis"] % x.rank, list(range(x.rank))
+    require(axis < x.rank - 1, "it is along the last axis")
+    order[axis], order[-1] = order[-1], order[axis]
+    return op.Transpose(f(op.Transpose(x, perm=order), axis=-1), perm=order)
+
+
+@rule(
+    lambda x, pads, **rest: op.AveragePool(x, pads=pads, count_include_pad=1, ceil_mode=0, **rest),
+    priority=_LOWER,
+)
+def pool_of_padded(x: Tensor, pads: list[int], rest: dict[str, Any]) -> Tensor:
+    """AveragePool(x, pads), which counts its padding = AveragePool(Pad(x, pads))"""
+    require(any(pads), "it does not pad")
+    half = len(pads) // 2
+    return op.AveragePool(op.Pad(x, pads=[0, 0, *pads[:half], 0, 0, *pads[half:]]), **rest)
+
+
+@rule(
+    lambda x, pads, axes, fill=None, **rest: op.Pad(x, pads, fill, axes, **rest),
+    priority=_LOWER,
+    min_opset=18,
+)
+def pad_every_axis(
+    x: Tensor, pads: list[int], axes: list[int], fill: Tensor | None, rest: dict[str, Any]
+) -> Tensor:
+    """Pad(x, pads, axes) = Pad(x, pads with zeros for the other axes)"""
+    widths = np.zeros((2, x.rank), np.int64)
+    widths[:, axes] = np.reshape(pads, (2, -1))
+    return op.Pad(x, widths.ravel(), fill, **rest)
+
+
+@rule(lambda x, pads, fill=None: op.Pad(x, pads, fill), priority=_LOWER, min_opset=11)
+def pad_then_crop(x: Tensor, pads: list[int], fill: Tensor | None) -> Tensor:
+    """Pad(x) by some negative widths = a Slice of Pad(x) by the others"""
+    require(min(pads, default=0) < 0, "no width is negative")
+    cuts = [slice(max(-a, 0), b if b < 0 else None) for a, b in zip(pads, pads[x.rank :])]
+    return op.Pad(x, np.maximum(pads, 0), fill)[tuple(cuts)]
+
+
+@rule(
+    lambda x, axes, scales=None, sizes=None, **rest: op.Resize(
+        x, None, scales, sizes, axes=axes, **rest
+    ),
+    priority=_LOWER,
+    min_opset=18,
+)
+def resize_every_axis(
+    g: Graph,
+    out: Tensor,
+    x: Tensor,
+    axes: list[int],
+    scales: Tensor | None,
+    sizes: Tensor | None,
+    rest: dict[str, Any],
+) -> Tensor:
+    """Resize(x, axes) = Resize(x) on every axis, by 1 on the others"""
+    node = g.node_before(out)
+    require(node is not None and "axes" in node.attributes, "it has no axes")
+    require(rest.get("keep_aspect_ratio_policy", "stretch") == "stretch", "the axes are coupled")
+    require((scales is None) != (sizes is None), "it has both scales and sizes")
+    rest = {"mode": "nearest"} | rest
+    picks = np.arange(x.rank)
+    picks[axes] = x.rank + np.arange(len(axes))
+    if sizes is not None:
+        return op.Resize(
+            x, None, None, op.Gather(op.Concat(op.Shape(x), sizes, axis=0), picks), **rest
+        )
+    ones = np.ones(x.rank, np.float32)
+    return op.Resize(x, None, op.Gather(op.Concat(ones, scales, axis=0), picks), **rest)
+
+
+@rule(
+    lambda x, scale, axis, bias=None, **rest: op.LayerNormalization(
+        x, scale, bias, axis=axis, **rest
+    ),
+    priority=_LOWER,
+    min_opset=17,
+)
+def norm_with_full_weights(
+    x: Tensor, scale: Tensor, bias: Tensor | None, axis: int, rest: dict[str, Any]
+) -> Tensor:
+    """LayerNormalization(x, scale, bias) = LayerNormalization(x, ones) * scale + bias"""
+    shape: Any = x.shape[axis:]
+    require(all(isinstance(size, int) for size in shape), "the normalized sizes are not fixed")
+    given = [scale] if bias is None else [scale, bias]
+    require(any(weight.shape != shape for weight in given), "the weights have those sizes")
+    ones = np.ones(shape, x.dtype.numpy())
+    scaled = op.LayerNormalization(x, ones, axis=axis, **rest) * scale
+    return scaled if bias is None else scaled + bias
+
+
+@rule(
+    lambda x, half, erf, c: x * (half * op.bind(erf, op.Erf(x / c) + 1)),
+    priority=_LOWER,
+)
+def gelu_halved_last(x: Floating, half: Scalar, erf: Tensor) -> Tensor:
+    """x * (h * (1 + Erf(x / c))) = (x * h) * (1 + Erf(x / c)), for h = 0.5"""
+    require(half == 0.5, "the factor is not a half")
+    return x * half * erf
+
+
+@rule(
+    lambda x, axis, start, stop, step: op.Gather(x, op.Range(start, stop, step), axis=axis),
+    priority=_LOWER,
+    min_opset=11,
+    assumes="no_overflow",
+)
+def gather_by_rising_range(
+    x: Tensor, axis: int, start: Integral, stop: Tensor, step: int
+) -> Tensor:
+    """x[Range(a, b, -s)] = x[-Range(-a, -b, s)]"""
+    require(-(2**31) < step < 0, "the Range does not count down")
+    return op.Gather(x, -op.Range(-start, -stop, -step), axis=axis)
+
+
+@rule(
+    lambda start, stop, step: op.Range(start, stop, step),
+    priority=_LOWER,
+    min_opset=11,
+    assumes="no_overflow",
+)
+def rising_range(start: Integral, stop: Tensor, step: int) -> Tensor:
+    """Range(a, b, -s) = -Range(-a, -b, s)"""
+    require(-(2**31) < step < 0, "the Range does not count down")
+    return -op.Range(-start, -stop, -step)
+
+
+@rule(lambda c, x, y: op.Where(c, x, y), priority=_LOWER, min_opset=9, benefit=2)
+def where_of_expanded(c: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Where(c, x, y) = Where(c, x, Expand(y, the shape of x))"""
+    sizes = itertools.zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
+    require(any(of_y == 1 != of_x for of_x, of_y in sizes), "y is as large already")
+    return op.Where(c, x, op.Expand(y, op.Shape(x)))
+
+
+class SplitByLengths(PatternOptimization):
+    """Split(x) into a number of parts = Split(x) by their lengths"""
+
+    roots = ("Split",)
+    priority = _LOWER
+    min_opset = 18
+    examples = ("g (float[5] x) => (float[3] a, float[2] b) { a, b = Split<num_outputs = 2>(x) }",)
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        require("num_outputs" in node.attributes, "the lengths are given")
+        return MatchResult(self, [node], self.apply)
+
+    def apply(self, g: Builder, node: ir.Node) -> ir.Node:
+        axis, count = g.get_axis(node), len(node.outputs)
+        length = g.get_shape(node.inputs[0])[axis]
+        part = (length + count - 1) // count
+        lengths = g.make_shape([part] * (count - 1) + [length - part * (count - 1)])
+        return g.make_node("Split", [node.inputs[0], lengths], node.outputs, axis=axis)
+
+
+PATTERNS = [
+    mean_as_sum,
+    pow_in_one_type,
+    pow_as_product,
+    softmax_on_last_axis,
+    pool_of_padded,
+    pad_every_axis,
+    pad_then_crop,
+    resize_every_axis,
+    norm_with_full_weights,
+    gelu_halved_last,
+    gather_by_rising_range,
+    rising_range,
+    where_of_expanded,
+    SplitByLengths(),
+]
