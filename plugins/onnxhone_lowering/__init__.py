@@ -3,17 +3,25 @@
 import onnxhone
 from onnxhone_lowering import (
     activations,
+    arithmetic,
     attention,
     comparisons,
     defaults,
+    einsum,
     functions,
+    gathers,
     layouts,
     logic,
+    loops,
     matrices,
     normalizations,
     ranks,
+    reductions,
     respellings,
     rotary,
+    sampling,
+    scatters,
+    selections,
     spectra,
 )
 
@@ -21,17 +29,25 @@ opt_in = True
 
 _TOPICS = (
     activations,
+    arithmetic,
     attention,
     comparisons,
     defaults,
+    einsum,
     functions,
+    gathers,
     layouts,
     logic,
+    loops,
     matrices,
     normalizations,
     ranks,
+    reductions,
     respellings,
     rotary,
+    sampling,
+    scatters,
+    selections,
     spectra,
 )
 

@@ -12,7 +12,7 @@ from onnxhone.captures import Tensor, reshaped
 from onnxhone.dims import Size
 from onnxhone_lowering import elements
 from onnxhone_lowering.elements import BOOL, number
-from onnxhone_lowering.positions import positions
+from onnxhone_lowering.positions import positions, shifted
 from onnxhone_lowering.stage import Lowering, operands
 
 _SWAP = [0, 2, 1, 3]
@@ -113,14 +113,14 @@ def _bias(g: Builder, node: ir.Node, queries: Size, keys: Size) -> tuple[Any, bo
         lengths = op.Unsqueeze(lengths, axes=[1, 2, 3])
         hidden.append(op.Greater(column, lengths - 1))
     if past is not None:
-        row = op.Add(row, g.get_shape(past)[2])
+        row = shifted(row, g.get_shape(past)[2])
     elif lengths is not None:
         row = op.Add(row, lengths - queries)
     left, right = (g.get_attribute(node, f"{side}_window_size", -1) for side in ("left", "right"))
     if (right := 0 if g.get_attribute(node, "is_causal") else right) >= 0:
-        hidden.append(op.Greater(column, op.Add(row, right) if right else row))
+        hidden.append(op.Greater(column, shifted(row, right)))
     if left >= 0:
-        hidden.append(op.Greater(op.Sub(row, left), column))
+        hidden.append(op.Greater(shifted(row, -left), column))
         may_block = True
     if hidden:
         places = op.Where(functools.reduce(op.Or, hidden), never, zero)

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, PatternOptimization, require
+from onnxhone import Builder, Graph, PatternOptimization, ops, prefer, require
 from onnxhone_lowering.copying import Copier
 from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
 
@@ -40,7 +40,12 @@ class LowerFunction(Lowering):
         schema = onnx.defs.get_schema(node.op_type, g.main_opset)
         function = _function(g, node, schema)
         attributes = {name: g.get_attribute(node, name) for name in schema.attributes}
-        return Copier(g, attributes).run(function, operands(node, len(function.inputs)))
+        results = Copier(g, attributes).run(function, operands(node, len(function.inputs)))
+        # Nothing lowers it in turn, so the detour would only take the operator apart.
+        last = [value.producer() for value in results]
+        stuck = any(n and n.op_type in ops.QUANTIZATION and g.refusal(n) for n in last)
+        prefer(not stuck, "its body quantizes too")
+        return results
 
 
 def _function(g: Graph, node: ir.Node, schema: Any) -> ir.Function:

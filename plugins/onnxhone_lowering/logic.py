@@ -18,9 +18,9 @@ def lower_is_nan(x: Real) -> Tensor:
 
 
 @lowering(lambda x: op.IsNaN(x), benefit=SECOND_CHOICE)
-def lower_is_nan_by_order(x: Real) -> Tensor:
-    """IsNaN(x) = not (|x| > -1)"""
-    return op.Not(abs(x) > -1)
+def lower_is_nan_by_order(g: Graph, x: Real) -> Tensor:
+    """IsNaN(x) = not (x >= x) = not (|x| > -1)"""
+    return op.Not(x >= x if g.main_opset >= 12 else abs(x) > -1)
 
 
 @lowering(lambda x, low, high: op.IsInf(x, detect_negative=low, detect_positive=high), min_opset=10)

@@ -1,5 +1,6 @@
 """Lowering a small model, and comparing it element by element on inputs with edge values."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -49,8 +50,8 @@ def operators(graph):
     return [node.op_type for node in graph.node] + [op for g in inner for op in operators(g)]
 
 
-def assert_same(original, result, feeds):
-    for want, got in zip(run(original, feeds), run(result, feeds), strict=True):
+def assert_same(expected, result, feeds):
+    for want, got in zip(expected(feeds), run(result, feeds), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         tolerance = _TOLERANCE.get(want.dtype.name, 0)
         if tolerance:
@@ -59,12 +60,13 @@ def assert_same(original, result, feeds):
             np.testing.assert_array_equal(got, want)
 
 
-def lowered(text, *absent, opset=18, feeds=(), edges=True, empty=True, **options):
+def lowered(text, *absent, opset=18, feeds=(), edges=True, empty=True, oracle=None, **options):
     """The operators that are left without those named, after a check of the results.
 
     Each of `feeds` replaces some of the drawn inputs. With `empty`, each named size is 0 once.
     """
     model = parse(text, opset)
+    oracle = oracle or functools.partial(run, model)
     result = onnxhone.optimize(model, patterns="lowering", lower_op=absent, strict=True, **options)
     onnx.checker.check_model(result, full_check=True)
     left = operators(result.graph)
@@ -75,7 +77,7 @@ def lowered(text, *absent, opset=18, feeds=(), edges=True, empty=True, **options
     drawn = [draw(model, usual.get), *[draw(model, usual.get, edges=True)] * edges]
     for base, given in itertools.product(drawn, feeds or [{}]):
         given = {name: np.array(array, base[name].dtype) for name, array in given.items()}
-        assert_same(model, result, base | given)
+        assert_same(oracle, result, base | given)
     for name, size in itertools.product(() if feeds else names, (0, 1) if empty else (1,)):
-        assert_same(model, result, draw(model, (usual | {name: size}).get))
+        assert_same(oracle, result, draw(model, (usual | {name: size}).get))
     return left

@@ -13,7 +13,7 @@ def model(node, dtype="float"):
     ("pattern", "node", "dtype", "left"),
     [
         ("lower_is_nan", "IsNaN(x)", "float", "Equal Not"),
-        ("lower_is_nan_by_order", "IsNaN(x)", "float", "Abs Greater Not"),
+        ("lower_is_nan_by_order", "IsNaN(x)", "float", "GreaterOrEqual Not"),
         ("lower_is_inf", "IsInf(x)", "float", "Abs Greater"),
         ("lower_order_by_mirror", "Less(x, z)", "float", "Greater"),
         ("lower_weak_order", "LessOrEqual(x, z)", "float", "Greater Equal Or"),
@@ -36,7 +36,8 @@ def test_each_infinity(dtype, low, high):
 
 
 def test_nan_without_equal():
-    assert "Greater" in lowered(model("IsNaN(x)"), "IsNaN", "Equal", "Less")
+    assert "GreaterOrEqual" in lowered(model("IsNaN(x)"), "IsNaN", "Equal")
+    assert "Greater" in lowered(model("IsNaN(x)"), "IsNaN", "Equal", opset=11)
 
 
 def test_a_product_would_spread_an_infinity():
