@@ -16,7 +16,7 @@ HALF_ON_CPU = Option("half_on_cpu", False, "a float16 model will run on the CPU 
 
 
 @query
-def _is_only_normalized(g: Graph, x: ir.Value) -> bool:
+def is_only_normalized(g: Graph, x: ir.Value) -> bool:
     """The runtime also recognizes a layer norm that is spelled out, as it is before opset 17."""
     if (norm := g.next_node(x, "LayerNormalization")) is not None:
         return not g.is_used_more_than_once(x) and g.get_axis(norm) == 2
@@ -39,7 +39,7 @@ def _is_only_normalized(g: Graph, x: ir.Value) -> bool:
 def residual_sum(g: Graph, out: Tensor, x: Floating, y: Tensor) -> Tensor:
     """Add = Sum before a layer norm, so that ONNX Runtime forms no slow SkipLayerNormalization"""
     require(x.shape == y.shape, "the shapes may differ")
-    prefer(x.rank == 3 and _is_only_normalized(g, out), "the runtime leaves this sum")
+    prefer(x.rank == 3 and is_only_normalized(g, out), "the runtime leaves this sum")
     half = x.dtype == ir.DataType.FLOAT16 and g.get_option(HALF_ON_CPU)
     prefer(half or x.dtype == ir.DataType.FLOAT, "it is not in float32")
     return op.Sum(x, y)

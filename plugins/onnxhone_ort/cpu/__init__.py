@@ -3,12 +3,12 @@
 from typing import Any
 
 import onnxhone
-from onnxhone_ort.cpu import attention, blocked, lookups, quantization, rows, softmax
+from onnxhone_ort.cpu import attention, biases, blocked, lookups, quantization, rows, softmax
 
 opt_in = True
 backend = "portable"
 
-_TOPICS = (rows, blocked, softmax, attention, lookups, quantization)
+_TOPICS = (rows, blocked, softmax, attention, biases, lookups, quantization)
 
 
 @onnxhone.hookimpl
