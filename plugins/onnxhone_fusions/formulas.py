@@ -42,7 +42,7 @@ def sole_user(g: Graph, value: ir.Value, *op_types: str) -> ir.Node | None:
     return None if g.is_used_more_than_once(value) else g.next_node(value, *op_types)
 
 
-def _sole_source(g: Graph, value: ir.Value, *op_types: str) -> ir.Node | None:
+def sole_source(g: Graph, value: ir.Value | None, *op_types: str) -> ir.Node | None:
     node = g.node_before(value, *op_types)
     return None if node is None or g.is_used_more_than_once(value) else node
 
@@ -77,7 +77,7 @@ class Polynomial(NamedTuple):
 @analysis.query
 def read_polynomial(g: Graph, value: ir.Value, depth: int = _DEPTH) -> Polynomial:
     """`value` as a polynomial in one tensor, be that only itself. No terms cancel in it."""
-    itself, node = Polynomial(value, {1: 1}), _sole_source(g, value, *ops.AFFINE, "Pow")
+    itself, node = Polynomial(value, {1: 1}), sole_source(g, value, *ops.AFFINE, "Pow")
     if node is None or not depth:
         return itself
     if node.op_type == "Pow":
@@ -111,7 +111,7 @@ def _read_product(g: Graph, node: ir.Node | None, depth: int) -> tuple[float, li
         return 1, []
     number, factors = step[1] if step else 1, []
     for part in [step[0]] if step else operands(node):
-        more, inner = _read_product(g, _sole_source(g, part, "Mul", "Div", "Neg"), depth - 1)
+        more, inner = _read_product(g, sole_source(g, part, "Mul", "Div", "Neg"), depth - 1)
         number, factors = number * more, factors + (inner or [part])
     return number, factors
 

@@ -1,14 +1,18 @@
-"""Attention and RotaryEmbedding nodes that come with their heads split, as exporters write them."""
+"""What Attention and RotaryEmbedding nodes take in or hand on, once they are formed."""
 
 import functools
+import itertools
 from typing import Any
 
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
+from onnxhone.analysis import is_moderate
+from onnxhone.captures import Weight
+from onnxhone.ops import LAYOUT
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout, View
-from onnxhone_fusions.formulas import operands
+from onnxhone_fusions.formulas import LARGEST_FACTOR, operands, sole_source
 
 
 def _split_view(g: Graph, value: ir.Value, group: int = 1) -> View:
@@ -90,4 +94,41 @@ class AttentionHeads(PatternOptimization):
         g.replace(result.value, heads.arrange(g, output, result.layout))
 
 
-PATTERNS: list[PatternOptimization] = [RotaryHeads(), AttentionHeads()]
+class QueryScale(PatternOptimization):
+    """Attention(x @ w + b, scale=s) = Attention(x @ (w * s) + b * s, scale=1)
+
+    With one query and many keys, as in decoding, a plain matrix-vector product then does.
+    """
+
+    roots = ("Attention",)
+    priority = Priority.FINISH
+    min_opset = 23
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        (query, key), scale = operands(node)[:2], g.get_attribute(node, "scale", 1)
+        lengths = {g.get_shape(x)[-2] for x in (query, key)}
+        prefer(scale != 1 and (len(lengths) > 1 or any(node.inputs[4:6])), "it is not decoding")
+        require(scale > 0, "the operator takes the root of the scale")
+        precise = g.get_type(query) == ir.DataType.FLOAT and is_moderate(scale, LARGEST_FACTOR)
+        require(precise, "the weights would be rounded", rounding=True)
+        run = [node]
+        while (last := sole_source(g, query, "MatMul", "Add", *LAYOUT)) is not None:
+            run.insert(0, last)
+            if last.op_type == "MatMul":
+                break
+            query = min(operands(last)[: 1 + (last.op_type == "Add")], key=g.is_constant)
+        prefer(run[0].op_type == "MatMul", "the query does not come from a linear layer")
+        return MatchResult(self, run, functools.partial(self.apply, scale), benefit=1)
+
+    def apply(self, scale: float, g: Builder, *run: ir.Node) -> ir.Node:
+        x, w = run[0].inputs
+        y = g.remake(run[0], [x, (Weight.of(g, w) * scale).stage(g)])
+        for before, node in itertools.pairwise(run[:-1]):
+            rest = [x for x in node.inputs if x is not before.outputs[0]]
+            if node.op_type == "Add":
+                rest = [(Weight.of(g, rest[0]) * scale).stage(g)]
+            y = g.remake(node, [*y.outputs, *rest])
+        return g.remake(run[-1], [*y.outputs, *run[-1].inputs[1:]], run[-1].outputs, scale=1.0)
+
+
+PATTERNS: list[PatternOptimization] = [RotaryHeads(), AttentionHeads(), QueryScale()]

@@ -97,6 +97,19 @@ def norm_between_reshapes(
 
 
 @_fusion(
+    lambda x, w, b, p, q, epsilon: op.Transpose(
+        op.InstanceNormalization(op.Transpose(x, perm=p), w, b, epsilon=epsilon), perm=q
+    )
+)
+def instance_norm_between_transposes(
+    x: Tensor, w: Tensor, b: Tensor, p: list[int], q: list[int], epsilon: float
+) -> Tensor:
+    """InstanceNormalization does not depend on the order of the axes after the channels"""
+    require(p[:2] == [0, 1], "the batch or the channels move")
+    return op.Transpose(op.InstanceNormalization(x, w, b, epsilon=epsilon), perm=[p[i] for i in q])
+
+
+@_fusion(
     lambda f, x, w, b=None: op.Cast(f(op.shared(op.Cast(x, to=_FLOAT)), w, b), to=_FLOAT16),
     name="HalfPrecisionNorm",
 )
@@ -117,4 +130,11 @@ def _narrowed(g: Graph, weight: Tensor) -> Any:
     return narrow
 
 
-PATTERNS = [norm_scale, shared_norm_scales, norm_bias, norm_between_reshapes, half_precision_norm]
+PATTERNS = [
+    norm_scale,
+    shared_norm_scales,
+    norm_bias,
+    norm_between_reshapes,
+    instance_norm_between_transposes,
+    half_precision_norm,
+]

@@ -36,10 +36,14 @@ def _mean_square(x: Any, axes: Any) -> Tensor:
     return op.either(mean(op.either(x * x, x**2), axes), mean_square(x, axes))
 
 
+def _by_moments(x: Any, axes: Any) -> Tensor:
+    difference = _mean_square(x, axes) - op.either((m := mean(x, axes)) * m, m**2)
+    return op.optional(_any_shape(op.optional(clamp(difference, 0, math.inf))))
+
+
 def _variance(x: Any, axes: Any) -> Tensor:
-    moments = _mean_square(x, axes) - op.either((m := mean(x, axes)) * m, m**2)
-    by_moments = op.optional(_any_shape(op.optional(clamp(moments, 0, math.inf))))
-    return op.either(_mean_square(centered(x, axes), axes), by_moments)
+    d = centered(x, axes)
+    return op.either(_mean_square(d, axes), _by_moments(x, axes), _by_moments(d, axes))
 
 
 def _over_root(d: Any, variance: Any, epsilon: Any, deviation: Any, w: Any) -> tuple[Any, Any]:

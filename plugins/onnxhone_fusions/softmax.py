@@ -1,11 +1,12 @@
 """Softmax and LogSoftmax. Log(Softmax(x)) stays: it gives -inf where LogSoftmax gives a number."""
 
 import functools
+import math
 
 import onnx_ir as ir
 
 from onnxhone import Graph, Option, Priority, op, prefer, require, rule
-from onnxhone.captures import Floating, Tensor
+from onnxhone.captures import Boolean, Floating, Scalar, Tensor
 from onnxhone_fusions.formulas import Narrow
 from onnxhone_fusions.reductions import Axes, has_at_most, lines_up, shifted, total
 
@@ -60,4 +61,16 @@ def softmax_shift(x: Tensor, axes: Axes, axis: int) -> Tensor:
     return op.Softmax(x, axis=axis)
 
 
-PATTERNS = [softmax, unshifted_softmax, log_softmax, softmax_shift]
+@_fusion(
+    lambda x, keep, fill, to, axis: op.Softmax(
+        x * op.Cast(keep, to=to) + op.Cast(~keep, to=to) * fill, axis=axis
+    ),
+    assumes="finite",
+)
+def masked_by_arithmetic(x: Floating, keep: Boolean, fill: Scalar, axis: int) -> Tensor:
+    """Softmax(x * keep + fill * (1 - keep)) = Softmax(Where(keep, x, fill)), for finite scores"""
+    require(math.isfinite(fill), "0 times the fill is NaN")
+    return op.Softmax(op.Where(keep, x, fill), axis=axis)
+
+
+PATTERNS = [softmax, unshifted_softmax, log_softmax, softmax_shift, masked_by_arithmetic]

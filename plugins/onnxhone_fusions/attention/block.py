@@ -65,8 +65,12 @@ class Block:
         for past, joined in zip(self.past, self.present):
             self._measure_by_past(g, past, joined)
         present = self.present or (self._cached(g, self.key, k), self._cached(g, self.value, v))
-        arranged = heads.arrange(g, q, query), heads.arrange(g, k, key), heads.arrange(g, v, key)
-        return Operands(*arranged, scale, present if any(present) else ())
+        arranged = [heads.arrange(g, *pair) for pair in ((q, query), (k, key), (v, key))]
+        if g.get_type(q.value) != self.scores.dtype:
+            casts = (g.make_node("Cast", [x], to=self.scores.dtype) for x in arranged[:2])
+            arranged[:2], present = [cast.outputs[0] for cast in casts], ()
+        new_query, new_key, new_value = arranged
+        return Operands(new_query, new_key, new_value, scale, present if any(present) else ())
 
     def deliver(self, g: Builder, output: ir.Value, layout: Layout) -> None:
         """Stage that `output`, which has `layout`, is the block's result."""
@@ -133,7 +137,7 @@ def read_block(g: Graph, softmax: ir.Node) -> Block:
 def _batch_and_heads(g: Graph, scores: Scores) -> tuple[dims.Size, int]:
     """Where heads are folded into the batch, any split is right; the block's own saves nodes."""
     for node in scores.nodes[:-1]:
-        if len(shape := g.get_shape(node.outputs[0])) == 4:
+        if (shape := g.get_shape(node.outputs[0]))[2:] == scores.product.output.shape[-2:]:
             prefer(isinstance(shape[1], int), "the number of heads is not constant")
             assert isinstance(shape[1], int)
             return shape[0], shape[1]
@@ -189,6 +193,7 @@ def _with_cache(g: Graph, block: Block) -> Block:
         node = g.node_before(view.value, "Concat")
         if (
             node is None
+            or g.get_type(view.value) != block.scores.dtype
             or view.value not in block.exclusive
             or view.has("p")
             or view.layout != view.fit(SPLIT)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxhone import Graph, prefer, require
 from onnxhone.ops import RESHAPING
 from onnxhone_fusions.attention.products import PRODUCTS, Product, read_product
-from onnxhone_fusions.formulas import scaling
+from onnxhone_fusions.formulas import scaling, sole_source, sole_user
 
 _LONGEST_PATH = 10
 _LEAST_LATE_FACTOR = 1e-3
@@ -33,7 +33,7 @@ class Scores:
 
     product: Product
     weighting: Product
-    dtype: ir.DataType
+    dtype: ir.DataType  # Of the weighting. The product may be in float16 all the same.
     nodes: list[ir.Node]
     guarded: bool  # Whether NaN after Softmax becomes 0.
     widened: bool  # Whether Softmax is computed in a wider type than the products.
@@ -51,13 +51,13 @@ def read_scores(g: Graph, softmax: ir.Node) -> Scores:
     shared = any(g.is_used_more_than_once(step.node.outputs[0]) for step in path)
     prefer(not shared, "the scores have other users")
     nodes = [*(step.node for step in path), softmax, *after]
-    dtype = g.get_type(nodes[0].outputs[0])
+    first, dtype = (g.get_type(nodes[end].outputs[0]) for end in (0, -1))
     require(
         dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16), "the scale is a float32", rounding=True
     )
     casts = {g.get_type(node.outputs[0]) for node in nodes if node.op_type == "Cast"}
     require(casts <= {dtype, ir.DataType.FLOAT}, "a Cast changes the scores")
-    require(g.get_type(after[-1].outputs[0]) == dtype, "the values have another type")
+    require(first in (dtype, ir.DataType.FLOAT16), "the values have a narrower type")
     product = read_product(g, nodes[0], nodes[0].outputs[0])
     weighting = read_product(g, nodes[-1], nodes[-2].outputs[0])
     widened = g.get_type(softmax.inputs[0]) != dtype
@@ -108,15 +108,18 @@ def _path_from_product(g: Graph, value: ir.Value | None, budget: int) -> list[St
         return []
     if node.op_type in PRODUCTS:
         return [Step(node, 0)]
+    run = [node]  # Only the ends of a run of Reshapes need to have the rows.
+    while node.op_type in RESHAPING and (earlier := sole_source(g, run[0].inputs[0], *RESHAPING)):
+        run.insert(0, earlier)
     for position in _CARRIERS[node.op_type]:
-        scores = node.inputs[position]
+        scores = run[0].inputs[position]
         if (
             _keeps_rows(g, node, scores)
             and not g.is_constant(scores)
             and (node.op_type not in ("Mul", "Div") or scaling(g, node))
             and (path := _path_from_product(g, scores, budget - 1))
         ):
-            return [*path, Step(node, position)]
+            return [*path, *(Step(each, position) for each in run)]
     return []
 
 
@@ -148,8 +151,12 @@ def _guard(g: Graph, weights: ir.Value) -> list[ir.Node]:
 
 
 def _carrier(g: Graph, weights: ir.Value) -> list[ir.Node]:
-    node = g.next_node(weights, "Cast", "Where", *RESHAPING)
-    return [node] if node is not None and _keeps_rows(g, node, weights) else []
+    if (node := g.next_node(weights, "Cast", "Where", *RESHAPING)) is None:
+        return []
+    run = [node]
+    while node.op_type in RESHAPING and (later := sole_user(g, run[-1].outputs[0], *RESHAPING)):
+        run.append(later)
+    return run if _keeps_rows(g, run[-1], weights) else []
 
 
 def _keeps_rows(g: Graph, node: ir.Node, scores: ir.Value | None) -> bool:

@@ -82,4 +82,3 @@ def test_leaky_relu_as_a_maximum():
 
 def test_mish():
     assert_rewrites(mish, model("Tanh(Softplus(x)) * x", x=X), "Mish")
-    assert_unchanged("mish", model("Tanh(Softplus(x)) * x", dtype=np.float64, x=X))

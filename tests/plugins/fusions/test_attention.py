@@ -100,6 +100,27 @@ def test_float16_with_softmax_in_float32(masked):
     check(in_float16(block(scores, 23, KEEP, softmax)), f"Where {shift} Attention")
 
 
+def test_a_product_in_float16_that_weighs_values_in_float32():
+    inputs = "float16[B,2,S,8] qh, float16[B,2,T,8] kh, float[B,2,T,8] vh, float[S,T] mask"
+    body = f"{PRODUCT}  wide = Cast<to = 1>(dots)  s = Add(wide, mask)  {PLAIN}  y = MatMul(p, vh)"
+    original = model(inputs, body, 23, "float[?,?,?,?] y")
+    whole = [{name: array.round() for name, array in one.items()} for one in feeds(original)]
+    check(original, "Cast Cast Mul Attention", whole)
+
+
+def test_scores_that_pass_through_axes_of_size_1():
+    body = """
+        dots = MatMul(q, k)  d4 = Unsqueeze(dots, three)  s = Reshape(d4, by_head)
+        w = Softmax<axis = -1>(s)  w5 = Unsqueeze(w, three)  p = Reshape(w5, flat)  y = MatMul(p, v)
+    """
+    constants = "int64[1] three = {3}, int64[4] by_head = {3, 2, 3, 5}, int64[3] flat = {6, 3, 5}"
+    inputs = "float[6,3,4] q, float[6,4,5] k, float[6,5,4] v"
+    original = model(inputs, body, 23, constants=constants)
+    assert_rewrites(Attention(), original)
+    other_rows = model(inputs, body, 23, constants=constants.replace("3, 2, 3, 5", "3, 2, 5, 3"))
+    assert_unchanged(Attention(), other_rows)
+
+
 def test_heads_folded_into_the_batch():
     original = folded_into_batch(23)
     check(original, "Max Mul Attention", feeds(original, mask=-np.inf))

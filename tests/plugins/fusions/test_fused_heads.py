@@ -3,9 +3,10 @@ import functools
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.fused_heads import AttentionHeads, RotaryHeads
+from onnxhone_fusions.fused_heads import AttentionHeads, QueryScale, RotaryHeads
 from tests.plugins import attention_models
 from tests.plugins.attention_models import HEADS, KEEP, MERGE, QKV, feeds, model
+from tests.plugins.fusions import spelling
 
 check = functools.partial(attention_models.check, [AttentionHeads(), RotaryHeads()])
 GROUPED = "float[2,3,32] q, float[2,3,16] k, float[2,3,16] v"
@@ -67,3 +68,22 @@ def test_split_heads_with_other_users_stay(last):
     body = f"{HEADS}  qr = RotaryEmbedding(qh, cos, sin)  {last}"
     outputs = "float[?,?,?,?] y" + (", float[?,?,?,?] z" if "z" in last else "")
     assert_unchanged(RotaryHeads(), model(f"{QKV}, {TABLES}", body, 23, outputs))
+
+
+def projected(query, keys=5, dtype="f4"):
+    formula = f"Attention(Transpose({query}, perm=[0, 2, 1, 3]), k, k, scale=0.3)"
+    shapes = {"x": [2, 3, 2, 4], "z": [2, 3, 2, 4], "k": [2, 2, keys, 4], "w": (4, 4), "b": (4,)}
+    return spelling.model(formula, dtype=dtype, **shapes)
+
+
+@pytest.mark.parametrize("query", ["MatMul(x, w)", "b + MatMul(x, w)"])
+def test_the_scale_goes_into_the_weights_of_the_query(query):
+    result = assert_rewrites(QueryScale(), projected(query))
+    assert [attribute.f for attribute in result.graph.node[-1].attribute] == [1]
+
+
+@pytest.mark.parametrize(
+    "given", [("MatMul(x, w) + z",), ("x + b",), ("MatMul(x, w)", 3), ("MatMul(x, w)", 5, "f2")]
+)
+def test_the_scale_stays(given):
+    assert_unchanged(QueryScale(), projected(*given))

@@ -5,6 +5,7 @@ import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_fusions.norm_weights import (
     half_precision_norm,
+    instance_norm_between_transposes,
     norm_between_reshapes,
     norm_bias,
     norm_scale,
@@ -40,6 +41,7 @@ MOMENTS = "m = ReduceMean(x, [2]); v = ReduceMean(x * x, [2]) - m * m; "
         LAST + "d / Sqrt(ReduceSumSquare(d, [2]) / 4 + 1e-5)",
         MOMENTS + "(x - m) / Sqrt(Max(v, 0) + 1e-3)",
         MOMENTS + "(x - m) * (Reciprocal(Sqrt(v + 1e-3)) * w) + b",
+        LAST + "n = ReduceMean(d, [2]); d * (w / Sqrt(ReduceMean(d * d, [2]) - n * n + 1e-3))",
         LAST + "(x - ReduceSum(x, [2]) / 4) / Sqrt(v) * w",
         "d = x - Unsqueeze(ReduceMean(x, [2], keepdims=0), [2]);"
         "d / Unsqueeze(Sqrt(ReduceMean(d ** 2, [2], keepdims=0) + 1e-5), [2])",
@@ -114,6 +116,15 @@ def test_reshapes_that_keep_the_rows_go():
     rows, others = (model(formula, x=s, s=np.array(s), w=(4, 1)) for s in ([2, 3, 4], [4, 6]))
     assert_rewrites(norm_between_reshapes, rows, "LayerNormalization")
     assert_unchanged(norm_between_reshapes, others)
+
+
+def test_an_instance_norm_takes_its_axes_in_any_order():
+    formula = "Transpose(InstanceNormalization(Transpose(x, perm={}), w, w), perm=[0, 2, 3, 1])"
+    inner, channels = (
+        model(formula.format(p), x=[2, 3, 3, 4], w=(3,)) for p in ([0, 1, 3, 2], [0, 2, 1, 3])
+    )
+    assert_rewrites(instance_norm_between_transposes, inner, "InstanceNormalization Transpose")
+    assert_unchanged(instance_norm_between_transposes, channels)
 
 
 def test_rms_norm():

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
-from onnxhone_fusions.softmax import log_softmax, softmax, softmax_shift, unshifted_softmax
+from onnxhone_fusions.softmax import (
+    log_softmax,
+    masked_by_arithmetic,
+    softmax,
+    softmax_shift,
+    unshifted_softmax,
+)
 from tests.plugins.fusions.spelling import model
 
 X = [3, 3, 3]
@@ -45,3 +51,10 @@ def test_log_softmax():
 def test_softmax_subtracts_the_maximum_itself():
     assert_rewrites(softmax_shift, model("Softmax(x - ReduceMax(x, [2]))", x=X), "Softmax")
     assert_unchanged(softmax_shift, model("Softmax(x - ReduceMax(x, [1]))", x=X))
+
+
+def test_a_mask_that_is_multiplied_in():
+    formula = "k = Less(m, 0); Softmax(x * Cast(k, to=1) + fill * Cast(Not(k), to=1))"
+    finite, infinite = (model(formula, x=X, m=[3, 3], fill=np.float32(n)) for n in (-1e30, "-inf"))
+    assert_rewrites(masked_by_arithmetic, finite, "Less Where Softmax")
+    assert_unchanged(masked_by_arithmetic, infinite)
