@@ -1,10 +1,14 @@
 import importlib.metadata
+import os
 import sys
 import textwrap
 
 import pytest
 
 from onnxhone._cli import main
+
+# The prover hunts through each bundled pattern once, so each example gets few variants.
+os.environ.setdefault("ONNXHONE_VARIANTS", "3")
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from onnxhone._patterns.rule import rule
     from onnxhone._patterns.staging import build
     from onnxhone._patterns.syntax import op
+    from onnxhone._prove.proof import prove
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "optimize_file",
     "passes",
     "prefer",
+    "prove",
     "require",
     "rule",
     "testing",
@@ -76,6 +78,7 @@ _HOMES = {
     "_patterns.protocol": ("MatchResult", "PatternOptimization", "Priority", "prefer", "require"),
     "_graph.option": ("Option",),
     "_patterns.staging": ("build",),
+    "_prove.proof": ("prove",),
     "_patterns.rule": ("rule",),
     "_patterns.syntax": ("op",),
 }

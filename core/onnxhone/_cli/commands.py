@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from onnxhone import __version__
-from onnxhone._cli import deferring, options, progress
+from onnxhone._cli import deferring, options, progress, proving
 
 _EXAMPLES = """\b
 Examples:
@@ -31,6 +31,9 @@ def onnxhone() -> None:
     `onnxhone IN OUT` is short for `onnxhone optimize IN OUT`; `onnxhone optimize --help` lists its
     options.
     """
+
+
+onnxhone.add_command(proving.prove)
 
 
 @onnxhone.command(epilog=_EXAMPLES)

@@ -1,6 +1,7 @@
 """Running one pattern on a model, and on the variants of it that authors forget."""
 
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,6 +15,10 @@ from onnxhone._engine.run import Run
 from onnxhone._errors import Error
 from onnxhone._graph import links
 from onnxhone._graph.queries import Graph
+from onnxhone._hunt.instance import Instance, parse
+from onnxhone._hunt.running import Reference
+from onnxhone._hunt.search import Effort, Search, as_test
+from onnxhone._hunt.trial import Tolerance
 from onnxhone._io import reading, traversal
 from onnxhone._io.to_proto import to_proto
 from onnxhone._packs.selection import Entry, select
@@ -22,9 +27,11 @@ from onnxhone._passes.rewriting import Prepare, Rewriting
 from onnxhone._patterns.protocol import MatchResult, PatternOptimization
 from onnxhone._report.explanation import Explanation, Listener
 from onnxhone._verify.comparison import Verifier
+from onnxhone._verify.feeds import given_feeds
 from onnxhone._verify.measuring import TOLERANCE
 from onnxhone.testing._variants import variants
 
+_VARIANTS = 70  # That the pattern fires on. ONNXHONE_VARIANTS sets another number.
 # A test's graph is small, so little error adds up in it.
 _TOLERANCE = TOLERANCE | {
     ir.DataType.DOUBLE: 1e-7,
@@ -40,12 +47,16 @@ def assert_rewrites(
     *,
     also: Any = (),
     feeds: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    reference: Reference | None = None,
 ) -> onnx.ModelProto:
     """Check that `pattern` fires on `model` and keeps its results, and keeps those of its variants.
 
     `model` is what `optimize` takes, or ONNX's text syntax. `expected` are the operators that must
     be left, in any order. `also` are patterns or packs that run beside this one. `feeds` replace
-    the generated inputs. Returns the optimized model.
+    the generated inputs. `rtol` and `atol` widen the tolerance. `reference` gives, for a custom
+    operator "domain::Op", a numpy function of its inputs and attributes. Returns the optimized model.
     """
     __tracebackhide__ = True
     trial, original = _Trial(pattern, also), _load(model)
@@ -61,12 +72,18 @@ def assert_rewrites(
         )
         if Counter(left) != Counter(wanted):
             raise AssertionError(f"the operators left are {left}, not {dict(wanted)}")
-        verifier = Verifier(original, feeds, tolerances=_TOLERANCE)
+        given = None if feeds is None else given_feeds(feeds, original)
+        hunt = _Hunt(trial, Tolerance(rtol, atol), reference)
+        if reference:
+            hunt.check(to_proto(original), given, must_run=True)
+            return to_proto(result)
+        verifier = Verifier(original, given, rtol, atol, tolerances=_TOLERANCE)
         _check(verifier, original, result)
     except Error as error:
         raise AssertionError(error) from error
+    hunt.check(to_proto(original), given)
     for title, variant, inputs in variants(original, verifier.feeds):
-        if (fault := trial.fault(variant, inputs)) is not None:
+        if (fault := trial.fault(variant, inputs, rtol, atol)) is not None:
             text = onnx.printer.to_text(to_proto(variant))
             raise AssertionError(
                 f"{explanation.pattern} is wrong where {title}: {fault}\n\n{text[:4000]}"
@@ -108,23 +125,63 @@ class _Trial:
         result = apply_all([Prepare(rewrite), rewrite], reading.copy(model), run)
         return result, listener.explanation(run.report)
 
-    def fault(self, variant: ir.Model, feeds: Any) -> str | None:
+    def searches(self, *more: Any) -> list[tuple[Entry, Search]]:
+        """A search for each of the patterns, with the others of `also` beside it."""
+        count = int(os.environ.get("ONNXHONE_VARIANTS", _VARIANTS))
+        found = []
+        for entry in self._entries:
+            others = [other for other in self._beside.patterns if other.name != entry.name]
+            selection = dataclasses.replace(self._beside, patterns=[entry, *others])
+            found.append(
+                (entry, Search(entry, selection, self._packs, Effort(count, 4 * count), *more))
+            )
+        return found
+
+    def fault(self, variant: ir.Model, feeds: Any, *tolerance: Any) -> str | None:
         try:
             result, explanation = self.run(variant)
         except Error as error:
-            return None if _verifier(variant, feeds) is None else str(error)
+            return None if _verifier(variant, feeds, *tolerance) is None else str(error)
         try:
-            if explanation.fired and (verifier := _verifier(variant, feeds)) is not None:
+            if (
+                explanation.fired
+                and (verifier := _verifier(variant, feeds, *tolerance)) is not None
+            ):
                 _check(verifier, variant, result)
         except (Error, AssertionError) as error:
-            return str(error)
+            # Whether an engine has a kernel is for its backend to say.
+            return None if "NOT_IMPLEMENTED" in str(error) else str(error)
         return None
 
 
-def _verifier(variant: ir.Model, feeds: Any) -> Verifier | None:
+class _Hunt:
+    """Other ranks, attributes and constants, on hostile inputs."""
+
+    def __init__(self, trial: _Trial, tolerance: Tolerance, reference: Reference | None) -> None:
+        self._searches = trial.searches(tolerance, reference)
+
+    def check(self, model: onnx.ModelProto, given: Any, must_run: bool = False) -> None:
+        __tracebackhide__ = True
+        example, ran = Instance.of(model, given and given[0]), False
+        for entry, search in self._searches:
+            for trial in search.trials([example]):
+                found = search.difference(trial)
+                ran = ran or bool(trial.instance is example and trial.ran)
+                for feeds in given or () if must_run and trial.instance is example else ():
+                    found = found or trial.on(feeds)
+                if found is not None:
+                    found = search.smallest(found)
+                    raise AssertionError(
+                        f"{entry} is wrong: {found.text}\n\n{as_test(found, entry.name)}"
+                    )
+        if must_run and not ran:
+            raise AssertionError("the model or its result does not run, even with `reference`")
+
+
+def _verifier(variant: ir.Model, feeds: Any, *tolerance: Any) -> Verifier | None:
     """None if the variant is no model that runs. Inputs that it fails on are left out."""
     try:
-        return Verifier(variant, feeds, tolerances=_TOLERANCE, lenient=True)
+        return Verifier(variant, feeds, *tolerance[:2], tolerances=_TOLERANCE, lenient=True)
     except Error:
         return None
 
@@ -147,10 +204,7 @@ def _objection(model: ir.Model) -> str:
 
 def _load(model: Any) -> ir.Model:
     if isinstance(model, str) and "=>" in model:
-        header = (
-            "" if model.lstrip().startswith("<") else '<ir_version: 10, opset_import: ["": 18]>'
-        )
-        model = onnx.parser.parse_model(header + model)
+        model = parse(model)
     return load(model)
 
 

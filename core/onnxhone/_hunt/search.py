@@ -1,0 +1,217 @@
+"""The search: instances on which a pattern fires, and the smallest on which it is wrong."""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from onnxhone._engine.run import Run
+from onnxhone._engine.scheduler import Scheduler
+from onnxhone._errors import Error
+from onnxhone._hunt import drafting, mutation
+from onnxhone._hunt.dice import Dice, literals_of
+from onnxhone._hunt.instance import Instance, all_nodes
+from onnxhone._hunt.running import FailedError, Reference
+from onnxhone._hunt.trial import Difference, Tolerance, Trial
+from onnxhone._io import reading
+from onnxhone._io.to_proto import to_proto
+from onnxhone._packs.discovery import Installed
+from onnxhone._packs.selection import Entry, Selection
+from onnxhone._passes.rewriting import Prepare, Rewriting
+from onnxhone._patterns.protocol import listed
+from onnxhone._patterns.rule import Rule
+
+_MOST_ELEMENTS = 100_000
+_SHRINKING_STEPS = 8
+_T = onnx.TensorProto
+# The commit rejects an operator or type that the opset lacks. For rare ones, that is no fault.
+_LACKING = re.compile(r"has no operator|does not take|has no attribute")
+_RARE_TYPES = {_T.INT8, _T.UINT8}
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The search ends when a pattern has fired on so many instances, or after so many tries."""
+
+    instances: int
+    tries: int
+    longest: int = 3  # Of the axes that are drawn.
+    most_axes: int = 4
+
+
+class Search:
+    def __init__(
+        self,
+        entry: Entry,
+        selection: Selection,
+        packs: Installed,
+        effort: Effort,
+        tolerance: Tolerance = Tolerance(),  # noqa: B008
+        reference: Reference | None = None,
+    ) -> None:
+        """`selection` is all that runs, `entry` among it."""
+        self._entry, self._selection, self._packs, self._effort = entry, selection, packs, effort
+        self._tolerance, self._reference = tolerance, reference
+        self.assumes = frozenset(
+            name for e in selection.patterns for name in listed(e.item.assumes)
+        )
+        seed = zlib.crc32(entry.name.encode())
+        self._dice = Dice(seed, literals_of(entry.item), effort.longest, effort.most_axes)
+        self._seen = set[bytes]()
+
+    def trials(self, examples: Sequence[Instance], drafts: bool = True) -> Iterator[Trial]:
+        """One for each instance that the pattern fires on, the examples first."""
+        dice, pattern, pool = self._dice, self._entry.item, list[Instance]()
+        streams: list[Iterator[Instance | None]] = []
+
+        def mutants(parent: Instance) -> Iterator[Instance | None]:
+            return (mutation.changed(parent, edit) for edit in mutation.edits(parent, dice))
+
+        def descendant() -> Instance | None:
+            parent = dice.choice(pool)
+            return mutation.changed(parent, mutation.any_edit(parent, dice))
+
+        def drafted() -> Instance | None:
+            if isinstance(pattern, Rule):
+                return drafting.draft(pattern._outputs, dice, pattern.min_opset)
+            if not pattern.roots:
+                return None
+            return drafting.draft(
+                drafting.any_node(pattern._root_names(), dice), dice, pattern.min_opset
+            )
+
+        def candidates() -> Iterator[Instance | None]:
+            yield from examples
+            streams.extend(map(mutants, pool))
+            for turn in range(self._effort.tries):
+                if streams and turn % 4 < 2:
+                    yield next(streams[(turn // 4 * 2 + turn % 4) % len(streams)])
+                elif pool and (turn % 4 == 2 or not drafts or (turn % 4 == 1 and not examples)):
+                    yield descendant()
+                else:
+                    yield drafted() if drafts else None
+
+        for instance in filter(None, candidates()):
+            if (trial := self.trial(instance)) is not None:
+                yield trial
+                pool += [instance] if trial.ran and instance.model.graph.node else []
+                if len(pool) >= self._effort.instances + len(examples):
+                    return
+
+    def trial(self, instance: Instance, once: bool = True, fresh: bool = True) -> Trial | None:
+        """None if the instance is no model that loads, or the pattern does not fire on it."""
+        key = instance.model.SerializeToString() + repr((instance.sizes, instance.shapes)).encode()
+        if (fresh and key in self._seen) or not self._is_within_bounds(instance):
+            return None
+        self._seen.add(key)
+        if (result := self._rewritten(instance, once)) is None:
+            return None
+        try:
+            return Trial(instance, result, self.assumes, self._tolerance, self._reference)
+        except FailedError:
+            return None
+
+    def difference(self, trial: Trial | None) -> Difference | None:
+        try:
+            return trial.difference() if trial else None
+        except FailedError:
+            return None
+
+    def smallest(self, found: Difference) -> Difference:
+        for _ in range(_SHRINKING_STEPS):
+            made = (
+                mutation.changed(found.instance, edit) for edit in mutation.smaller(found.instance)
+            )
+            less = (
+                i
+                for i in made
+                if i and (i.bulk, len(i.sizes)) < (found.instance.bulk, len(found.instance.sizes))
+            )
+            others = (self.difference(self.trial(instance, fresh=False)) for instance in less)
+            better = next((other for other in others if other and other.plain >= found.plain), None)
+            if better is None:
+                break
+            found = better
+        return found
+
+    def _is_within_bounds(self, instance: Instance) -> bool:
+        kinds = [value.type.tensor_type.elem_type for value in instance.inputs]
+        if not all(
+            kind in drafting.TYPES or kind in (_T.INT16, _T.UINT16, _T.UINT32, _T.UINT64)
+            for kind in kinds
+        ):
+            return False
+        empty = any(0 in (shape or ()) for _, shape in instance.types.values())
+        crashes = empty and any(
+            n.op_type in _NEEDS_ELEMENTS for n in all_nodes(instance.model.graph)
+        )
+        return instance.largest <= _MOST_ELEMENTS and not (
+            crashes or (empty and "non_empty" in self.assumes)
+        )
+
+    def _rewritten(self, instance: Instance, once: bool) -> onnx.ModelProto | str | None:
+        """A pattern that runs alone is applied `once`, with no core step to hide what it did."""
+        selection, entry = self._selection, self._entry
+        once = once and len(selection.patterns) == 1
+        run = Run(strict=True, stop_after=1 if once else None, silent=True, packs=self._packs)
+        rewriting = Rewriting(selection, lowers_all=True)
+        try:
+            model = Prepare(rewriting)._apply(reading.from_memory(instance.model), run)
+        except Error:
+            return None
+        try:
+            if not once:
+                model = rewriting._apply(model, run)
+            elif entry.item.min_opset <= instance.opset:
+                bare = Selection(
+                    [entry], steps=frozenset(), options=selection.options, advice=selection.advice
+                )
+                Scheduler(editor := Rewriting(bare).editor(model, run), bare, run).run([entry])
+                editor.sort()
+        except Error as error:
+            rare = instance.opset < 13 or not _RARE_TYPES.isdisjoint(
+                t for t, _ in instance.types.values()
+            )
+            harmless = (rare and _LACKING.search(str(error))) or str(error).startswith("inference")
+            return None if harmless else str(error)
+        fired = any(rewrite.pattern == entry.name for rewrite in run.report.rewrites)
+        return to_proto(model) if fired else None
+
+
+# ONNX Runtime's kernels for these may end the process on an empty tensor.
+_NEEDS_ELEMENTS = {
+    "InstanceNormalization",
+    "Resize",
+    "GridSample",
+    "Attention",
+    "LSTM",
+    "GRU",
+    "RNN",
+}
+
+
+def as_test(found: Difference, name: str) -> str:
+    """The model and its inputs, ready to paste."""
+    text = re.sub(r"\n\s*", " ", onnx.printer.to_text(found.instance.declared()).strip())
+    arrays = (f'"{key}": {_source(array)}' for key, array in found.feeds.items())
+    return (
+        f'assert_rewrites(\n    {name},\n    """{text}""",\n    feeds={{{", ".join(arrays)}}},\n)'
+    )
+
+
+def _source(array: np.ndarray) -> str:
+    same = (
+        array.size > 1 and len({array.ravel()[i : i + 1].tobytes() for i in range(array.size)}) == 1
+    )
+    if same or not array.size:
+        text = f'np.full({array.shape}, {array.flat[0].item() if same else 0}, "{array.dtype}")'
+    elif array.size > 200:
+        text = (
+            f'np.resize(np.array({array.ravel()[:200].tolist()}, "{array.dtype}"), {array.shape})'
+        )
+    else:
+        text = f'np.array({array.tolist()}, "{array.dtype}")'
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", text)

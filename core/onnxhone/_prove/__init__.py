@@ -1,0 +1,1 @@
+"""Proving that two small graphs agree on all inputs, with Z3."""

@@ -1,0 +1,271 @@
+"""`prove`: a pattern's own code runs on small instances, and each pair of graphs is compared."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+import onnx
+import onnx.parser
+import onnx_ir as ir
+
+from onnxhone._engine.run import Run
+from onnxhone._errors import Error
+from onnxhone._graph.builder import Builder
+from onnxhone._graph.queries import Graph
+from onnxhone._hunt.instance import Feeds, Instance, all_nodes, parse
+from onnxhone._hunt.running import FailedError
+from onnxhone._hunt.search import Effort, Search, as_test
+from onnxhone._hunt.trial import Difference, Trial
+from onnxhone._io import reading
+from onnxhone._io.to_proto import to_proto
+from onnxhone._operators.custom import Operator, operator_name
+from onnxhone._packs.discovery import Installed
+from onnxhone._packs.selection import Entry, Selection, select
+from onnxhone._passes.rewriting import Prepare, Rewriting
+from onnxhone._patterns.binding import Scope
+from onnxhone._patterns.protocol import MatchResult, PatternOptimization, auditor, listed
+from onnxhone._patterns.rule import Rule
+from onnxhone._patterns.staging import stage
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    effort: Effort
+    elements: int  # Of the largest value of an instance that goes to the solver, examples aside.
+    seconds: float  # For one instance.
+
+
+SMALL = Bounds(Effort(instances=48, tries=700), elements=48, seconds=6)
+LARGE = Bounds(Effort(instances=400, tries=6000, longest=4, most_axes=5), elements=128, seconds=30)
+_MOST_REPLAYS = 6
+_LOG = logging.getLogger("onnxhone.prove")
+
+
+@dataclasses.dataclass(frozen=True)
+class Proof:
+    """ "proved" means: for all input values, on each of `instances` small models on which it fired.
+
+    If it is refuted, ONNX Runtime shows the difference on `model` and `feeds`.
+    """
+
+    name: str
+    pack: str
+    verdict: Literal["proved", "refuted", "unknown"]
+    instances: int
+    reason: str
+    assumes: tuple[str, ...] = ()
+    model: onnx.ModelProto | None = dataclasses.field(default=None, repr=False)
+    feeds: Feeds | None = dataclasses.field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.pack}:{self.name} {self.verdict}: {self.reason}"
+
+
+def prove(pattern: Any, *, long: bool = False) -> Proof:
+    """Prove or refute one pattern: a rule, a class with `examples`, or the name of one.
+
+    With `long`, on more and larger instances. Needs the extra `prove`.
+    """
+    packs = Run(strict=True).packs
+    entries = select(pattern, (), packs).patterns
+    proofs = [Prover(entry, packs, LARGE if long else SMALL).prove() for entry in entries]
+    if not proofs:
+        raise Error(f"{pattern!r} names no pattern")
+    worst = max(proofs, key=lambda proof: ("proved", "unknown", "refuted").index(proof.verdict))
+    return dataclasses.replace(worst, instances=sum(proof.instances for proof in proofs))
+
+
+class Prover:
+    def __init__(
+        self, entry: Entry, packs: Installed, bounds: Bounds, without: str | None = None
+    ) -> None:
+        """`without` is the place of a guard to leave out."""
+        try:
+            from onnxhone._prove.solver import Solver
+        except ModuleNotFoundError as error:
+            raise Error('proving needs Z3: pip install "onnxhone[prove]"') from error
+        self._entry, self._packs, self._bounds, self._without = entry, packs, bounds, without
+        own = packs.get(entry.pack) if entry.pack in packs.names else None
+        self._search = Search(
+            entry, Selection([entry], packs=[own] if own else []), packs, bounds.effort
+        )
+        self._solver = Solver(self._search.assumes, bounds.seconds)
+        self.guards: dict[str, str] = {}  # The purpose of each that was met, by its place.
+
+    def prove(self) -> Proof:
+        with self._auditing():
+            trials = self._trials()
+            found, runnable = self._run_all(trials)
+            if found is None or not found.plain:
+                solved, doubts, suspect = self._solve_all(runnable)
+                found = suspect if suspect and (suspect.plain or not found) else found
+        if found is not None:
+            return self._refutation(found, len(runnable))
+        if doubts:
+            return self._verdict("unknown", solved, doubts.most_common(1)[0][0])
+        if not solved:
+            lacks = not self._entry.item.examples
+            return self._verdict(
+                "unknown",
+                0,
+                "it fired on no small model that runs" + lacks * "; give it `examples`",
+            )
+        assumed = "".join(f", assuming {name}" for name in sorted(self._search.assumes))
+        return self._verdict(
+            "proved", solved, f"for all input values, on {solved} small instances{assumed}"
+        )
+
+    def _trials(self) -> Iterator[Trial]:
+        try:
+            examples = [Instance.of(parse(text)) for text in listed(self._entry.item.examples)]
+        except onnx.parser.ParseError as error:
+            raise Error(f"an example of {self._entry} does not parse: {error}") from error
+        self._examples = examples
+        return self._search.trials(examples)
+
+    def _run_all(self, trials: Iterator[Trial]) -> tuple[Difference | None, list[Trial]]:
+        faint, runnable = None, []
+        for trial in trials:
+            found = self._search.difference(trial)
+            runnable += [trial] if trial.ran else []
+            if found is not None and found.plain and self._replays(found):
+                return found, runnable
+            faint = faint or found
+        return faint and faint._replace(plain=False), runnable
+
+    def _solve_all(self, trials: list[Trial]) -> tuple[int, Counter[str], Difference | None]:
+        from onnxhone._prove.logic import UndecidedError
+
+        solved, doubts = 0, Counter[str]()
+        for trial in sorted(trials, key=lambda trial: trial.instance.bulk):
+            instance, within = trial.instance, self._within_bounds(trial)
+            if isinstance(trial.result, str) or not within:
+                continue
+            try:
+                before, after = map(self._spelled_out, (instance.model, trial.result))
+                for sizes in within:
+                    suspects = list(
+                        itertools.islice(
+                            self._solver.suspects(instance, before, after, sizes), _MOST_REPLAYS
+                        )
+                    )
+                    for feeds in suspects:
+                        with contextlib.suppress(FailedError):
+                            if (found := trial.on(feeds, floor=0)) is not None:
+                                return solved, doubts, found
+                    if suspects:
+                        raise UndecidedError("the solver's counterexample does not replay")
+                solved += 1
+            except UndecidedError as error:
+                doubts[str(error)] += 1
+                _LOG.debug(
+                    "%s: %s, on %s", self._entry, error, onnx.printer.to_text(instance.model)
+                )
+                if doubts.total() >= 3:
+                    break
+        return solved, doubts, None
+
+    def _within_bounds(self, trial: Trial) -> list[Mapping[str, int]]:
+        instance = trial.instance
+        most = max([self._bounds.elements, *(example.largest for example in self._examples)])
+
+        def fits(sizes: Mapping[str, int]) -> bool:
+            return all(math.prod(shape) <= most for shape in instance.input_shapes(sizes).values())
+
+        return [sizes for sizes in trial.ran if fits(sizes)][:4] if instance.largest <= most else []
+
+    def _spelled_out(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """With each custom operator replaced by the body that its pack gives."""
+        if not any(node.domain for node in all_nodes(model.graph)):
+            return model
+        run = Run(silent=True, packs=self._packs)
+        loaded = Prepare(Rewriting(Selection()))._apply(reading.from_memory(model), run)
+        bodies = Selection(
+            [Entry("core", "bodies", _Bodies(run.operators))], steps=frozenset(["prune"])
+        )
+        with self._auditing(off=True):
+            return to_proto(Rewriting(bodies)._apply(loaded, run))
+
+    def _replays(self, found: Difference) -> bool:
+        """Whether an ordinary run shows it: with all guards but the one left out, and the core steps."""
+        with self._auditing(profit=True):
+            trial = self._search.trial(found.instance, once=False, fresh=False)
+        with contextlib.suppress(FailedError):
+            return trial is not None and trial.on(found.feeds, floor=0) is not None
+        return False
+
+    def _refutation(self, found: Difference, instances: int) -> Proof:
+        with self._auditing(profit=True):
+            smallest = self._search.smallest(found)
+            once = self._search.difference(self._search.trial(found.instance, fresh=False))
+        shown = next((one for one in (smallest, found) if self._replays(one)), once)
+        if shown is None and not self._without:
+            text = f"only a guard marked as `prefer` keeps it from this: {found.text}"
+            return self._verdict(
+                "unknown", instances, f"{text}\n{as_test(found, self._entry.name)}"
+            )
+        shown = shown or found
+        proof = self._verdict(
+            "refuted", instances, f"{shown.text}\n{as_test(shown, self._entry.name)}"
+        )
+        return dataclasses.replace(proof, model=shown.instance.declared(), feeds=dict(shown.feeds))
+
+    def _verdict(self, verdict: Any, instances: int, reason: str) -> Proof:
+        entry = self._entry
+        return Proof(
+            entry.name, entry.pack, verdict, instances, reason, tuple(sorted(self._search.assumes))
+        )
+
+    @contextlib.contextmanager
+    def _auditing(self, profit: bool = False, off: bool = False) -> Iterator[None]:
+        """Guards about profit are left out, so that small instances fire, unless `profit` is set."""
+
+        def counts(place: str, purpose: str, holds: bool) -> bool:
+            self.guards[place] = purpose
+            return place != self._without and (profit or purpose != "profit")
+
+        token = auditor.set(None if off else counts)
+        try:
+            yield
+        finally:
+            auditor.reset(token)
+
+
+def mutants(entry: Entry, packs: Installed, bounds: Bounds) -> Iterator[tuple[str, Proof]]:
+    """For each guard about truth in a rule's body, the verdict on the rule without it."""
+    if not isinstance(entry.item, Rule):
+        return
+    whole, code = Prover(entry, packs, bounds), entry.item._body.__code__
+    with whole._auditing():
+        whole._run_all(whole._trials())
+    lines = {f"{code.co_filename}:{line}" for *_, line in code.co_lines()}
+    for place, purpose in sorted(whole.guards.items()):
+        if purpose == "truth" and place in lines:
+            proof = Prover(entry, packs, bounds, place).prove()
+            harder = proof.verdict != "refuted" and bounds is SMALL
+            wider = dataclasses.replace(bounds, effort=Effort(250, 3000))
+            yield place, Prover(entry, packs, wider, place).prove() if harder else proof
+
+
+class _Bodies(PatternOptimization):
+    def __init__(self, operators: Mapping[str, Operator]) -> None:
+        self._bodies: dict[str, Callable[..., Any]] = {
+            n: o.body for n, o in operators.items() if o.body
+        }
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        if (body := self._bodies.get(operator_name(node))) is None:
+            return None
+
+        def apply(g: Builder, node: ir.Node) -> None:
+            results = body(*Scope(g).wrapped(tuple(node.inputs)), **g.get_attributes(node))
+            pairs = zip(node.outputs, results if isinstance(results, tuple) else [results])
+            olds, news = zip(*((old, new) for old, new in pairs if old.name))
+            stage(olds, news, None, g)
+
+        return MatchResult(self, [node], apply)
