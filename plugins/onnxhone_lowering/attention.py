@@ -99,6 +99,7 @@ def _bias(g: Builder, node: ir.Node, queries: Size, keys: Size) -> tuple[Any, bo
     zero, never = number(0, dtype), number(-np.inf, dtype)
     bias, may_block = None, lengths is not None
     if mask is not None:
+        require(g.get_rank(mask), "the mask is a scalar")
         is_flag, held = g.get_type(mask) == BOOL, analysis.range_of(g, mask)
         bias = op.Where(mask, zero, never) if is_flag else mask
         bias = bias if is_flag else elements.cast(mask, g.get_type(mask), dtype)

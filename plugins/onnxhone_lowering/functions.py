@@ -23,7 +23,6 @@ class LowerFunction(Lowering):
         for schema in onnx.defs.get_all_schemas()
         if not schema.domain and _has_body(schema)
     )
-    min_opset = 11
     benefit = LAST_RESORT
     examples = (
         "g (float[2] x) => (y) { y = Elu<alpha = 2.0>(x) }",

@@ -43,6 +43,15 @@ def lines_of(g: Graph, tuples: ir.Value, shape: Shape) -> list[Line]:
     ]
 
 
+@analysis.query
+def line_of(g: Graph, indices: ir.Value, axis: int, size: Size) -> Line:
+    """The vector that the indices of a ScatterElements repeat along all other axes."""
+    vector, varies = _of_value(g, indices)
+    length = g.get_shape(indices)[axis]
+    require(varies == (None if length == 1 else axis), "the indices are not those of whole slices")
+    return _line(g, vector, length, size)
+
+
 def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != 1]
 

@@ -15,8 +15,6 @@ _NOT_FIXED = "the number of trips is not fixed; --input-shape or --input-value m
 
 
 class _Unrolling(Lowering):
-    min_opset = 11
-
     def check(self, g: Graph, node: ir.Node) -> None:
         # Copies of a random operator with a seed would all draw the same numbers.
         require(not g.has_side_effects(node), "its body is random, or of unknown meaning")

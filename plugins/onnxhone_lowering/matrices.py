@@ -20,6 +20,7 @@ def lower_gemm(
     """Gemm(a, b, c) = alpha * (a @ b) + beta * c"""
     plain = alpha == 1 and (c is None or beta in (0, 1))
     require(plain or a.dtype.is_floating_point(), "integers are scaled by a float")
+    require(not (turn_a or turn_b) or a.rank == b.rank == 2, "it transposes what is no matrix")
     a, b = (op.Transpose(x, perm=[1, 0]) if turn else x for x, turn in ((a, turn_a), (b, turn_b)))
     product = a @ b if alpha == 1 else (a @ b) * alpha
     # As in BLAS, an addend with a factor of 0 is not read.

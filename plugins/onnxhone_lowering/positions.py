@@ -54,11 +54,11 @@ def strides(shape: Shape) -> list[Size]:
     return [analysis.count(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def is_natural(g: Graph, x: Any) -> bool:
+@analysis.query
+def is_natural(g: Graph, x: ir.Value) -> bool:
     """Whether no element is negative."""
     top = g.node_before(x, "TopK")
-    is_place = top is not None and g.get_type(top.inputs[0]) != g.get_type(x)
-    return is_place or analysis.range_of(g, x).floor >= 0
+    return (top is not None and x is not top.outputs[0]) or analysis.range_of(g, x).floor >= 0
 
 
 def from_the_front(g: Graph, indices: Any, size: Size, part: Any = None) -> Any:

@@ -13,9 +13,11 @@ from onnxhone import (
     PatternOptimization,
     Priority,
     analysis,
+    dims,
     ops,
     require,
 )
+from onnxhone.analysis import Shape
 from onnxhone_lowering.stage import operands
 from onnxhone_lowering.views import View, Viewer, merged, runs
 
@@ -38,6 +40,7 @@ class LowerRank(PatternOptimization):
 
     priority = Priority.LOWER
     min_opset = 10
+    quantized = True
     examples = tuple(
         _EXAMPLE.format(node)
         for node in (
@@ -56,46 +59,72 @@ class LowerRank(PatternOptimization):
         limit = g.max_rank or (None if g.refusal(node) else _LIMIT_IN_TESTS)
         if limit is None or not _tall(g, [*node.inputs, *node.outputs], limit):
             return None
-        region = _region(g, node, limit)
         # The sizes that new Reshapes need are sought before the root, so it must be the first.
-        if region[0] is not node:
+        if not _starts_region(g, node, limit) or (region := _region(g, node, limit))[0] is not node:
             return None
         benefit = _BEFORE_OTHER_LOWERINGS - bool(self.assumes)
         return MatchResult(self, region, functools.partial(self.apply, limit), benefit=benefit)
 
     def apply(self, limit: int, g: Builder, *region: ir.Node) -> None:
         viewer = Viewer(g, limit, exact=not self.assumes)
-        made: dict[ir.Value, ir.Value] = {}
-        for node in region:
+        made: dict[ir.Value | None, ir.Value] = {}
+        tall: dict[ir.Value | None, ir.Value] = {}  # Staged only to be asked for their shapes.
+        for old in region:
+            inputs = [tall.get(x) or made.get(x, x) for x in old.inputs]
+            node = g.remake(old, inputs, len(old.outputs))
             views = [
-                View(made.get(x, x), g.get_shape(x)) if x and g.has_shape(x) else x and View(x, ())
-                for x in node.inputs
+                new and View(made.get(x, new), g.get_shape(new) if g.has_shape(new) else ())
+                for x, new in zip(old.inputs, inputs)
             ]
-            for old, new in zip(node.outputs, _STEPS[node.op_type](viewer, node, views)):
-                if g.get_rank(old) > limit:
-                    made[old] = new
-                elif g.is_used(old):
-                    made[old] = viewer.shaped(View(new, ()), g.get_shape(old))
-                    g.replace(old, made[old])
+            results = _STEPS[node.op_type](viewer, node, views)
+            target = _target(g, node) if self.assumes else None
+            for x, copy, new in zip(old.outputs, node.outputs, results):
+                if g.get_rank(x) > limit:
+                    made[x] = new
+                    tall[x] = copy if target is None else _stand_in(viewer, node, target)
+                elif g.is_used(x):
+                    made[x] = viewer.shaped(View(new, ()), g.get_shape(copy), target)
+                    g.replace(x, made[x])
 
 
 class LowerRankOfNonEmpty(LowerRank):
-    """The same before opset 14, whose Reshape cannot state a size of 0"""
+    """The same, where a Reshape without allowzero must be taken to mean its sizes"""
 
     assumes = "non_empty"
     examples = tuple('<ir_version: 7, opset_import: ["": 13]>' + e for e in LowerRank.examples)
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        return super().match(g, node, matched) if g.main_opset < 14 else None
+
+def _target(g: Graph, node: ir.Node) -> Shape | None:
+    """The sizes that a Reshape asks for, of which one may be -1."""
+    target = g.get_symbolic_value(node.inputs[1]) if node.op_type == "Reshape" else None
+    if not isinstance(target, tuple) or g.get_attribute(node, "allowzero"):
+        return None
+    if not all(n == -1 or g.at_least(n, 0) for n in target):
+        return None
+    return [g.get_shape(node.inputs[0])[i] if n == 0 else n for i, n in enumerate(target)]
+
+
+def _stand_in(v: Viewer, reshape: ir.Node, target: Shape) -> ir.Value:
+    """A value like the result of a Reshape, with sizes that can be computed."""
+    g, (x, _) = v.g, reshape.inputs
+    whole, part = analysis.count(g.get_shape(x)), analysis.count([n for n in target if n != -1])
+    rest = dims.quotient(whole, part) or whole // dims.maximum(part, 1)
+    sizes = [rest if size == -1 else size for size in target]
+    one = v.node("Gather", [v.node("Reshape", [x, [-1]]), 0])
+    return v.node("Expand", [one, g.make_shape(sizes)])
 
 
 def _tall(g: Graph, values: Sequence[ir.Value | None], limit: int) -> list[ir.Value]:
     return [x for x in values if x and g.has_rank(x) and g.get_rank(x) > limit]
 
 
+def _starts_region(g: Graph, node: ir.Node, limit: int) -> bool:
+    return not any(g.node_before(x) and not g.is_constant(x) for x in _tall(g, node.inputs, limit))
+
+
 def _region(g: Graph, root: ir.Node, limit: int) -> list[ir.Node]:
     """The nodes that tall values connect with `root`, each after those that it reads."""
-    found, pending = {root}, [root]
+    found, pending = {root: None}, [root]
     while pending:
         node = pending.pop()
         known = not node.domain and node.op_type in _STEPS
@@ -107,15 +136,16 @@ def _region(g: Graph, root: ir.Node, limit: int) -> list[ir.Node]:
             producer = g.node_before(value)
             outer = producer is None or g.is_output(value) or g.is_used_by_subgraph(value)
             require(not outer, f"{value.name!r} has this rank where it enters or leaves a graph")
-            near = {producer, *g.next_nodes(value)} - found
-            found.update(filter(None, near))
-            pending += filter(None, near)
+            near = [n for n in (producer, *g.next_nodes(value)) if n and n not in found]
+            found |= dict.fromkeys(near)
+            pending += near
+    alone = sum(_starts_region(g, node, limit) for node in found) == 1
     order: dict[ir.Node, None] = {}
-    for start in [node for node in g.nodes() if node in found]:
+    for start in found if alone else (node for node in g.nodes() if node in found):
         path = [start]
         while path:
             earlier = (g.node_before(value) for value in path[-1].inputs)
-            if waiting := [node for node in earlier if node in found and node not in order]:
+            if waiting := [n for n in earlier if n and n in found and n not in order]:
                 path.append(waiting[0])
             else:
                 order[path.pop()] = None
@@ -136,6 +166,13 @@ def _same(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
 
 def _unary(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
     return _remade(v, node, _same(v, node, views))
+
+
+def _quantizing(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
+    require(not v.g.get_attribute(node, "block_size"), "it quantizes in blocks")
+    if v.g.get_shape(node.inputs[1]) in ((), (1,)):
+        return _remade(v, node, _same(v, node, views), axis=None)
+    return _along_axis(v, node, views)
 
 
 def _broadcasting(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
@@ -161,7 +198,7 @@ def _expand(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
 
 def _tile(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
     repeats = v.g.get_symbolic_value(node.inputs[1])
-    require(isinstance(repeats, tuple), "the repeats are not known")
+    require(isinstance(repeats, tuple), "the repeats are not known; --input-shape may fix them")
     assert isinstance(repeats, tuple)
     x = View(_same(v, node, views)[0], [n for size in views[0].shape for n in (1, size)])
     return [v.expanded(x, [n for pair in zip(repeats, views[0].shape) for n in pair]).value]
@@ -288,6 +325,7 @@ _STEPS: dict[str, Step] = {
     **dict.fromkeys((*_ALONG_AXIS, *ops.SOFTMAXES), _along_axis),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _normalization),
     **dict.fromkeys(("Shape", "Size"), _sizes),
+    **dict.fromkeys(ops.QUANTIZATION, _quantizing),
     "ConstantOfShape": _filled,
     "Expand": _expand,
     "MatMul": _matmul,

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
+import numpy as np
+
 from onnxhone import Graph, PatternOptimization, analysis, op, prefer, require
 from onnxhone.analysis import Cut
-from onnxhone.captures import Op, Tensor, one_of, padded, sliced
+from onnxhone.captures import Integral, Op, Tensor, one_of, padded, sliced
 from onnxhone.dims import Size
 from onnxhone_lowering.elements import Real, cast, is_finite, widened
 from onnxhone_lowering.positions import positions, size_as, unsqueezed
@@ -134,6 +136,12 @@ def lower_cum_sum_by_mask(g: Graph, x: Tensor, along: Tensor, exclusive: Any, re
     return op.ReduceSum(op.Where(counts, unsqueezed(x, [axis + 1]), 0), axes=[axis], keepdims=0)
 
 
+@lowering(lambda start, stop, step: op.Range(start, stop, step), min_opset=11)
+def lower_range(start: Integral, step: Tensor, out: Tensor) -> Tensor:
+    """Range(start, stop, step) = start + the running sum of steps"""
+    return op.CumSum(op.Expand(step, list(out.shape)), np.int64(0), exclusive=1) + start
+
+
 PATTERNS: list[PatternOptimization] = [
     lower_sum_of_powers,
     lower_log_sum_exp,
@@ -143,4 +151,5 @@ PATTERNS: list[PatternOptimization] = [
     lower_cum_sum,
     lower_cum_sum_by_shifts,
     lower_cum_sum_by_mask,
+    lower_range,
 ]

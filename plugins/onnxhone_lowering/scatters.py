@@ -9,7 +9,7 @@ from onnxhone import Graph, PatternOptimization, analysis, op, prefer, require
 from onnxhone.analysis import Cut, Shape
 from onnxhone.captures import Integral, Tensor, reshaped, sliced
 from onnxhone.dims import Size
-from onnxhone_lowering.lines import Line, lines_of
+from onnxhone_lowering.lines import Line, line_of, lines_of
 from onnxhone_lowering.positions import (
     element_numbers,
     places,
@@ -40,21 +40,16 @@ def lower_scatter_block(g: Graph, x: Tensor, at: Integral, updates: Tensor, how:
     """x[a:b] = u gives Concat(x[:a], u, x[b:]), and likewise for any positions on several axes"""
     lines = lines_of(g, at, x.shape)
     block = reshaped(updates, [*(line.length for line in lines), *x.shape[len(lines) :]])
-    distinct = all(line.distinct for line in lines)
-    require(how == "none" or distinct, "it may combine several updates of one element")
+    return _written(x, x.shape, dict(enumerate(lines)), block, how)
 
-    def written(data: Any, axis: int) -> Any:
-        if axis == len(lines):
-            return block if how == "none" else _COMBINE[how](data, block)
-        line, size = lines[axis], x.shape[axis]
-        old = (
-            sliced(data, {axis: line.cut})
-            if line.cut
-            else op.Gather(data, line.positions, axis=axis)
-        )
-        return _joined(data, written(old, axis + 1), axis, size, line)
 
-    return written(x, 0)
+def _written(data: Any, shape: Shape, lines: dict[int, Line], block: Any, how: str) -> Any:
+    if not lines:
+        return block if how == "none" else _COMBINE[how](data, block)
+    (axis, line), *later = lines.items()
+    require(how == "none" or (line.distinct and how in _COMBINE), "updates may meet")
+    old = sliced(data, {axis: line.cut}) if line.cut else op.Gather(data, line.positions, axis=axis)
+    return _joined(data, _written(old, shape, dict(later), block, how), axis, shape[axis], line)
 
 
 def _joined(data: Any, new: Any, axis: int, size: Size, line: Line) -> Any:
@@ -93,9 +88,11 @@ def _scattered(x: Tensor, leading: int, targets: Any, updates: Tensor, how: str)
     if how == "none":
         both = op.Concat(rows_of(x, x.shape, leading), rows, axis=0)
         return op.Gather(both, _sources(targets, count, x.shape[:leading]))
-    require(how == "add" and x.dtype.is_floating_point(), "it does more than add floats")
+    require(how == "add", "it combines the updates in another way than by adding them")
     _check_cost(analysis.count(x.shape) * count)
     hits = op.Equal(unsqueezed(places(x.shape[:leading]), [leading]), targets)
+    if not x.dtype.is_floating_point():  # Runtimes sum large integers as floats, but not here.
+        return x + reshaped(op.Cast(hits, to=x.dtype) @ op.Flatten(rows, axis=1), x.shape)
     terms = op.Where(unsqueezed(hits, range(leading + 1, x.rank + 1)), rows, 0)
     return x + op.ReduceSum(terms, axes=[leading], keepdims=0)
 
@@ -115,10 +112,22 @@ def lower_scatter_nd(g: Graph, x: Tensor, at: Integral, updates: Tensor, how: st
     return _scattered(x, leading, targets, updates, how)
 
 
-@lowering(
-    lambda x, at, updates, axis, how: op.ScatterElements(x, at, updates, axis=axis, reduction=how),
-    min_opset=11,
-)
+def _scatter_elements(x: Tensor, at: Tensor, updates: Tensor, axis: Any, how: Any) -> Tensor:
+    return op.ScatterElements(x, at, updates, axis=axis, reduction=how)
+
+
+@lowering(_scatter_elements, min_opset=11)
+def lower_scatter_slices(
+    g: Graph, x: Tensor, at: Integral, updates: Tensor, axis: Any, how: str
+) -> Any:
+    """x[:, i] = u gives Concat(x[:, :i], u, x[:, i + 1 :]), and likewise for several positions"""
+    axis %= x.rank
+    whole = all(x.shape[a] == at.shape[a] for a in range(x.rank) if a != axis)
+    require(whole, "the updates are not whole slices")
+    return _written(x, x.shape, {axis: line_of(g, at, axis, x.shape[axis])}, updates, how)
+
+
+@lowering(_scatter_elements, min_opset=11, benefit=SECOND_CHOICE)
 def lower_scatter_elements(
     g: Graph, x: Tensor, at: Integral, updates: Tensor, axis: Any, how: str
 ) -> Tensor:
@@ -130,5 +139,6 @@ def lower_scatter_elements(
 PATTERNS: list[PatternOptimization] = [
     lower_scatter_block,
     lower_scatter_nd,
+    lower_scatter_slices,
     lower_scatter_elements,
 ]

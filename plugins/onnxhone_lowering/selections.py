@@ -19,6 +19,7 @@ from onnxhone import (
     ops,
     require,
 )
+from onnxhone.analysis import Shape
 from onnxhone.captures import Tensor, reshaped
 from onnxhone_lowering.elements import BOOL, INT64, cast, widened
 from onnxhone_lowering.positions import (
@@ -81,7 +82,11 @@ class _Selection:
         if node.op_type in ("Reshape", "Expand") and g.same_shape(first, value):
             return self.everywhere(first, rank, depth - 1)
         if node.op_type == "Expand" and analysis.count(g.get_shape(first)) == 1:
-            return reshaped(first, ())
+            return (
+                op.Expand(reshaped(first, ()), list(shape[1:]))
+                if shape[1:]
+                else reshaped(first, ())
+            )
         if node.op_type not in ops.ELEMENTWISE or not _never_fails(g, node):
             return None
         inputs = [x and self.everywhere(x, rank, depth - 1) for x in node.inputs]
@@ -107,7 +112,9 @@ class _Selection:
 
 
 def _never_fails(g: Graph, node: ir.Node) -> bool:
-    """Dividing integers may, at a place that the mask left out."""
+    """Dividing integers or reading a string may, at a place that the mask left out."""
+    if g.get_type(node.inputs[0]) == ir.DataType.STRING:
+        return False
     if node.op_type not in ("Div", "Mod") or g.get_type(node.inputs[0]).is_floating_point():
         return True
     return analysis.range_of(g, node.inputs[1]).low > 0
@@ -156,12 +163,47 @@ class LowerMaskedUpdate(PatternOptimization):
 
 def _written(g: Graph, selection: _Selection, scatter: ir.Node) -> Tensor:
     x, _, updates = scatter.inputs
-    rank = g.get_rank(x)
-    fits = g.has_shape(updates) and g.get_shape(updates)[0] == selection.count
-    whole = selection.everywhere(updates, g.get_rank(updates)) if fits else None
-    if whole is None:
-        return selection.in_order(x, updates)
-    return op.Where(selection.flags(rank), whole, x)
+    for picks in (selection, *_of_whole_rows(g, selection)):
+        shape = (picks.count, *g.get_shape(x)[len(picks.shape) :])
+        source = _source(g, updates, shape)
+        if source is not None and (whole := picks.everywhere(source, len(shape))) is not None:
+            return op.Where(picks.flags(g.get_rank(x)), whole, x)
+    return selection.in_order(x, updates)
+
+
+def _of_whole_rows(g: Graph, selection: _Selection) -> list[_Selection]:
+    """Those by a mask which this one only repeats along the last axes."""
+    expand = g.node_before(selection.mask, "Expand")
+    unsqueeze = g.node_before(expand and expand.inputs[0], *ops.RESHAPING)
+    if unsqueeze is None:
+        return []
+    shape, longer = g.get_shape(unsqueeze.inputs[0]), g.get_shape(unsqueeze.outputs[0])
+    ones = (1,) * (len(selection.shape) - len(shape))
+    if selection.shape[: len(shape)] != shape or longer != (*shape, *ones):
+        return []
+    return [_Selection(g, node) for node in g.next_nodes(unsqueeze.inputs[0], "NonZero")]
+
+
+def _source(g: Graph, updates: ir.Value | None, shape: Shape) -> ir.Value | None:
+    """The earliest value that holds the updates, which must have the elements of `shape`.
+
+    A Slice or an Expand that starts and ends with as many elements does nothing.
+    """
+    found, resized = None, False
+    while g.has_shape(updates):
+        own = g.get_shape(updates)
+        found = updates if own == tuple(shape) else found
+        node = g.node_before(updates, "Expand", "Slice", *ops.RESHAPING)
+        if node is None or (node.op_type == "Slice" and not _takes_first_rows(g, node)):
+            break
+        if node.op_type not in ops.RESHAPING:
+            if resized:
+                break
+            resized = True
+        updates = node.inputs[0]
+        if node.op_type == "Expand" and g.has_shape(updates) and not g.get_rank(updates):
+            return updates
+    return found
 
 
 def _reductions(g: Graph, selection: _Selection) -> list[ir.Node]:

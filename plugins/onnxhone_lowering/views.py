@@ -42,7 +42,8 @@ class Viewer:
     def node(self, op_type: str, inputs: Sequence[Any], **attributes: Any) -> ir.Value:
         return self.g.make_node(op_type, inputs, **attributes).outputs[0]
 
-    def shaped(self, view: View, shape: Shape) -> ir.Value:
+    def shaped(self, view: View, shape: Shape, target: Shape | None = None) -> ir.Value:
+        """`target` may state the shape with a -1."""
         g, x = self.g, view.value
         require(len(shape) <= self.limit, f"it needs a value of rank {len(shape)}")
         source = g.get_shape(x)
@@ -51,9 +52,10 @@ class Viewer:
             return g.make_lazy_initializer(
                 x.name or "", g.get_type(x), sizes, lambda: load().reshape(sizes)
             )
-        if self._exact or analysis.reshapes_freely(g, source, shape):
+        plain = self._exact or (target is None and g.main_opset >= 14)
+        if plain or analysis.reshapes_freely(g, source, shape):
             return analysis.make_reshape(g, x, shape)
-        return self.node("Reshape", [x, g.make_shape(shape)])
+        return self.node("Reshape", [x, g.make_shape(target or shape)])
 
     def grouped(self, view: View, groups: Sequence[Sequence[int]]) -> ir.Value:
         return self.shaped(view, merged(view.shape, groups))

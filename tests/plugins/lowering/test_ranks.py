@@ -57,6 +57,15 @@ def test_a_product_whose_batches_broadcast():
     lowered(tall("t = MatMul(s, r)"), max_rank=5, edges=False)
 
 
+@pytest.mark.parametrize("scale", ["float step = {0.25}", "float[3] step = {0.5, 1, 2}"])
+def test_a_quantized_run(scale):
+    text = tall("""q = QuantizeLinear<axis = 2>(r, step) p = DequantizeLinear<axis = 2>(q, step)
+        t = Transpose<perm = [0, 1, 3, 2, 4, 5]>(p)""").replace(
+        "<int64[6] a", f"<{scale}, int64[6] a"
+    )
+    assert {"QuantizeLinear", "DequantizeLinear"} <= set(lowered(text, max_rank=4, edges=False))
+
+
 def test_any_transpose():
     random = np.random.default_rng(0)
     for limit in (3, 4, 5) * 3:
@@ -80,9 +89,24 @@ def test_several_sizes_that_may_be_zero():
 
 def test_an_opset_that_cannot_state_a_size_of_zero():
     assert_unchanged(LowerRank(), parse(WINDOWS, 13))
-    assert_unchanged(LowerRankOfNonEmpty(), parse(WINDOWS, 14))
     assert_rewrites(LowerRankOfNonEmpty(), parse(WINDOWS, 13))
     lowered(WINDOWS, max_rank=4, opset=13, empty=False)
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_windows_whose_number_is_computed(opset):
+    text = """g (float[N,H,W,3] x) => (float[N,H,W,3] y)
+        <int64[1] any = {-1}, int64[1] two = {2}, int64[1] three = {3}, int64[4] ones = {1, 1, 1, 1}, int64[3] rows = {-1, 4, 3}> {
+        all = Shape(x) n, high, wide, deep = Split(all, ones) h = Div(high, two)
+        w = Div(wide, two)
+        a = Concat<axis = 0>(n, h, two, w, two, three) r = Reshape(x, a)
+        t = Transpose<perm = [0, 1, 3, 2, 4, 5]>(r) windows = Reshape(t, rows) s = Softmax<axis = 1>(windows)
+        b = Concat<axis = 0>(any, h, w, two, two, three) q = Reshape(s, b)
+        u = Transpose<perm = [0, 1, 3, 2, 4, 5]>(q)
+        c = Concat<axis = 0>(any, high, wide, three) y = Reshape(u, c) }"""
+    images = [np.random.default_rng(0).random(shape) for shape in [(1, 2, 2, 3), (3, 4, 6, 3)]]
+    feeds = [{"x": x} for x in images]
+    lowered(text, max_rank=4, opset=opset, feeds=feeds)
 
 
 def test_a_size_that_may_be_one_is_not_merged():

@@ -51,3 +51,10 @@ def test_the_variants_of_a_running_sum(pattern, declared):
 
 def test_an_infinity_must_not_reach_earlier_sums():
     assert_unchanged(reductions.lower_cum_sum, parse(running("float[2,3]")))
+
+
+def test_a_range_is_a_running_sum():
+    text = """g (float[N] x) => (y) <int64 from = {1}, int64 by = {2}>
+        { to = Size(x) y = Range(from, to, by) }"""
+    assert_rewrites(reductions.lower_range, parse(text))
+    assert "Loop" not in lowered(text, "Range")

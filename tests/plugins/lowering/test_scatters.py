@@ -84,3 +84,17 @@ def test_scatter_elements(how):
     lowered(text, "ScatterElements", feeds=[{"at": at}])
     feeds = {"x": np.zeros((2, 4), np.float32), "at": at, "u": at.astype(np.float32) + 5}
     assert_rewrites(scatters.lower_scatter_elements, parse(text), feeds=feeds)
+
+
+def test_counting_with_integers():
+    text = """g (int64[N] x, int64[4] at, int64[4] u) => (y)
+        { y = ScatterElements<reduction = "add">(x, at, u) }"""
+    lowered(text, "ScatterElements", feeds=[{"at": [0, -1, 1, 0], "u": [2**60, 1, 2, 3]}])
+
+
+@pytest.mark.parametrize(("place", "left"), [(-1, "Slice Concat"), (1, "Slice Slice Concat")])
+def test_a_whole_slice(place, left):
+    text = f"""g (float[N,4] x, float[N,1] u) => (y) <int64 i = {{{place}}}>
+        {{ s = Shape(u) at = Expand(i, s) y = ScatterElements<axis = 1>(x, at, u) }}"""
+    assert_rewrites(scatters.lower_scatter_slices, parse(text), left)
+    assert_unchanged(scatters.lower_scatter_slices, parse(text.replace("[N,1]", "[2,1]")))

@@ -7,10 +7,15 @@ from tests.plugins.lowering.checks import lowered, parse
 
 GONE = ("NonZero", "GatherND", "ScatterND", "Compress", "TopK")
 
+# As PyTorch's exporters write x[m] = f(x[m]).
+COUNT = "f = Reshape(m, flat) i = Cast<to = 7>(f) k = ReduceSum(i)"
+ROWS = """l = Unsqueeze(m, flat) e = Expand(l, row) o = NonZero(e) all = Transpose(o)
+    s = Shape(all) k = Gather(s, zero)"""
+
 
 def masked(nodes, mask="N,4", dtype="float"):
     return f"""g ({dtype}[N,4] x, {dtype}[N,4] z, bool[{mask}] m, {dtype}[4] w, {dtype}[20] u) => (y)
-        <{dtype} c = {{2}}, int64[1] zero = {{0}}>
+        <{dtype} c = {{2}}, int64[1] zero = {{0}}, int64[1] flat = {{-1}}, int64[2] row = {{1, 4}}>
         {{ n = NonZero(m) at = Transpose(n) v = GatherND(x, at) {nodes} }}"""
 
 
@@ -33,6 +38,12 @@ def test_an_update_is_a_choice():
         ("r = Add(v, w) y = ScatterND(z, at, r)", "N"),
         ("k = Shape(v) r = Expand(c, k) y = ScatterND(x, at, r)", "N,4"),
         ("k = Shape(v) r = Slice(u, zero, k) y = ScatterND(x, at, r)", "N,4"),
+        (f"{COUNT} q = Mul(v, c) r = Expand(q, k) y = ScatterND(x, at, r)", "N,4"),
+        (
+            f"{ROWS} q = Neg(v) f = Reshape(q, flat) r = Slice(f, zero, k) y = ScatterND(x, all, r)",
+            "N",
+        ),
+        ("k = Shape(v) e = Expand(c, k) r = Add(e, v) y = ReduceSum(r)", "N"),
         ("r = Exp(v) y = ReduceSum(r)", "N,4"),
         ("y = ReduceMean<keepdims = 0>(v)", "N"),
         ("y = ReduceSum(v, zero)", "N"),
