@@ -58,6 +58,10 @@ def has_negative(g: Graph, value: ir.Value | None) -> bool:
     return g.is_constant(value) and bool((g.get_computed_constant(value) < 0).any())
 
 
+def crops(g: Graph, pad: ir.Node) -> bool:
+    return min(g.get_constant_or_attribute(pad, "pads") or [0]) < 0
+
+
 def has_broadcast_weights(g: Graph, norm: ir.Node) -> bool:
     """Whether a norm's scale or bias is known not to have the shape of the normalized axes."""
     x, *weights = norm.inputs

@@ -5,7 +5,7 @@ import itertools
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_backends.faults import Faults, has_broadcast_weights, has_negative, operand
+from onnxhone_backends.faults import Faults, crops, has_broadcast_weights, has_negative, operand
 
 FAULTS = Faults()
 _POOLS = "AveragePool LpPool MaxPool"
@@ -80,6 +80,28 @@ def _with_axes(g: Graph, node: ir.Node) -> bool:
     return "axes" in node.attributes or (node.op_type == "Pad" and operand(node, 3) is not None)
 
 
+@FAULTS.of("Pad", "MNN pads with 0 where the number is an attribute")
+def _by_an_attribute(g: Graph, node: ir.Node) -> bool:
+    return "value" in node.attributes and g.get_attribute(node, "value") != 0
+
+
+@FAULTS.of("Pad", "MNN is wrong where it mirrors or repeats along the first axis and another")
+def _mirrored_along_the_batch(g: Graph, node: ir.Node) -> bool:
+    pads = g.get_constant_or_attribute(node, "pads") or []
+    axes = [axis for axis, pair in enumerate(zip(pads, pads[len(pads) // 2 :])) if any(pair)]
+    return g.get_attribute(node, "mode") != "constant" and len(axes) > 1 and axes[0] == 0
+
+
+@FAULTS.of("Slice", "MNN takes the steps for the axes unless both are written")
+def _with_steps_alone(g: Graph, node: ir.Node) -> bool:
+    return operand(node, 3) is None and operand(node, 4) is not None
+
+
+@FAULTS.of("Resize", "MNN interpolates wrongly along a single axis")
+def _linear_on_rank_3(g: Graph, node: ir.Node) -> bool:
+    return g.get_rank(node.inputs[0]) == 3 and g.get_attribute(node, "mode") != "nearest"
+
+
 @FAULTS.of("GatherElements ScatterElements", "MNN does not count negative indices from the end")
 def _from_the_end(g: Graph, node: ir.Node) -> bool:
     return has_negative(g, node.inputs[1])
@@ -118,4 +140,5 @@ def _of_one(g: Graph, node: ir.Node) -> bool:
     return len(node.inputs) == 1
 
 
+FAULTS.of("Pad", "MNN is wrong on negative pads")(crops)
 FAULTS.of("LayerNormalization", "MNN does not broadcast the weights")(has_broadcast_weights)

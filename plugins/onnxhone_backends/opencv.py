@@ -9,14 +9,17 @@ FAULTS = Faults()
 FUSED_FAULTS = Faults()  # The default forms these operators all the same, from opset 23 on.
 
 
-@FAULTS.of("Mul", "OpenCV crashes on a Gelu spelled as x * (0.5 * (1 + Erf(x / c)))")
+@FAULTS.of("Mul", "OpenCV crashes on a Gelu that is spelled as x * (0.5 * (1 + ...))")
 def _gelu_halved_first(g: Graph, node: ir.Node) -> bool:
-    def before(nodes: list[ir.Node], operator: str) -> list[ir.Node]:
-        found = (g.node_before(value, operator) for node in nodes for value in node.inputs)
-        return [node for node in found if node is not None]
+    def before(nodes: list[ir.Node], operators: str) -> list[ir.Node]:
+        for operator in operators.split():
+            found = (g.node_before(value, operator) for node in nodes for value in node.inputs)
+            nodes = [node for node in found if node is not None]
+        return nodes
 
-    divisions = before(before(before(before([node], "Mul"), "Add"), "Erf"), "Div")
-    return any(division.inputs[0] in node.inputs for division in divisions)
+    sums = before([node], "Mul Add")
+    firsts = before(sums, "Erf Div") + before(sums, "Tanh Mul Add Mul Mul Mul")
+    return any(first.inputs[0] in node.inputs for first in firsts)
 
 
 @FUSED_FAULTS.of(
@@ -34,6 +37,11 @@ def _of_constant_angles(g: Graph, node: ir.Node) -> bool:
 @FAULTS.of("Resize", "OpenCV does not take `axes`")
 def _with_axes(g: Graph, node: ir.Node) -> bool:
     return "axes" in node.attributes
+
+
+@FAULTS.of("Resize", "OpenCV does not resize a single axis")
+def _of_rank_3(g: Graph, node: ir.Node) -> bool:
+    return g.get_rank(node.inputs[0]) == 3
 
 
 @FAULTS.of("Resize", "OpenCV fails unless `mode` is written")

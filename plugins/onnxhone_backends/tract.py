@@ -3,16 +3,29 @@
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_backends.faults import Faults, has_negative, operand
+from onnxhone_backends.faults import Faults, crops, has_negative, operand
 
 FAULTS = Faults()
 SIZE_FAULTS = Faults()  # No rewrite brings these in, and they take a search to find.
 _MOST_STEPS = 2000
 
 
-@FAULTS.of("Pad", "tract crashes on negative pads")
-def _cropping(g: Graph, node: ir.Node) -> bool:
-    return has_negative(g, operand(node, 1))
+FAULTS.of("Pad", "tract crashes on negative pads")(crops)
+
+
+@FAULTS.of("Pad", "tract pads with the constant, whatever the mode")
+def _with_an_idle_constant(g: Graph, node: ir.Node) -> bool:
+    return operand(node, 2) is not None and g.get_attribute(node, "mode") != "constant"
+
+
+@FAULTS.of("Squeeze", "before opset 13, tract needs the axes")
+def _without_axes(g: Graph, node: ir.Node) -> bool:
+    return g.main_opset < 13 and "axes" not in node.attributes
+
+
+@FAULTS.of("Split", "tract needs constant lengths")
+def _by_computed_lengths(g: Graph, node: ir.Node) -> bool:
+    return operand(node, 1) is not None and not g.is_constant(node.inputs[1])
 
 
 @FAULTS.of("Range", "tract miscounts a Range that counts down")

@@ -1,9 +1,12 @@
-"""Writing out what a node may leave unsaid, for engines that misread its absence."""
+"""What a node may say or leave unsaid, for engines that misread one or the other."""
+
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
+from onnxhone.captures import Tensor
 
 _MISREAD = {
     "AveragePool": "strides",
@@ -25,8 +28,9 @@ class WrittenDefault(PatternOptimization):
         "g (float[2,3] x) => (float[2,3] y) { y = LogSoftmax(x) }",
     )
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        require(_MISREAD[node.op_type] not in node.attributes, "it is written")
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        if _MISREAD[node.op_type] in node.attributes:
+            return None
         return MatchResult(self, [node], self.apply, benefit=2)
 
     def apply(self, g: Builder, node: ir.Node) -> ir.Node:
@@ -45,9 +49,8 @@ class WrittenOutputs(PatternOptimization):
             y = LSTM<hidden_size = 1>(x, w, w) }""",
     )
 
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        require(len(node.outputs) < 3, "it names all")
-        return MatchResult(self, [node], self.apply)
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        return MatchResult(self, [node], self.apply) if len(node.outputs) < 3 else None
 
     def apply(self, g: Builder, node: ir.Node) -> None:
         for old, new in zip(node.outputs, g.remake(node, node.inputs, 3).outputs):
@@ -55,4 +58,28 @@ class WrittenOutputs(PatternOptimization):
                 g.replace(old, new)
 
 
-PATTERNS = [WrittenDefault(), WrittenOutputs()]
+@rule(
+    lambda x, a, b, steps: op.Slice(x, a, b, None, steps),
+    priority=Priority.LOWER,
+    min_opset=10,
+    benefit=2,
+)
+def written_axes(x: Tensor, a: Tensor, b: Tensor, steps: Tensor) -> Tensor:
+    """Slice(x, starts, ends, steps) = Slice(x, starts, ends, the first axes, steps)"""
+    count: Any = a.shape[0]
+    require(isinstance(count, int), "the number of axes is not known")
+    return op.Slice(x, a, b, np.arange(count, dtype=a.dtype.numpy()), steps)
+
+
+@rule(
+    lambda x, pads, fill, mode: op.Pad(x, pads, fill, mode=mode),
+    priority=Priority.LOWER,
+    min_opset=11,
+)
+def unwritten_fill(x: Tensor, pads: Tensor, mode: str) -> Tensor:
+    """Pad(x, pads, a constant) = Pad(x, pads), in a mode that does not use the constant"""
+    require(mode != "constant", "it pads with the constant")
+    return op.Pad(x, pads, mode=mode)
+
+
+PATTERNS = [WrittenDefault(), WrittenOutputs(), written_axes, unwritten_fill]

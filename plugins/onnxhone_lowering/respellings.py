@@ -20,7 +20,7 @@ from onnxhone import (
 from onnxhone.captures import Constant, Floating, Integral, Op, Scalar, Tensor, one_of
 
 _LOWER = Priority.LOWER
-_MOST_FACTORS = 4
+_MOST_FACTORS = 3
 
 
 @rule(lambda x, *more: op.Mean(x, *more), priority=_LOWER)
@@ -129,6 +129,7 @@ def resize_every_axis(
     ),
     priority=_LOWER,
     min_opset=17,
+    assumes="no_overflow",
 )
 def norm_with_full_weights(
     x: Tensor, scale: Tensor, bias: Tensor | None, axis: int, rest: dict[str, Any]
@@ -143,14 +144,36 @@ def norm_with_full_weights(
     return scaled if bias is None else scaled + bias
 
 
-@rule(
-    lambda x, half, erf, c: x * (half * op.bind(erf, op.Erf(x / c) + 1)),
-    priority=_LOWER,
-)
-def gelu_halved_last(x: Floating, half: Scalar, erf: Tensor) -> Tensor:
-    """x * (h * (1 + Erf(x / c))) = (x * h) * (1 + Erf(x / c)), for h = 0.5"""
+@rule(lambda x, half, f, u, gate: x * (half * op.bind(gate, f(u) + 1)), priority=_LOWER)
+def gelu_halved_last(
+    x: Floating, half: Scalar, f: Annotated[Op, one_of("Erf", "Tanh")], gate: Tensor
+) -> Tensor:
+    """x * (0.5 * (1 + f(u))) = (x * 0.5) * (1 + f(u)), for Erf or Tanh"""
     require(half == 0.5, "the factor is not a half")
-    return x * half * erf
+    return x * half * gate
+
+
+@rule(
+    lambda x, roi=None, scales=None, sizes=None, **rest: op.Resize(x, roi, scales, sizes, **rest),
+    priority=_LOWER,
+    min_opset=11,
+    assumes="finite",  # An infinity that has no weight gives NaN in some kernels only.
+)
+def resize_as_image(
+    x: Tensor, roi: Tensor | None, scales: Tensor | None, sizes: Tensor | None, rest: dict[str, Any]
+) -> Tensor:
+    """Resize(x) of rank 3 = Squeeze(Resize(x as an image of one row))"""
+    require(x.rank == 3, "the rank is not 3")
+    require(rest.pop("axes", None) in (None, [0, 1, 2]), "it names its axes")
+    require(rest.get("keep_aspect_ratio_policy", "stretch") == "stretch", "the axes are coupled")
+    require(rest.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it also crops")
+
+    def with_one(given: Any) -> Tensor:
+        return op.Gather(op.Concat(given, np.ones(1, given.dtype.numpy()), axis=0), [0, 1, 3, 2])
+
+    operands = (with_one(scales), None) if sizes is None else (scales, with_one(sizes))
+    image = op.Resize(op.Unsqueeze(x, axes=[2]), roi, *operands, **{"mode": "nearest"} | rest)
+    return op.Squeeze(image, axes=[2])
 
 
 @rule(
@@ -216,6 +239,7 @@ PATTERNS = [
     pad_every_axis,
     pad_then_crop,
     resize_every_axis,
+    resize_as_image,
     norm_with_full_weights,
     gelu_halved_last,
     gather_by_rising_range,

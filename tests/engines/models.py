@@ -2,10 +2,12 @@
 
 import functools
 import re
+import warnings
 
 import numpy as np
 import onnx
 
+import onnxhone
 from bench.engines.trials import Trial
 from tests.models import normal, parse, run, with_weights
 
@@ -46,6 +48,15 @@ _TEXTS = {
     "norm of length": (18, _ROWS + "{ n = ReduceL2(x, last) y = Div(x, n) }"),
     "norm with one weight": (18, _ROWS + "{ y = LayerNormalization(x, w_1) }"),
     "resize on axes": (18, _IMAGE + "<float[2] s = {2, 3}> { y = Resize<axes = [2, 3]>(x, , s) }"),
+    "resized signal": (18, """(float[1,2,5] x) => (float[1,2,15] y) <float[3] s = {1, 1, 3}> {
+        y = Resize<mode = "linear">(x, , s) }"""),
+    "mirror with a constant": (18, _IMAGE + '{ y = Pad<mode = "reflect">(x, margins, three) }'),
+    "cropping": (18, _ROWS + "<int64[4] p = {0, -1, -1, 2}> { y = Pad(x, p) }"),
+    "steps without axes": (18, _ROWS + """<int64[2] a = {0, 1}, int64[2] b = {3, 40}> {
+        y = Slice(x, a, b, , middle) }"""),
+    "gelu by tanh": (18, _ROWS + """<float k = {0.044715}, float r = {0.7978846}> {
+        q = Mul(x, x) c = Mul(x, q) d = Mul(k, c) e = Add(x, d) f = Mul(r, e) t = Tanh(f)
+        a = Add(one, t) m = Mul(half, a) y = Mul(x, m) }"""),
     "lstm": (18, "(float[3,1,8] x) => (float[3,1,1,8] y) { y = LSTM<hidden_size = 8>(x, w_1_32_8, w_1_32_8) }"),
     "spectrum": (18, """(float[1,40,1] x) => (float[1,9,5,2] y) <int64 hop = {4}> { y = STFT(x, hop, w_8) }"""),
     "reversed rows": (18, _ROWS + """{ s = Shape(x) n = Gather(s, first) end = Add(n, back)
@@ -76,3 +87,11 @@ def trial(name, result=None):
         feeds["mask"] = np.array([[1, 1, 1], [0, 1, 1], [0, 0, 0]])
     expected = {"y": run(model, **feeds)[0]}
     return Trial((result or model).SerializeToString(), feeds, expected)
+
+
+def refusals(model, backend):
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        onnxhone.optimize(model, backend=backend, patterns=[], skip=["lowering"])
+    return " ".join(str(warning.message) for warning in heard)
+
+

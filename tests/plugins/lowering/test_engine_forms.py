@@ -13,7 +13,12 @@ EDGES = np.array(
 )
 X, XY = "g (float[12] x)", "g (float[12] x, float[12] z)"
 IMAGE = "g (float[1,2,5,N] x) => (float[1,2,?,?] y)"
-WRITTEN, OUTPUTS = defaults.PATTERNS
+WRITTEN, OUTPUTS = defaults.WrittenDefault(), defaults.WrittenOutputs()
+SIGNAL = "g (float[1,2,N] x) => (float[1,2,?] y)"
+MARGINS = (
+    IMAGE
+    + '<int64[8] p = {0, 0, 1, 0, 0, 0, 2, 0}, float f = {3}> { y = Pad<mode = "%s">(x, p, f) }'
+)
 LSTM = "g (float[3,1,2] x, float[1,8,2] w) => (float[3,1,1,2] y)"
 GELU = "g (float[N] x) => (float[N] y) <float c = {1.4142135}, float one = {1}, float h = {%s}> { d = Div(x, c) e = Erf(d) a = Add(e, one) m = Mul(h, a) y = Mul(x, m) }"
 NORM = "g (float[N,3,4] x, float[%s] s) => (float[N,3,4] y) { y = LayerNormalization<axis = 1>(x, s, s) }"
@@ -71,6 +76,10 @@ def test_comparisons_hold_at_the_edges(pattern, model, gone):
         (respellings.gather_by_rising_range, "g (float[N,2] x) => (float[?,2] y) <int64 back = {-1}, int64 first = {0}> { s = Shape(x) n = Gather(s, first) last = Add(n, back) r = Range(last, back, back) y = Gather(x, r) }", "Shape Gather Add Neg Range Neg Gather"),
         (respellings.rising_range, "g (int64 a) => (int64[?] y) <int64 b = {-4}, int64 s = {-2}> { y = Range(a, b, s) }", "Neg Range Neg"),
         (respellings.where_of_expanded, WHERE % ("N,4", "4"), "Shape Expand Where"),
+        (respellings.resize_as_image, SIGNAL + '<float[3] s = {1, 1, 2.5}> { y = Resize<mode = "linear">(x, , s) }', "Unsqueeze Resize Squeeze"),
+        (respellings.resize_as_image, SIGNAL + "<int64[3] s = {1, 2, 7}> { y = Resize(x, , , s) }", "Unsqueeze Resize Squeeze"),
+        (defaults.written_axes, IMAGE + "<int64[3] a = {0, 0, 1}, int64[3] b = {1, 2, 5}, int64[3] s = {1, 1, 2}> { y = Slice(x, a, b, , s) }", "Slice"),
+        (defaults.unwritten_fill, MARGINS % "edge", "Pad"),
         (respellings.SplitByLengths(), "g (float[2,7] x) => (float[2,3] a, float[2,3] b, float[2,1] c) { a, b, c = Split<axis = 1, num_outputs = 3>(x) }", "Split"),
     ],
 )  # fmt: skip
@@ -94,6 +103,9 @@ def test_a_plainer_form(pattern, model, expected):
         (respellings.resize_every_axis, IMAGE + '<int64[2] s = {7, 7}> { y = Resize<axes = [2, 3], keep_aspect_ratio_policy = "not_larger">(x, , , s) }'),
         (respellings.norm_with_full_weights, NORM % "3,4"),
         (respellings.gelu_halved_last, GELU % 1e30),
+        (defaults.unwritten_fill, MARGINS % "constant"),
+        (defaults.written_axes, IMAGE + "<int64[1] a = {2}, int64[1] b = {5}> { y = Slice(x, a, b, a, a) }"),
+        (respellings.resize_as_image, IMAGE + "<float[4] s = {1, 1, 2, 2}> { y = Resize(x, , s) }"),
         (respellings.where_of_expanded, WHERE % ("4", "N,4")),
         (respellings.rising_range, "g (int64 a) => (int64[?] y) <int64 b = {4}, int64 s = {2}> { y = Range(a, b, s) }"),
         (spectra.stft_as_conv, STFT % (2, "STFT<onesided = 0>(x, hop, w)")),

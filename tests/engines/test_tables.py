@@ -1,0 +1,96 @@
+"""What the bundled backends know, without running any engine but ONNX Runtime."""
+
+import json
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import onnxhone
+from bench.tables.entries import entries
+from bench.tables.kernels import kernel_types
+from tests.engines.models import build, refusals
+from tests.models import normal, ops, parse, run
+
+QUANTIZED = """main (float[2,4] x) => (float[4,2] y)
+<float s = {0.1}, int8 z = {0}, int64[1] last = {-1}, float eps = {1e-6}> {
+    square = Mul(x, x) mean = ReduceMean(square, last) safe = Add(mean, eps) root = Sqrt(safe)
+    unit = Div(x, root) q = QuantizeLinear(unit, s, z) d = DequantizeLinear(q, s, z)
+    t = Transpose(d) y = Relu(t) }"""
+
+
+def opset_of(model):
+    return next(entry.version for entry in model.opset_import if not entry.domain)
+
+
+def test_only_engines_that_were_run_say_so(command):
+    status, out, _ = command("backends", "--json")
+    tested = {row["name"]: bool(row["tested"]) for row in json.loads(out)}
+    assert status == 0
+    assert tested == dict.fromkeys(["mnn", "onnxruntime", "opencv", "openvino", "tract"], True) | {
+        "onnxruntime-cuda": False,
+        "tensorrt": False,
+    }
+
+
+@pytest.mark.parametrize("opset", [13, 18, 22])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "double"])
+def test_the_kernel_table_is_true_of_the_installed_runtime(dtype, opset):
+    for operator in ("Abs", "Erf", "HardSigmoid", "LeakyRelu", "Relu", "Softmax", "Tanh"):
+        if dtype == "bfloat16" and opset < 22 and operator in ("HardSigmoid", "LeakyRelu"):
+            continue
+        model = parse(f"main ({dtype}[2] x) => ({dtype}[2] y) {{ y = {operator}(x) }}", opset)
+        try:
+            opens = bool(onnxruntime.InferenceSession(model.SerializeToString(), enable_fallback=0))
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+            opens = False
+        assert (operator not in refusals(model, "onnxruntime")) == opens, operator
+
+
+@pytest.mark.parametrize(("version", "newest"), [("1.20", 21), ("1.22.1", 22), ("1.27", 26)])
+def test_an_earlier_runtime_gets_its_opsets_and_no_attention(version, newest):
+    result = onnxhone.optimize(build("encoder at opset 23"), backend=f"onnxruntime@{version}", strict=True)
+    assert opset_of(result) <= newest
+    assert result.ir_version <= 10
+    assert "Attention" not in [node.op_type for node in result.graph.node if not node.domain]
+
+
+def test_signed_bytes_open_in_the_optimizing_runtime():
+    model, x = parse(QUANTIZED), normal(2, 4)
+    result = onnxhone.optimize(model, backend="onnxruntime", strict=True)
+    session = onnxruntime.InferenceSession(result.SerializeToString())
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], run(model, x=x)[0], atol=1e-6)
+
+
+def test_the_default_makes_no_hard_sigmoid_where_no_hard_swish_can_follow():
+    assert "HardSigmoid" not in ops(onnxhone.optimize(build("hard swish")))
+    assert "HardSwish" in ops(onnxhone.optimize(build("hard swish"), backend="openvino"))
+
+
+def test_tract_is_warned_of_a_length_that_depends_on_values():
+    text = "main (int64 n, float[N] x) => (int64[?] y) <int64 a = {0}, int64 s = {1}> { %s y = Range(a, end, s) }"
+    assert "depends on" in refusals(parse(text % "end = Abs(n)"), "tract")
+    assert not refusals(parse(text % "end = Size(x)"), "tract")
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime-cuda", "tensorrt"])
+def test_a_backend_that_was_not_run_keeps_the_results(backend):
+    model, feeds = build("encoder"), {"x": normal(2, 3, 8), "mask": np.array([[0, 1, 1], [1, 1, 1]])}
+    result = onnxhone.optimize(model, backend=backend, strict=True)
+    assert "Sum" not in ops(result)
+    np.testing.assert_allclose(run(result, **feeds), run(model, **feeds), atol=1e-5)
+
+
+def test_entries_join_the_opsets_that_agree():
+    assert entries({7: {"a": True}, 8: {"a": True, "b": True}}) == []
+    assert entries({7: {"a": False}}) is None
+    verdicts = {7: {"a": True}, 8: {"a": True, "b": False}, 9: {"a": False, "b": False}}
+    assert entries(verdicts) == [{"opsets": [7, 8], "types": ["a"]}]
+
+
+def test_a_kernel_without_an_end_holds_only_for_its_own_version():
+    kernel = (6, 2**31 - 1, {"T": ["tensor(float)"]})
+    assert kernel_types(onnx.defs.get_schema("Elu", 21), [kernel]) == {"float32"}
+    assert kernel_types(onnx.defs.get_schema("Elu", 22), [kernel]) is None
