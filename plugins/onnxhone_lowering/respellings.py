@@ -160,10 +160,20 @@ def gelu_halved_last(
     assumes="finite",  # An infinity that has no weight gives NaN in some kernels only.
 )
 def resize_as_image(
-    x: Tensor, roi: Tensor | None, scales: Tensor | None, sizes: Tensor | None, rest: dict[str, Any]
+    g: Graph,
+    out: Tensor,
+    x: Tensor,
+    roi: Tensor | None,
+    scales: Tensor | None,
+    sizes: Tensor | None,
+    rest: dict[str, Any],
 ) -> Tensor:
     """Resize(x) of rank 3 = Squeeze(Resize(x as an image of one row))"""
     require(x.rank == 3, "the rank is not 3")
+    if sizes is None:
+        require(g.get_computed_constant(scales)[:2].tolist() == [1, 1], "it scales other axes too")
+    else:
+        require(out.shape[:2] == x.shape[:2], "it may resize other axes too")
     require(rest.pop("axes", None) in (None, [0, 1, 2]), "it names its axes")
     require(rest.get("keep_aspect_ratio_policy", "stretch") == "stretch", "the axes are coupled")
     require(rest.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it also crops")

@@ -93,5 +93,3 @@ def refusals(model, backend):
     with warnings.catch_warnings(record=True, action="always") as heard:
         onnxhone.optimize(model, backend=backend, patterns=[], skip=["lowering"])
     return " ".join(str(warning.message) for warning in heard)
-
-

@@ -1,7 +1,6 @@
 """What the bundled backends know, without running any engine but ONNX Runtime."""
 
 import json
-import warnings
 
 import numpy as np
 import onnx
@@ -51,7 +50,9 @@ def test_the_kernel_table_is_true_of_the_installed_runtime(dtype, opset):
 
 @pytest.mark.parametrize(("version", "newest"), [("1.20", 21), ("1.22.1", 22), ("1.27", 26)])
 def test_an_earlier_runtime_gets_its_opsets_and_no_attention(version, newest):
-    result = onnxhone.optimize(build("encoder at opset 23"), backend=f"onnxruntime@{version}", strict=True)
+    result = onnxhone.optimize(
+        build("encoder at opset 23"), backend=f"onnxruntime@{version}", strict=True
+    )
     assert opset_of(result) <= newest
     assert result.ir_version <= 10
     assert "Attention" not in [node.op_type for node in result.graph.node if not node.domain]
@@ -64,9 +65,13 @@ def test_signed_bytes_open_in_the_optimizing_runtime():
     np.testing.assert_allclose(session.run(None, {"x": x})[0], run(model, x=x)[0], atol=1e-6)
 
 
-def test_the_default_makes_no_hard_sigmoid_where_no_hard_swish_can_follow():
-    assert "HardSigmoid" not in ops(onnxhone.optimize(build("hard swish")))
-    assert "HardSwish" in ops(onnxhone.optimize(build("hard swish"), backend="openvino"))
+def test_openvino_is_given_no_product_with_hard_sigmoid():
+    for backend in (None, "openvino"):
+        assert "HardSigmoid" not in ops(onnxhone.optimize(build("hard swish"), backend=backend))
+    text = (
+        "main (float[4] x) => (float[4] y) { h = HardSigmoid<alpha = 0.16666667>(x) y = Mul(x, h) }"
+    )
+    assert ops(onnxhone.optimize(parse(text, 11), backend="openvino")) == ["HardSwish"]
 
 
 def test_tract_is_warned_of_a_length_that_depends_on_values():
@@ -77,7 +82,10 @@ def test_tract_is_warned_of_a_length_that_depends_on_values():
 
 @pytest.mark.parametrize("backend", ["onnxruntime-cuda", "tensorrt"])
 def test_a_backend_that_was_not_run_keeps_the_results(backend):
-    model, feeds = build("encoder"), {"x": normal(2, 3, 8), "mask": np.array([[0, 1, 1], [1, 1, 1]])}
+    model, feeds = (
+        build("encoder"),
+        {"x": normal(2, 3, 8), "mask": np.array([[0, 1, 1], [1, 1, 1]])},
+    )
     result = onnxhone.optimize(model, backend=backend, strict=True)
     assert "Sum" not in ops(result)
     np.testing.assert_allclose(run(result, **feeds), run(model, **feeds), atol=1e-5)
