@@ -26,6 +26,7 @@ from onnxhone import (
 from onnxhone.analysis import Affine, Shape, read_affine
 from onnxhone.captures import Op, Tensor, Weight, one_of
 from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.examples import examples
 from onnxhone_cleanup.weights import Numbers, new_bias, shifted
 
 _Moves: TypeAlias = Annotated[Op, one_of(ops.LAYOUT, "Mul", "Div")]
@@ -41,15 +42,6 @@ def _run(steps: Any, x: Any) -> Tensor:
     return op.chain(steps, op.alone(x), alone=True)
 
 
-def _examples(*bodies: str, opset: int = 18) -> list[str]:
-    return [
-        f"""<ir_version: 10, opset_import: ["": {opset}]>
-        g (float[1,2,2] q, float[1,2,2] x, float[2,2] mask) => (float[1,2,2] y)
-        <float[2] b = {{1, -2}}, float[2,2] w = {{3, 1, -2, 4}}> {{t = Add(x, b) {body}}}"""
-        for body in bodies
-    ]
-
-
 def _scores_of_shifted_keys(
     softmax: Any, late: Any, mask: Any, early: Any, q: Any, moves: Any, k: Any, b: Any
 ) -> Any:
@@ -63,9 +55,10 @@ def _scores_of_shifted_keys(
     priority=Priority.FINISH,
     benefit=1,
     assumes="finite",
-    examples=_examples(
-        "k = Transpose<perm=[0,2,1]>(t) s = MatMul(q, k) y = Softmax(s)",
-        "k = Transpose<perm=[0,2,1]>(t) s = MatMul(q, k) m = Add(mask, s) y = Softmax(m)",
+    examples=examples(
+        "t = Add(n, b) u = Transpose(t) z = MatMul(m, u) y = Softmax(z)",
+        "t = Add(n, b) u = Transpose(t) z = MatMul(m, u) r = Add(q, z) y = Softmax(r)",
+        "t = Add(n, b) u = Transpose(t) z = MatMul(m, u) r = Div(z, s) y = Softmax(r)",
     ),
 )
 def key_bias(
@@ -103,7 +96,9 @@ def _keeps_rows(g: Graph, step: Op) -> bool:
     priority=Priority.FINISH,
     min_opset=23,
     assumes="finite",
-    examples=_examples("y = Attention<q_num_heads=2, kv_num_heads=2>(q, t, x)", opset=23),
+    examples=examples(
+        "t = Add(k, b) y = Attention<q_num_heads=2, kv_num_heads=2>(q, t, v)", opset=23
+    ),
 )
 def attention_key_bias(
     g: Graph, attend: _Attention, q: Tensor, moves: _Moves, k: Tensor, b: Affine
@@ -130,7 +125,9 @@ def _stands_alone(attend: Op) -> bool:
     name="ValueBias",
     priority=Priority.FINISH,
     benefit=1,
-    examples=_examples("p = Softmax(q) o = MatMul(p, t) u = MatMul(o, w) y = Add(u, b)"),
+    examples=examples(
+        "t = Add(n, b) r = Softmax(m) o = MatMul(r, t) u = MatMul(o, a) y = Add(u, p)"
+    ),
 )
 def value_bias(
     g: Graph, p: Tensor, moves: _Moves, v: Tensor, b: Affine, after: _Moves, w: Weight, c: Weight
@@ -151,8 +148,9 @@ def value_bias(
     priority=Priority.FINISH,
     min_opset=23,
     assumes=("non_empty", "finite"),
-    examples=_examples(
-        "o = Attention<q_num_heads=2, kv_num_heads=2>(q, x, t) u = MatMul(o, w) y = Add(u, b)",
+    examples=examples(
+        "t = Add(v, b) o = Attention<q_num_heads=2, kv_num_heads=2>(q, k, t) "
+        "u = MatMul(o, a) y = Add(u, p)",
         opset=23,
     ),
 )
@@ -197,14 +195,10 @@ class TermUpstream(PatternOptimization):
 
     roots = ("Add", "Sub")
     priority = Priority.FINISH
-    examples = tuple(
-        f"""g (float[2,2] x, float[2,4] w) => (float[?,?] y)
-        <float[4] b = {{1, 2, -3, 5}}, float[2,1] t = {{3, -1}}, float s = {{2}}> {{{body}}}"""
-        for body in (
-            "h = Gemm(x, w, b) l, r = Split<axis=1, num_outputs=2>(h) u = Add(l, s) y = Max(u, r)",
-            "h = Add(w, b) l, r = Split<axis=1, num_outputs=2>(h) u = Transpose(r) y = Sub(u, t)",
-            "h = Gemm(x, w, b) u = Flatten<axis=0>(h) y = Add(u, s)",
-        )
+    examples = examples(
+        "t = Gemm(m, n, b) l, r = Split<axis=1, num_outputs=2>(t) u = Add(l, s) y = Max(u, r)",
+        "t = Add(m, b) u = Transpose(t) y = Sub(u, c)",
+        "t = Conv(x, w, b) u = Flatten<axis=2>(t) y = Add(u, s)",
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:

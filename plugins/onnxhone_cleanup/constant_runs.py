@@ -9,6 +9,7 @@ from onnxhone import Graph, op, prefer, require, rule
 from onnxhone.analysis import PRECISE, Affine, is_rounded
 from onnxhone.captures import Constant, Integral, Op, Tensor, affine, one_of
 from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.examples import examples
 
 # For an inner and an outer operator on integers, the one that merges their constants.
 _MERGING = {
@@ -17,7 +18,6 @@ _MERGING = {
     **dict.fromkeys([("Mul", "Mul"), ("Div", "Div")], op.Mul),
 }
 _Merging: TypeAlias = Annotated[Op, one_of(*_MERGING)]
-_EXAMPLE = "g ({0}[2] x) => ({0}[2] y) <{0} a = {{3}}, {0}[1] b = {{4}}> {{{1}}}"
 
 
 @rule(
@@ -25,11 +25,12 @@ _EXAMPLE = "g ({0}[2] x) => ({0}[2] y) <{0} a = {{3}}, {0}[1] b = {{4}}> {{{1}}}
         op.alone(by_constant(op.either(x, op.alone(by_constant(x, a))), b)), c
     ),
     name="ConstantRun",
-    examples=[
-        _EXAMPLE.format("float", "t = Mul(a, x) y = Div(t, b)"),
-        _EXAMPLE.format("float", "t = Add(x, a) y = Sub(b, t)"),
-        _EXAMPLE.format("float", "t = Sub(x, a) u = Mul(t, b) y = Add(u, b)"),
-    ],
+    assumes="no_overflow",
+    examples=examples(
+        "t = Mul(d, m) y = Div(t, s)",
+        "t = Add(m, d) y = Sub(p, t)",
+        "t = Sub(m, s) u = Mul(t, b) y = Add(u, d)",
+    ),
 )
 def constant_run(
     g: Graph, x: Tensor, a: Affine | None, b: Affine, c: Affine, out: Tensor
@@ -59,7 +60,7 @@ def _is_exact(inner: Affine, outer: Affine, dtype: ir.DataType) -> bool:
 @rule(
     lambda f, h, x, a, b: f(h(x, a), b),
     name="IntegerRun",
-    examples=[_EXAMPLE.format("int32", f"t = {f}(x, a) y = {h}(t, b)") for f, h in _MERGING],
+    examples=examples(*(f"t = {f}(i, e) y = {h}(t, f)" for f, h in _MERGING)),
 )
 def integer_run(f: _Merging, h: _Merging, x: Integral, a: Constant, b: Constant) -> Tensor | None:
     """(x ± a) ± b, (x * a) * b and (x / a) / b = one operation with a merged integer"""

@@ -9,6 +9,7 @@ from onnxhone import Graph, NoMatch, Priority, analysis, op, ops, prefer, requir
 from onnxhone.analysis import PRECISE, Affine, is_moderate, is_modest, is_rounded
 from onnxhone.captures import Constant, Op, Tensor, Weight, affine, one_of, where
 from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.examples import examples
 from onnxhone_cleanup.weights import Numbers, new_bias, scaled, shifted
 
 # Each has its channels on axis 1, a weight as its second input and a bias as its third.
@@ -21,29 +22,20 @@ _Conv: TypeAlias = Annotated[Op, one_of("Conv")]
 _Precise: TypeAlias = Annotated[
     Weight, where("of 32 bits or more", lambda g, w: g.get_type(w) in PRECISE)
 ]
-
-
-def _examples(*bodies: str) -> list[str]:
-    """On an image x or a matrix m. The weight k has two groups, and c goes by channel."""
-    return [
-        f"""g (float[1,2,3] x, float[2,2] m) => (float[{"?,?" if "(m" in body else "?,?,?"}] y)
-        <float[2,2,1] w = {{1, 2, -3, 5}}, float[2,1,2] k = {{2, -1, 4, 3}}, float[2] b = {{1, -2}},
-         float[2,2] a = {{3, 1, -2, 4}}, float[2,1] c = {{2, -4}}, float[2] v = {{1, 4}},
-         float s = {{2}}> {{{body}}}"""
-        for body in bodies
-    ]
+_LEAST_EPSILON = 1e-7
 
 
 @rule(
     lambda layer, x, w, step, b=None: by_constant(op.alone(layer(x, w, b)), step),
     name="LayerAffine",
+    assumes="no_overflow",
     priority=Priority.FINISH,
-    examples=_examples(
+    examples=examples(
         "t = Conv(x, w, b) y = Mul(t, c)",
-        "t = ConvTranspose<group=2>(x, k) y = Sub(c, t)",
-        "t = Gemm<beta=2.0>(m, a, b) y = Div(t, v)",
-        "t = Gemm<transB=1>(m, a) y = Mul(t, v)",
-        "t = BatchNormalization<epsilon=0.0>(x, b, b, b, v) y = Add(t, c)",
+        "t = ConvTranspose<group=2>(x, h) y = Sub(c, t)",
+        "t = Gemm<beta=2.0>(m, a, b) y = Div(t, p)",
+        "t = Gemm<transB=1>(m, a) y = Mul(t, p)",
+        "t = BatchNormalization(x, b, b, b, p) y = Add(t, c)",
     ),
 )
 def layer_affine(
@@ -64,11 +56,12 @@ def layer_affine(
 @rule(
     lambda norm, layer, x, w, b=None, *given: norm(op.alone(layer(x, w, b)), *given),
     name="LayerBatchNormalization",
+    assumes="no_overflow",
     aliases="LayerAffine",
     priority=Priority.FINISH,
-    examples=_examples(
-        "t = Conv(x, w) y = BatchNormalization<epsilon=0.0>(t, b, v, b, v)",
-        "t = Gemm(m, a, b) y = BatchNormalization<epsilon=0.0>(t, b, v, b, v)",
+    examples=examples(
+        "t = Conv(x, w) y = BatchNormalization(t, b, p, b, p)",
+        "t = Gemm(m, a, b) y = BatchNormalization(t, b, p, b, p)",
     ),
 )
 def layer_batch_normalization(
@@ -97,6 +90,8 @@ def _with_weights(
     fine = w.dtype == x.dtype and w.dtype in (*PRECISE, ir.DataType.FLOAT16)
     require(fine, "the weight is too coarse", rounding=True)
     require(is_moderate(scale), "a factor is extreme", rounding=True)
+    steep = layer.name == "InstanceNormalization" and layer["epsilon"] < _LEAST_EPSILON
+    require(not steep, "on a flat channel, a huge mean would swallow the bias", rounding=True)
     if bias is not None and layer.name != "Gemm":
         bias = np.broadcast_to(bias, _output_layout(layer, x, w)[1])
     if scale.size > 1 and layer.name == "ConvTranspose":
@@ -110,11 +105,12 @@ def _with_weights(
 @rule(
     lambda layer, x, step, w: layer(op.alone(by_constant(x, step)), w),
     name="FactorLayer",
+    assumes="no_overflow",
     priority=Priority.FINISH,
-    examples=_examples(
+    examples=examples(
         "t = Div(x, c) y = Conv<pads=[1,1]>(t, w, b)",
-        "t = Mul(m, v) y = MatMul(t, a)",
-        "t = Mul(m, v) y = Gemm<transB=1>(t, a, b)",
+        "t = Mul(m, p) y = MatMul(t, a)",
+        "t = Mul(m, p) y = Gemm<transB=1>(t, a, b)",
     ),
 )
 def factor_layer(g: Graph, layer: _Product, x: Tensor, step: Affine, w: _Precise) -> Tensor:
@@ -136,8 +132,9 @@ def factor_layer(g: Graph, layer: _Product, x: Tensor, step: Affine, w: _Precise
 @rule(
     lambda conv, x, step, w, b=None: conv(op.alone(by_constant(x, step)), w, b),
     name="ShiftConv",
+    assumes="no_overflow",
     priority=Priority.FINISH,
-    examples=_examples("t = Add(x, s) y = Conv(t, w, b)", "t = Sub(x, c) y = Conv<group=2>(t, k)"),
+    examples=examples("t = Add(x, s) y = Conv(t, w, b)", "t = Sub(x, c) y = Conv<group=2>(t, h)"),
 )
 def shift_conv(
     g: Graph, conv: _Conv, x: Tensor, step: Affine, w: _Precise, b: Weight | None
@@ -161,8 +158,9 @@ def shift_conv(
 @rule(
     lambda conv, x, s, t, w: conv(op.alone(by_constant(op.alone(by_constant(x, s)), t)), w),
     name="FactorPastShift",
+    assumes="no_overflow",
     priority=Priority.FINISH,
-    examples=_examples("t = Mul(x, s) u = Add(t, c) y = Conv<group=2, pads=[1,1]>(u, k)"),
+    examples=examples("t = Mul(x, s) u = Add(t, c) y = Conv<group=2, pads=[1,1]>(u, h)"),
 )
 def factor_past_shift(
     g: Graph, conv: _Conv, x: Tensor, s: Affine, t: Affine, w: _Precise

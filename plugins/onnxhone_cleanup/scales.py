@@ -5,12 +5,11 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, ops, require
 from onnxhone.analysis import PRECISE, Affine, is_moderate, is_rounded
 from onnxhone_cleanup.affine import by_constant
+from onnxhone_cleanup.examples import examples
 from onnxhone_cleanup.routes import RECTIFYING, find_route, follow_route
 
 _PASSING = ops.LINEAR - {"MatMul", "Split"}
 _LONGEST_RUN = 6
-_EXAMPLE = """g (float[2,2] x, float[2,2] z) => (float[?,?] y)
-    <float[2,2] w = {{3, 1, -2, 4}}, float[2] b = {{1, -2}}, float s = {{2}}> {{{}}}"""
 
 
 def _read_factor(g: Graph, node: ir.Node) -> Affine | None:
@@ -30,13 +29,12 @@ class FactorUpstream(PatternOptimization):
 
     roots = ("Mul", "Div", "Neg")
     priority = Priority.FINISH
-    examples = (
-        _EXAMPLE.format("p = MatMul(x, w) q = Add(b, p) y = Mul(q, b)"),
-        _EXAMPLE.format("p = Gemm(x, w, b) r = Relu(p) t = Transpose(r) y = Div(t, s)"),
-        _EXAMPLE.format("p = Div(x, b) q = Mul(z, b) c = Concat<axis=0>(p, q) y = Neg(c)"),
-        _EXAMPLE.format(
-            "p = MatMul(x, w) l, r = Split<axis=1, num_outputs=2>(p) t = Mul(l, s) y = Max(t, r)"
-        ),
+    assumes = "no_overflow"
+    examples = examples(
+        "t = MatMul(m, a) u = Add(b, t) y = Mul(u, p)",
+        "t = Gemm(m, a, b) r = Relu(t) u = Transpose(r) y = Div(u, s)",
+        "t = Div(m, b) u = Mul(n, p) z = Concat<axis=0>(t, u) y = Neg(z)",
+        "t = MatMul(m, a) l, r = Split<axis=1, num_outputs=2>(t) u = Mul(l, s) y = Max(u, r)",
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
@@ -58,9 +56,10 @@ class FactorAcross(PatternOptimization):
 
     roots = ("Mul", "Div", "Neg")
     priority = Priority.FINISH
-    examples = (
-        _EXAMPLE.format("t = Div(x, s) r = Relu(t) y = Gemm(r, w, b)"),
-        _EXAMPLE.format("t = Neg(x) u = Transpose(t) v = Mul(z, b) y = MatMul(v, u)"),
+    assumes = "no_overflow"
+    examples = examples(
+        "t = Div(m, s) r = Relu(t) y = Gemm(r, a, b)",
+        "t = Neg(m) u = Transpose(t) z = Mul(n, b) y = MatMul(z, u)",
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
