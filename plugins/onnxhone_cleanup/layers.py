@@ -115,6 +115,7 @@ def _with_weights(
 )
 def factor_layer(g: Graph, layer: _Product, x: Tensor, step: Affine, w: _Precise) -> Tensor:
     """Layer(x * s, w) = Layer(x, w * s), with a factor for each channel of x"""
+    require(step.shift is None, "it adds a term")
     prefer(step.scale.size > 1, "the input is not scaled by channel")
     prefer(not _is_normalized(g, x), "a normalization is fused only with its scale")
     require(not layer["transA"], "the channels are the rows of x")

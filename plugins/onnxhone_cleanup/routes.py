@@ -86,7 +86,7 @@ class _Search:
         present = [position for position, operand in enumerate(node.inputs) if operand]
         for way in (_WAYS_BY_COLUMN if factor.ndim else _WAYS).get(name, ()):
             if name == "Div" and way is _SECOND:
-                if g.is_constant(node.inputs[1]):
+                if analysis.read_affine(g, node):
                     yield _Hop(node.outputs, factor, {1: np.array(1 / factor)})
             else:
                 yield _Hop(node.outputs, factor, dict.fromkeys(present[way], factor))
