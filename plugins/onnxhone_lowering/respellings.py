@@ -171,7 +171,8 @@ def resize_as_image(
     """Resize(x) of rank 3 = Squeeze(Resize(x as an image of one row))"""
     require(x.rank == 3, "the rank is not 3")
     if sizes is None:
-        require(g.get_computed_constant(scales)[:2].tolist() == [1, 1], "it scales other axes too")
+        factors = g.get_computed_constant(scales)
+        require(factors is not None and factors[:2].tolist() == [1, 1], "it may scale other axes")
     else:
         require(out.shape[:2] == x.shape[:2], "it may resize other axes too")
     require(rest.pop("axes", None) in (None, [0, 1, 2]), "it names its axes")
