@@ -88,7 +88,7 @@ def hard_sigmoid(
     require(is_close(t.dtype, offset, -scale * low), "the result does not start at 0")
     require(is_close(t.dtype, scale * (high - low), 1), "the result does not end at 1")
     x, terms = read_polynomial(g, t)
-    x, terms = (x, terms) if terms.keys() - {0} == {1} else (t, {1: 1})
+    x, terms = (x, terms) if terms.keys() - {0} == {1} else (t, {1: 1.0})
     return op.HardSigmoid(x, **_ramp(terms, low, high))
 
 

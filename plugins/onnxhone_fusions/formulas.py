@@ -109,7 +109,7 @@ def _read_product(g: Graph, node: ir.Node | None, depth: int) -> tuple[float, li
     step = line.read(g, node)
     if not step and node.op_type != "Mul":
         return 1, []
-    number, factors = step[1] if step else 1, []
+    number, factors = step[1] if step else 1, list[ir.Value]()
     for part in [step[0]] if step else operands(node):
         more, inner = _read_product(g, sole_source(g, part, "Mul", "Div", "Neg"), depth - 1)
         number, factors = number * more, factors + (inner or [part])
@@ -162,4 +162,4 @@ def _is_near(node: ir.Node | None, functions: tuple[str, ...], depth: int) -> bo
     """A quick first test: whether only arithmetic lies between such a function and this node."""
     if node is None or not depth or node.op_type not in ops.AFFINE:
         return node is not None and node.op_type in functions
-    return any(_is_near(value and value.producer(), functions, depth - 1) for value in node.inputs)
+    return any(_is_near(value.producer(), functions, depth - 1) for value in operands(node))
