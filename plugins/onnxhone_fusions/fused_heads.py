@@ -36,7 +36,7 @@ class RotaryHeads(PatternOptimization):
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         views = heads.sources(g, _split_view(g, operands(node)[0]))
         merged = [view for view in views if view.layout == view.fit(MERGED)]
-        prefer(merged, "the heads were never merged")
+        require(merged, "the heads were never merged")
         source = merged[0]
         passed = views[: views.index(source)]
         shared = any(g.is_used_more_than_once(view.value) for view in passed)
@@ -105,10 +105,10 @@ class QueryScale(PatternOptimization):
     min_opset = 23
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        (query, key), scale = operands(node)[:2], g.get_attribute(node, "scale", 1)
+        (query, key), scale = operands(node)[:2], g.get_attribute(node, "scale", 0)
         lengths = {g.get_shape(x)[-2] for x in (query, key)}
         prefer(scale != 1 and (len(lengths) > 1 or any(node.inputs[4:6])), "it is not decoding")
-        require(scale > 0, "the operator takes the root of the scale")
+        require(scale > 0, "no positive scale is stated")
         precise = g.get_type(query) == ir.DataType.FLOAT and is_moderate(scale, LARGEST_FACTOR)
         require(precise, "the weights would be rounded", rounding=True)
         run = [node]
@@ -117,7 +117,7 @@ class QueryScale(PatternOptimization):
             if last.op_type == "MatMul":
                 break
             query = min(operands(last)[: 1 + (last.op_type == "Add")], key=g.is_constant)
-        prefer(run[0].op_type == "MatMul", "the query does not come from a linear layer")
+        require(run[0].op_type == "MatMul", "the query does not come from a linear layer")
         return MatchResult(self, run, functools.partial(self.apply, scale), benefit=1)
 
     def apply(self, scale: float, g: Builder, *run: ir.Node) -> ir.Node:

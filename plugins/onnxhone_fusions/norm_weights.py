@@ -25,7 +25,7 @@ def _as_weight(g: Graph, f: Op, c: Tensor, perm: list[int] | None) -> Any:
     require(c.rank <= x.rank, "the operand raises the rank")
     axes = [1] if f.name == "InstanceNormalization" else range(g.get_axis(f.node), x.rank)
     sizes: Any = tuple(x.shape[axis] for axis in axes)
-    prefer(all(isinstance(n, int) and n for n in sizes), "the weights have no fixed size")
+    require(all(isinstance(n, int) and n for n in sizes), "the weights have no fixed size")
     order = perm or range(x.rank)
     wanted = tuple(x.shape[axis] if axis in axes else 1 for axis in order)
     fits = analysis.in_rank(c.shape, x.rank) == wanted and [a for a in order if a in axes] == [
@@ -41,7 +41,7 @@ def _as_weight(g: Graph, f: Op, c: Tensor, perm: list[int] | None) -> Any:
 
 def _merging(g: Graph, weight: Tensor, operand: Any) -> Weight:
     """A weight that is to be combined with an operand."""
-    prefer(isinstance(operand, Weight), "the operand is not constant")
+    require(isinstance(operand, Weight), "the operand is not constant")
     require(weight.dtype == _FLOAT, "float16 would round the new weight", rounding=True)
     return Weight.of(g, weight)
 
@@ -90,7 +90,7 @@ def norm_between_reshapes(
 ) -> Tensor:
     """Reshape(Norm(Reshape(x))) = Norm(x), where the Reshapes keep the rows and cancel"""
     row = inner[g.get_axis(f.node) :]
-    prefer(x.shape == outer, "the Reshapes do not cancel")
+    require(x.shape == outer, "the Reshapes do not cancel")
     require(outer and outer[-1] == analysis.count(row), "the rows are others")
     require(all(v is None or v.shape == row for v in (w, b)), "a weight is broadcast")
     return f(x, w.reshape(-1), b and b.reshape(-1), axis=-1)

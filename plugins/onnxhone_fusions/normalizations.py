@@ -76,13 +76,15 @@ def _normalized(
     require(aligned, "a statistic broadcasts along other axes")
     perm = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     sizes: Any = [x.shape[axis] for axis in axes]
-    prefer(all(g.at_least(size, 1) for size in sizes), "kernels fail on an axis that is empty")
+    require(all(g.at_least(size, 1) for size in sizes), "a normalized axis may be empty")
     y = op.Transpose(x, perm=perm) if (moves := perm != sorted(perm)) else x
     if op_type == "InstanceNormalization":
-        ones = np.ones(x.shape[perm[1]], x.dtype.numpy())  # type: ignore[arg-type]
+        others: Any = [x.shape[axis] for axis in perm[: -len(axes)]]
+        require(len(others) == 2 and _is_fixed(others[1:]), "there is no batch and no fixed channels")
+        ones = np.ones(others[1], x.dtype.numpy())
         y = op.InstanceNormalization(y, ones, np.zeros_like(ones), epsilon=epsilon)
     else:
-        prefer(_is_fixed(sizes), "the scale would have no fixed size")
+        require(_is_fixed(sizes), "the scale would have no fixed size")
         wide = g.at_least(sizes[0], g.get_option(NORM_CHANNELS)) or has_at_most(x.shape, _TINY)
         prefer(not moves or (len(axes) == 1 and wide), "the Transposes cost more than is saved")
         y = getattr(op, op_type)(

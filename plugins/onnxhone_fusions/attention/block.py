@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, analysis, dims, prefer, require
+from onnxhone import Builder, Graph, analysis, dims, require
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import SPLIT, Layout, Sizes, View
 from onnxhone_fusions.attention.products import Matrices
@@ -138,7 +138,7 @@ def _batch_and_heads(g: Graph, scores: Scores) -> tuple[dims.Size, int]:
     """Where heads are folded into the batch, any split is right; the block's own saves nodes."""
     for node in scores.nodes[:-1]:
         if (shape := g.get_shape(node.outputs[0]))[2:] == scores.product.output.shape[-2:]:
-            prefer(isinstance(shape[1], int), "the number of heads is not constant")
+            require(isinstance(shape[1], int), "the number of heads is not constant")
             assert isinstance(shape[1], int)
             return shape[0], shape[1]
     result = scores.weighting.output
