@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxhone import Graph, Priority, op, require, rule
 from onnxhone.analysis import is_moderate
 from onnxhone.captures import Floating, Op, Scalar, Tensor, one_of
+from onnxhone_fusions import examples
 from onnxhone_fusions.formulas import (
     LARGEST_FACTOR,
     Gate,
@@ -51,7 +52,7 @@ def gelu_multiple(f: Op, gate: Gate) -> float:
     return 2 * offset or 1
 
 
-@_fusion(spelled_gelu, name="Gelu", min_opset=20)
+@_fusion(spelled_gelu, name="Gelu", min_opset=20, examples=examples.GELU)
 def gelu(x: Narrow, f: GeluCurve, gate: Gate) -> Any:
     """x / 2 * (1 + erf(x / sqrt(2))) = Gelu(x), and likewise its approximation by tanh"""
     fused = op.Gelu(x) if f.name == "Erf" else op.Gelu(x, approximate="tanh")
@@ -75,6 +76,7 @@ def _is_hard_swish(dtype: ir.DataType, alpha: float, beta: float) -> bool:
     lambda t, low, high, f, a, h, b: op.optional(h(op.optional(f(op.Clip(t, low, high), a)), b)),
     name="HardSigmoid",
     only_if_smaller=True,
+    examples=examples.HARD_SIGMOID,
 )
 def hard_sigmoid(
     g: Graph, t: Narrow, low: Scalar, high: Scalar, f: _Step, a: Scalar, h: _Step, b: Scalar
@@ -95,6 +97,7 @@ def hard_sigmoid(
 @_fusion(
     lambda x, t, low, high, gate: gated("Clip")(x, op.Clip(t, low, high), gate),
     aliases="HardSigmoid",
+    examples=examples.HARD_GATE,
 )
 def hard_sigmoid_gate(x: Narrow, low: Scalar, high: Scalar, gate: Gate) -> Any:
     """x * Clip(a * x + b, 0, high) = x * HardSigmoid(x) * high"""
@@ -111,6 +114,8 @@ def hard_sigmoid_gate(x: Narrow, low: Scalar, high: Scalar, gate: Gate) -> Any:
     ),
     name="HardSwish",
     min_opset=14,
+    examples=examples.HARD_SWISH,
+    assumes="no_overflow",
 )
 def hard_swish(x: Narrow, alpha: float, beta: float, w: Tensor | None) -> Tensor:
     """x * HardSigmoid(x, alpha=1/6, beta=1/2) = HardSwish(x)"""

@@ -10,6 +10,7 @@ from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority,
 from onnxhone.analysis import is_moderate
 from onnxhone.captures import Weight
 from onnxhone.ops import LAYOUT
+from onnxhone_fusions import examples
 from onnxhone_fusions.attention import heads
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout, View
 from onnxhone_fusions.formulas import LARGEST_FACTOR, operands, sole_source
@@ -30,6 +31,7 @@ class RotaryHeads(PatternOptimization):
     """RotaryEmbedding(split_heads(x)) = split_heads(RotaryEmbedding(x))"""
 
     roots = ("RotaryEmbedding",)
+    examples = examples.ROTARY_HEADS
     priority = Priority.FUSE
     min_opset = 23
 
@@ -53,6 +55,7 @@ class AttentionHeads(PatternOptimization):
     """Attention takes in the splitting, repeating and merging of its heads"""
 
     roots = ("Attention",)
+    examples = examples.ATTENTION_HEADS
     priority = Priority.FUSE + 1  # Rotary embeddings first: they leave their heads merged.
     min_opset = 23
 
@@ -101,6 +104,8 @@ class QueryScale(PatternOptimization):
     """
 
     roots = ("Attention",)
+    examples = examples.QUERY
+    assumes = "no_overflow"
     priority = Priority.FINISH
     min_opset = 23
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, Priority, analysis, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, Weight, one_of, reshaped
+from onnxhone_fusions import examples
 from onnxhone_fusions.formulas import Narrow
 
 _FLOAT, _FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
@@ -54,6 +55,7 @@ def _scaled(g: Graph, f: Op, x: Tensor, w: Tensor, b: Tensor | None, c: Any) -> 
 @_fusion(
     lambda f, x, w, c, perm, b=None: op.optional(op.Transpose(f(x, w, b), perm=perm)) * c,
     name="NormScale",
+    examples=examples.SCALED,
 )
 def norm_scale(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Tensor, perm: Any) -> Tensor:
     """Norm(x, scale, bias) * c = Norm(x, scale * c, bias * c)"""
@@ -61,7 +63,11 @@ def norm_scale(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Tensor, perm
     return op.Transpose(y, perm=perm) if perm else y
 
 
-@_fusion(lambda f, x, w, c, d, b=None: ((n := f(x, w, b)) * c, n * d), name="SharedNormScales")
+@_fusion(
+    lambda f, x, w, c, d, b=None: ((n := f(x, w, b)) * c, n * d),
+    name="SharedNormScales",
+    examples=examples.SHARED,
+)
 def shared_norm_scales(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Any, d: Any) -> Any:
     """Norm(x) * a, Norm(x) * b = Norm(x, a), Norm(x, b)
 
@@ -76,6 +82,7 @@ def shared_norm_scales(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Any,
 @_fusion(
     lambda f, x, w, c, perm, b=None: op.optional(op.Transpose(f(x, w, b), perm=perm)) + c,
     name="NormBias",
+    examples=examples.SHIFTED,
 )
 def norm_bias(g: Graph, f: _Biased, x: Narrow, w: Tensor, b: Any, c: Tensor, perm: Any) -> Tensor:
     """Norm(x, scale, bias) + c = Norm(x, scale, bias + c)"""
@@ -84,7 +91,10 @@ def norm_bias(g: Graph, f: _Biased, x: Narrow, w: Tensor, b: Any, c: Tensor, per
     return op.Transpose(y, perm=perm) if perm else y
 
 
-@_fusion(lambda f, x, w, inner, outer, b=None: reshaped(f(reshaped(x, inner), w, b), outer))
+@_fusion(
+    lambda f, x, w, inner, outer, b=None: reshaped(f(reshaped(x, inner), w, b), outer),
+    examples=examples.RESHAPED,
+)
 def norm_between_reshapes(
     g: Graph, f: _OfRows, x: Tensor, w: Weight, b: Weight | None, inner: Any, outer: Any
 ) -> Tensor:
@@ -99,7 +109,8 @@ def norm_between_reshapes(
 @_fusion(
     lambda x, w, b, p, q, epsilon: op.Transpose(
         op.InstanceNormalization(op.Transpose(x, perm=p), w, b, epsilon=epsilon), perm=q
-    )
+    ),
+    examples=examples.TRANSPOSED,
 )
 def instance_norm_between_transposes(
     x: Tensor, w: Tensor, b: Tensor, p: list[int], q: list[int], epsilon: float
@@ -112,6 +123,7 @@ def instance_norm_between_transposes(
 @_fusion(
     lambda f, x, w, b=None: op.Cast(f(op.shared(op.Cast(x, to=_FLOAT)), w, b), to=_FLOAT16),
     name="HalfPrecisionNorm",
+    examples=examples.HALF,
 )
 def half_precision_norm(g: Graph, f: _OfRows, x: Tensor, w: Tensor, b: Any) -> Tensor:
     """Cast(Norm(Cast(x, float32)), float16) = Norm(x), which works in float32 by itself"""

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, Option, Priority, analysis, op, ops, prefer, require, rule
 from onnxhone.captures import Scalar, Tensor, clamp, extractor
+from onnxhone_fusions import examples
 from onnxhone_fusions.formulas import Narrow, other_operand, sole_user
 from onnxhone_fusions.reductions import Axes, centered, has_at_most, lines_up, mean, mean_square
 
@@ -21,7 +22,7 @@ NORM_CHANNELS = Option(
 )
 _TINY = 512  # Elements. Starting a node then costs more than its work.
 
-_fusion = functools.partial(rule, priority=Priority.FUSE)
+_fusion = functools.partial(rule, priority=Priority.FUSE, assumes="no_overflow")
 
 
 @extractor(*ops.RESHAPING)
@@ -80,7 +81,9 @@ def _normalized(
     y = op.Transpose(x, perm=perm) if (moves := perm != sorted(perm)) else x
     if op_type == "InstanceNormalization":
         others: Any = [x.shape[axis] for axis in perm[: -len(axes)]]
-        require(len(others) == 2 and _is_fixed(others[1:]), "there is no batch and no fixed channels")
+        require(
+            len(others) == 2 and _is_fixed(others[1:]), "there is no batch and no fixed channels"
+        )
         ones = np.ones(others[1], x.dtype.numpy())
         y = op.InstanceNormalization(y, ones, np.zeros_like(ones), epsilon=epsilon)
     else:
@@ -116,7 +119,7 @@ def _is_instance_norm(g: Graph, x: ir.Value, axes: Axes, scale: Any, out: ir.Val
     return len(axes) > 1 or bool(g.node_before(x, "Reshape") and sole_user(g, out, "Reshape"))
 
 
-@_fusion(_standardized, name="LayerNormalization", min_opset=17)
+@_fusion(_standardized, name="LayerNormalization", min_opset=17, examples=examples.NORM)
 def layer_norm(
     g: Graph,
     x: Narrow,
@@ -133,7 +136,7 @@ def layer_norm(
     return _normalized(g, "LayerNormalization", x, axes, epsilon, w, b, deviation, m)
 
 
-@_fusion(_standardized, name="InstanceNormalization")
+@_fusion(_standardized, name="InstanceNormalization", examples=examples.NORM)
 def instance_norm(
     g: Graph,
     x: Narrow,
@@ -156,6 +159,7 @@ def instance_norm(
     )[0],
     name="RMSNormalization",
     min_opset=23,
+    examples=examples.RMS_NORM,
 )
 def rms_norm(g: Graph, x: Narrow, axes: Axes, epsilon: Scalar, deviation: Any, w: Any) -> Tensor:
     """x / sqrt(mean(x * x) + epsilon) = RMSNormalization(x)"""
@@ -168,6 +172,7 @@ def rms_norm(g: Graph, x: Narrow, axes: Axes, epsilon: Scalar, deviation: Any, w
     ),
     min_opset=17,
     aliases="LayerNormalization",
+    examples=examples.BATCH_NORM,
 )
 def batch_norm_of_rows(g: Graph, x: Narrow, w: Any, b: Any, axes: Axes, epsilon: float) -> Tensor:
     """BatchNormalization(x, 1, 0, mean(x), variance(x)) = LayerNormalization(x), in a batch of 1"""

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, Option, Priority, op, prefer, require, rule
 from onnxhone.captures import Boolean, Floating, Scalar, Tensor
+from onnxhone_fusions import examples
 from onnxhone_fusions.formulas import Narrow
 from onnxhone_fusions.reductions import Axes, has_at_most, lines_up, shifted, total
 
@@ -28,6 +29,7 @@ def _axis(g: Graph, x: Tensor, axes: Axes, sums: Tensor) -> int:
 @_fusion(
     lambda x, axes, sums: (e := op.Exp(shifted(x, axes))) / op.bind(sums, total(e, axes)),
     name="Softmax",
+    examples=examples.SOFTMAX,
 )
 def softmax(g: Graph, x: Floating, axes: Axes, sums: Tensor) -> Tensor:
     """exp(x - max(x)) / sum(exp(x - max(x))) = Softmax(x)"""
@@ -38,6 +40,7 @@ def softmax(g: Graph, x: Floating, axes: Axes, sums: Tensor) -> Tensor:
     lambda x, axes, sums: (e := op.Exp(x)) / op.bind(sums, total(e, axes)),
     name="UnshiftedSoftmax",
     assumes="finite",
+    examples=examples.UNSHIFTED,
 )
 def unshifted_softmax(g: Graph, x: Floating, axes: Axes, sums: Tensor) -> Tensor:
     """exp(x) / sum(exp(x)) = Softmax(x), which also has a result where exp(x) is out of range"""
@@ -48,13 +51,18 @@ def unshifted_softmax(g: Graph, x: Floating, axes: Axes, sums: Tensor) -> Tensor
 @_fusion(
     lambda x, axes, sums: (s := shifted(x, axes)) - op.Log(op.bind(sums, total(op.Exp(s), axes))),
     name="LogSoftmax",
+    examples=examples.LOG_SOFTMAX,
 )
 def log_softmax(g: Graph, x: Narrow, axes: Axes, sums: Tensor) -> Tensor:
     """x - max(x) - log(sum(exp(x - max(x)))) = LogSoftmax(x)"""
     return op.LogSoftmax(x, axis=_axis(g, x, axes, sums))
 
 
-@_fusion(lambda x, axes, axis: op.Softmax(shifted(x, axes), axis=axis), name="SoftmaxShift")
+@_fusion(
+    lambda x, axes, axis: op.Softmax(shifted(x, axes), axis=axis),
+    name="SoftmaxShift",
+    examples=examples.SHIFT,
+)
 def softmax_shift(x: Tensor, axes: Axes, axis: int) -> Tensor:
     """Softmax(x - max(x)) = Softmax(x)"""
     require(axes == (axis % x.rank,), "the maximum is along other axes")
@@ -66,6 +74,7 @@ def softmax_shift(x: Tensor, axes: Axes, axis: int) -> Tensor:
         x * op.Cast(keep, to=to) + op.Cast(~keep, to=to) * fill, axis=axis
     ),
     assumes="finite",
+    examples=examples.MASKED,
 )
 def masked_by_arithmetic(x: Floating, keep: Boolean, fill: Scalar, axis: int) -> Tensor:
     """Softmax(x * keep + fill * (1 - keep)) = Softmax(Where(keep, x, fill)), for finite scores"""

@@ -5,6 +5,7 @@ import functools
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority
+from onnxhone_fusions import examples
 from onnxhone_fusions.attention import masks
 from onnxhone_fusions.attention.block import Block, read_block
 from onnxhone_fusions.attention.heads import MERGED, SPLIT
@@ -19,6 +20,7 @@ class Attention(PatternOptimization):
     """
 
     roots = ("Softmax",)
+    examples = examples.ATTENTION
     priority = Priority.FUSE + 1  # Rotary embeddings first: they leave their heads merged.
     min_opset = 23
     assumes = ("non_empty", "finite")

@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority
+from onnxhone_fusions import examples
 from onnxhone_fusions.rotary.operands import make_operands
 from onnxhone_fusions.rotary.rotation import Rotation, read_rotation
 
@@ -14,6 +15,8 @@ class RotaryEmbedding(PatternOptimization):
     """x * cos + Concat(-x2, x1) * sin = RotaryEmbedding(x, cos, sin), also partial or in pairs"""
 
     roots = ("Concat",)
+    examples = examples.ROTARY
+    assumes = "no_overflow"  # A kernel may multiply and add in one step.
     priority: int = Priority.FUSE
     min_opset = 23
 
