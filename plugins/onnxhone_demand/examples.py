@@ -64,23 +64,22 @@ SPLITS = (
 )
 
 LOOKUPS = (
-    """position (float[3, 2] x, float[2, 2] w, int64 index) => (float[2] y) {
-        p = MatMul(x, w)
+    """position (float[3, 2] x, float[3, 1] b, int64 index) => (float[2] y) {
+        p = Sub(x, b)
         y = Gather<axis = 0>(p, index)
     }""",
-    """flattened (float[2, 3, 2] x, float[3, 2] b, float[2, 3] scores) => (float[2, 2] y)
-    <int64[2] offsets = {0, 3}> {
+    """flattened (float[2, 3, 2] x, float[3, 2] b, int64[2] at) => (float[2, 2] y)
+    <int64[2] offsets = {0, 3}, int64 length = {3}> {
         s = Add(x, b)
-        best = ArgMax<axis = 1, keepdims = 0>(scores)
-        indices = Add(best, offsets)
+        wrapped = Mod(at, length)
+        indices = Add(wrapped, offsets)
         rows = Flatten<axis = 2>(s)
         y = Gather<axis = 0>(rows, indices)
     }""",
-    """pairs (float[2, 3, 2] x, float[2, 2] w, float[2, 3] scores) => (float[2, 2] y)
+    """pairs (float[2, 3, 2] x, float[2, 1, 2] b, int64[2, 1] at) => (float[2, 2] y)
     <int64[2, 1] items = {0, 1}> {
-        p = MatMul(x, w)
-        best = ArgMax<axis = 1>(scores)
-        indices = Concat<axis = 1>(items, best)
+        p = Sub(x, b)
+        indices = Concat<axis = 1>(items, at)
         y = GatherND(p, indices)
     }""",
 )

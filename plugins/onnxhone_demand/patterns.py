@@ -18,6 +18,8 @@ class _Demand(PatternOptimization):
     priority = Priority.FINISH + 2
     min_opset = 7
     quantized = True
+    # An engine may sum a product's terms in another order when there are fewer rows.
+    assumes = "no_overflow"
 
     def readers(self, g: Graph, node: ir.Node) -> list[Reader]:
         last = g.next_nodes(node.inputs[0], node.op_type)[-1]

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites
-from tests.models import normal, ops
+from tests.models import assert_same, normal, ops
 from tests.plugins.demand.graphs import MICROSOFT, assert_cuts, assert_stays, graph, weight_shapes
 
 X = "float[B,S,8] x"
@@ -84,7 +85,11 @@ def test_heads_join_the_batch(opset):
     body = """s = Shape(x) items = Gather(s, zero) rows = Mul(items, two)
         n = Gather(s, two) target = Concat<axis=0>(rows, n, n)
         e = Exp(x) r = Reshape(e, target) y = Gather<axis=1>(r, zero)"""
-    result = assert_rewrites("demand", graph("float[B,2,S,S] x", body, opset=opset))
+    # With B and S both 0, this Reshape would copy other sizes, which the guarantees leave out.
+    model = graph("float[B,2,S,S] x", body, opset=opset)
+    result = onnxhone.optimize(model, "demand")
+    for shape in ((3, 2, 4, 4), (1, 2, 1, 1), (0, 2, 3, 3)):
+        assert_same(model, result, x=normal(*shape))
     assert "x" in [node.input[0] for node in result.graph.node if node.op_type == "Gather"]
     assert ops(result)[-1] == "Reshape"
 
