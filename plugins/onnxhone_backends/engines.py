@@ -1,7 +1,11 @@
 """The backends that are more than their files."""
 
+import functools
 from pathlib import Path
 
+import onnx_ir as ir
+
+from onnxhone import Backend, Graph
 from onnxhone_backends import mnn, opencv, openvino, ort, tract
 from onnxhone_backends.faults import Engine
 
@@ -23,7 +27,7 @@ class OpenVino(Engine):
 
 
 class OpenCv(Engine):
-    file, faults = _HERE / "opencv.toml", (opencv.FAULTS, opencv.FUSED_FAULTS)
+    file, faults = _HERE / "opencv.toml", (opencv.FAULTS, opencv.FUSED_FAULTS, opencv.LAYOUT_FAULTS)
     contextual = ("Mul",)
 
 
@@ -40,6 +44,24 @@ class Portable(Engine):
     file = _HERE / "portable.toml"
     faults = (ort.FAULTS, openvino.FAULTS, opencv.FAULTS, tract.FAULTS, mnn.FAULTS)
     contextual = ort.CONTEXTUAL | {"Where"}
+
+    def refusal(self, g: Graph, node: ir.Node) -> str | None:
+        if reason := super().refusal(g, node):
+            return reason
+        # Avoiding these costs many nodes, and in vain if OpenCV cannot open the model anyway.
+        reason = opencv.LAYOUT_FAULTS.find(g, node)
+        return reason if reason and g.inputs and g.shared(g.inputs[0], _opens_in_opencv) else None
+
+
+class _OpenCvOperators(Backend):
+    file = _HERE / "opencv-operators.toml"
+
+
+_opencv_operators = functools.cache(_OpenCvOperators)
+
+
+def _opens_in_opencv(g: Graph, _: ir.Value) -> bool:
+    return not any(_opencv_operators().refusal(g, node) for node in g.nodes())
 
 
 ENGINES = (OnnxRuntime, OnnxRuntimeCuda, OpenVino, OpenCv, Tract, Mnn, Portable)

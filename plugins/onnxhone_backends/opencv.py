@@ -1,12 +1,18 @@
 """OpenCV's faults."""
 
+import itertools
+
 import onnx_ir as ir
 
-from onnxhone import Graph
+from onnxhone import Graph, ops
 from onnxhone_backends.faults import Faults, has_broadcast_weights
 
 FAULTS = Faults()
 FUSED_FAULTS = Faults()  # The default forms these operators all the same, from opset 23 on.
+LAYOUT_FAULTS = Faults()
+_BLOCKING = ops.CONVOLUTIONS | ops.POOLS  # They give their results with the channels in blocks.
+_KEEPING = ops.ELEMENTWISE | {"BatchNormalization", "Concat", "InstanceNormalization", "Pad"}
+_MOST_STEPS = 64
 
 
 @FAULTS.of("Mul", "OpenCV crashes on a Gelu that is spelled as x * (0.5 * (1 + ...))")
@@ -47,6 +53,20 @@ def _of_rank_3(g: Graph, node: ir.Node) -> bool:
 @FAULTS.of("Resize", "OpenCV fails unless `mode` is written")
 def _without_mode(g: Graph, node: ir.Node) -> bool:
     return "mode" not in node.attributes
+
+
+@LAYOUT_FAULTS.of("InstanceNormalization", "after a convolution, OpenCV has it only for images")
+def _on_blocks_of_another_rank(g: Graph, node: ir.Node) -> bool:
+    if g.get_rank(node.inputs[0]) == 4:
+        return False
+    values = [node.inputs[0]]
+    for value in itertools.islice(values, _MOST_STEPS):
+        source = g.node_before(value)
+        if source is not None and source.op_type in _BLOCKING:
+            return True
+        if source is not None and source.op_type in _KEEPING:
+            values += [x for x in source.inputs if x and x not in values and not g.is_constant(x)]
+    return len(values) > _MOST_STEPS
 
 
 FAULTS.of("LayerNormalization", "OpenCV does not broadcast the weights")(has_broadcast_weights)

@@ -33,6 +33,16 @@ def _counting_down(g: Graph, node: ir.Node) -> bool:
     return has_negative(g, node.inputs[2])
 
 
+@FAULTS.of("RandomNormalLike RandomUniformLike", 'tract needs a node whose name ends in "Like"')
+def _named_otherwise(g: Graph, node: ir.Node) -> bool:
+    return not (node.name or "").endswith("Like")
+
+
+@FAULTS.of("STFT", "tract needs the signal's last axis of 1")
+def _of_a_matrix(g: Graph, node: ir.Node) -> bool:
+    return g.get_rank(node.inputs[0]) == 2
+
+
 @FAULTS.of("MatMul", "tract does not multiply two vectors")
 def _of_vectors(g: Graph, node: ir.Node) -> bool:
     return all(g.get_rank(value) == 1 for value in node.inputs)

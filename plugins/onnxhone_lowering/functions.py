@@ -44,6 +44,7 @@ class LowerFunction(Lowering):
         last = [value.producer() for value in results]
         stuck = any(n and n.op_type in ops.QUANTIZATION and g.refusal(n) for n in last)
         prefer(not stuck, "its body quantizes too")
+        prefer(not any(n and n.op_type == "Loop" and g.refusal(n) for n in last), "its body loops")
         return results
 
 

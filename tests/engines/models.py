@@ -57,6 +57,12 @@ _TEXTS = {
     "gelu by tanh": (18, _ROWS + """<float k = {0.044715}, float r = {0.7978846}> {
         q = Mul(x, x) c = Mul(x, q) d = Mul(k, c) e = Add(x, d) f = Mul(r, e) t = Tanh(f)
         a = Add(one, t) m = Mul(half, a) y = Mul(x, m) }"""),
+    "norm of a signal": (18, """(float[1,8,9] x) => (float[1,8,9] y) {
+        c = Conv<kernel_shape = [1]>(x, w_8_8_1) r = Relu(c) m = ReduceMean(r, last) d = Sub(r, m)
+        q = Mul(d, d) v = ReduceMean(q, last) s = Add(v, half) t = Sqrt(s) u = Div(d, t)
+        y = Mul(u, w_8_1) }"""),
+    "instance norm of a signal": (18, """(float[1,8,9] x) => (float[1,8,9] y) {
+        c = Conv<kernel_shape = [1]>(x, w_8_8_1) y = InstanceNormalization(c, w_8, w_8) }"""),
     "lstm": (18, "(float[3,1,8] x) => (float[3,1,1,8] y) { y = LSTM<hidden_size = 8>(x, w_1_32_8, w_1_32_8) }"),
     "spectrum": (18, """(float[1,40,1] x) => (float[1,9,5,2] y) <int64 hop = {4}> { y = STFT(x, hop, w_8) }"""),
     "reversed rows": (18, _ROWS + """{ s = Shape(x) n = Gather(s, first) end = Add(n, back)
