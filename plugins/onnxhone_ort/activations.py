@@ -3,13 +3,23 @@
 from typing import Any
 
 from onnxhone import Graph, Priority, op, prefer, require, rule
+from onnxhone.captures import Tensor
 from onnxhone_fusions import Gate, GeluCurve, Narrow, gated, gelu_multiple, spelled_gelu
-from onnxhone_ort.operators import DOMAIN
+from onnxhone_ort.operators import ms
 
-ms = op.domain(DOMAIN)
+_BIASED = """<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+    g (float[1,2] x, float[2] b) => (float[1,2] y) {{ s = Add(x, b) y = com.microsoft.{}(s) }}"""
 
 
-@rule(spelled_gelu, name="ContribGelu", priority=Priority.FUSE)
+@rule(
+    spelled_gelu,
+    name="ContribGelu",
+    priority=Priority.FUSE,
+    assumes="no_overflow",
+    examples="""g (float[2] x) => (float[2] y)
+        <float r = {1.4142135}, float o = {1}, float h = {0.5}>
+        { t = Div(x, r) e = Erf(t) s = Add(e, o) p = Mul(x, s) y = Mul(p, h) }""",
+)
 def contrib_gelu(g: Graph, x: Narrow, f: GeluCurve, gate: Gate) -> Any:
     """x / 2 * (1 + erf(x / sqrt(2))) = Gelu(x), and FastGelu(x) by tanh, before opset 20"""
     prefer(g.main_opset < 20, "this opset has the standard operator")
@@ -17,21 +27,24 @@ def contrib_gelu(g: Graph, x: Narrow, f: GeluCurve, gate: Gate) -> Any:
     return gate.product(ms.Gelu(x) if f.name == "Erf" else ms.FastGelu(x), gelu_multiple(f, gate))
 
 
-def _require_bias(g: Graph, x: Any, bias: Any) -> None:
-    require(g.get_rank(bias) == 1, "the bias is not a vector")
-    require(g.get_shape(x)[-1:] == g.get_shape(bias), "the bias is not as long as the last axis")
-    require(g.at_least(g.get_shape(bias)[0], 1), "the bias may be empty")
+def _require_bias(g: Graph, x: Tensor, bias: Tensor) -> None:
+    require(x.rank and x.shape[-1:] == bias.shape, "the bias is no vector as long as the last axis")
+    require(g.at_least(bias.shape[0], 1), "the bias may be empty")
 
 
-@rule(lambda x, bias: ms.Gelu(x + bias), priority=Priority.FINISH)
-def bias_gelu(g: Graph, x: Any, bias: Any) -> Any:
+@rule(lambda x, bias: ms.Gelu(x + bias), priority=Priority.FINISH, examples=_BIASED.format("Gelu"))
+def bias_gelu(g: Graph, x: Tensor, bias: Tensor) -> Any:
     """Gelu(x + bias) = BiasGelu(x, bias)"""
     _require_bias(g, x, bias)
     return ms.BiasGelu(x, bias)
 
 
-@rule(lambda x, bias: ms.FastGelu(x + bias), priority=Priority.FINISH)
-def bias_fast_gelu(g: Graph, x: Any, bias: Any) -> Any:
+@rule(
+    lambda x, bias: ms.FastGelu(x + bias),
+    priority=Priority.FINISH,
+    examples=_BIASED.format("FastGelu"),
+)
+def bias_fast_gelu(g: Graph, x: Tensor, bias: Tensor) -> Any:
     """FastGelu(x + bias) = FastGelu(x, bias)"""
     _require_bias(g, x, bias)
     return ms.FastGelu(x, bias)
@@ -41,6 +54,8 @@ def bias_fast_gelu(g: Graph, x: Any, bias: Any) -> Any:
     lambda x, t, gate: gated("Sigmoid")(x, op.Sigmoid(t), gate),
     name="QuickGelu",
     priority=Priority.FUSE,
+    examples="""g (float[2] x) => (float[2] y) <float a = {1.5}>
+        { t = Mul(x, a) s = Sigmoid(t) y = Mul(x, s) }""",
 )
 def quick_gelu(x: Narrow, gate: Gate) -> Any:
     """x * Sigmoid(alpha * x) = QuickGelu(x), which is SiLU for an alpha of 1"""

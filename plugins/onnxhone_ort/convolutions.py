@@ -19,6 +19,7 @@ Activation = Annotated[Op, one_of(ACTIVATIONS.keys() - {"Tanh"})]
     lambda x, w, z, f, b=None, **window: f(op.either(conv := op.Conv(x, w, b, **window), conv + z)),
     name="FusedConv",
     priority=Priority.FINISH + 1,  # Whatever Conv itself can take in has gone by then.
+    assumes="no_overflow",
     examples="""g (float[1,1,2] x, float[2,1,1] w, float[1,2,2] z) => (float[1,2,2] y)
         { c = Conv(x, w) s = Add(c, z) y = LeakyRelu(s) }""",
 )

@@ -45,6 +45,7 @@ def _operand(x: Any, inner: Any, perm: Any, outer: Any) -> Any:
     ),
     name="FusedMatMul",
     priority=Priority.FINISH + 1,  # Whatever a standard operator can take in has gone by then.
+    assumes="no_overflow",
     examples="""g (float[1,2] a, float[2,2] b) => (float[1,2] y) <float c = {4}>
         { t = Transpose(b) p = MatMul(a, t) y = Div(p, c) }""",
 )
@@ -54,7 +55,7 @@ def fused_matmul(
     """alpha * MatMul(Transpose(a), Transpose(b)) = FusedMatMul(a, b), with any of the three"""
     factors = [factor for factor in (r, s, t, u, v) if factor is not None]
     prefer(p or q or factors, "there is nothing to take in")
-    prefer(a.dtype in _TYPES, "ONNX Runtime has no FusedMatMul of this type")
+    require(a.dtype in _TYPES, "there is no FusedMatMul of this type")
     for x, perm in (a, p), (b, q):
         swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
         require(perm in (None, swap), "a Transpose moves other axes than the last two")

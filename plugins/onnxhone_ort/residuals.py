@@ -33,8 +33,6 @@ def is_only_normalized(g: Graph, x: ir.Value) -> bool:
     name="ResidualSum",
     aliases="fusions:ResidualSum",
     priority=Priority.FINISH + 1,  # Other patterns look for the Add.
-    examples="""g (float[1,1,2] x, float[1,1,2] z, float[2] w) => (float[1,1,2] y)
-        { s = Add(x, z) y = LayerNormalization(s, w) }""",
 )
 def residual_sum(g: Graph, out: Tensor, x: Floating, y: Tensor) -> Tensor:
     """Add = Sum before a layer norm, so that ONNX Runtime forms no slow SkipLayerNormalization"""

@@ -32,6 +32,7 @@ class ScaleTheQuery(PatternOptimization):
 
     roots = ("Attention", "com.microsoft::MultiHeadAttention")
     priority = Priority.ADAPT + 1
+    assumes = "finite"
     examples = """<ir_version: 11, opset_import: ["": 23]>
         g (float[1,1,1,2] q, float[1,1,2,2] k, float[1,1,2,2] v) => (float[1,1,1,2] y)
         { y = Attention<scale = 0.25>(q, k, v) }"""

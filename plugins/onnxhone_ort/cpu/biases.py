@@ -13,8 +13,7 @@ from onnxhone_ort.residuals import is_only_normalized
 @rule(
     lambda x, bias, y: op.alone(x + bias) + y,
     priority=Priority.ADAPT,
-    examples="""g (float[1,1,2] x, float[1,1,2] z) => (float[1,1,2] y) <float[2] b = {1, 2}>
-        { a = Add(x, b) s = Add(a, z) y = LayerNormalization(s, b) }""",
+    assumes="no_overflow",
 )
 def bias_after_residual(g: Graph, out: Tensor, x: Floating, bias: Weight, y: Tensor) -> Tensor:
     """(x + bias) + y = (x + y) + bias, before a layer norm

@@ -94,6 +94,7 @@ def residual_through_conv(g: Graph, out: Tensor, x: Image, residual: Image) -> T
 @rule(
     lambda x, w, z, conv, b=None, **window: op.bind(conv, op.Conv(x, w, b, **window)) + z,
     priority=Priority.ADAPT + 2,
+    assumes="no_overflow",
     examples="""g (float[1,8,1,N] x) => (float[1,8,1,N] y)
         <float[8,1,1,1] w = {1, 2, 3, 4, 5, 6, 7, 8}>
         { a = Conv<group = 8>(x, w) b = Conv<group = 8, dilations = [1, 2]>(a, w)

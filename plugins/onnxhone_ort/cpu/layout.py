@@ -1,4 +1,4 @@
-"""Which values the runtime is likely to hold in its blocked layout. Only profit rests on this.
+"""Which layouts the runtime is likely to use, and what they cost. Only profit rests on this.
 
 On x86-64 it runs two-dimensional convolutions on blocks of channels, and keeps that layout through
 some operators. Around any other it converts the whole tensor, there and back.
@@ -7,11 +7,14 @@ some operators. Around any other it converts the whole tensor, there and back.
 import onnx_ir as ir
 
 from onnxhone import Graph, ops
-from onnxhone.analysis import query
+from onnxhone.analysis import count, query
+from onnxhone.dims import Size
 
 BLOCK = 8  # Channels.
 _ALIGNMENT = 4
 _DEPTH = 6
+_LONG_RUN = 64  # Elements after the axis, on which each step then works as one vector.
+_SHORT_AXIS = 32  # The runtime swaps two neighbouring axes quickly, unless one is shorter.
 _CONVS = ("Conv", "com.microsoft::FusedConv")
 
 KEPT = frozenset({"Relu", "Sigmoid", "Tanh", "HardSigmoid", "Gelu", "Add", "Sum", "Mul"})
@@ -64,3 +67,9 @@ def is_wanted_blocked(g: Graph, value: ir.Value, depth: int = 2) -> bool:
         return True
     after = g.next_nodes(value, *(KEPT | ACTIVATIONS) - ops.BROADCASTING) if depth else []
     return any(is_wanted_blocked(g, node.outputs[0], depth - 1) for node in after)
+
+
+def transposes_slowly(g: Graph, size: Size, *after: Size) -> bool:
+    """Whether moving an axis behind those `after` it costs more than working on it in place."""
+    long_run = not g.at_least(_LONG_RUN - 1, count(after))
+    return long_run and (len(after) > 1 or g.at_least(_SHORT_AXIS - 1, size))

@@ -5,11 +5,10 @@ from typing import Annotated
 import onnx_ir as ir
 
 from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
-from onnxhone.analysis import count, in_rank
+from onnxhone.analysis import in_rank
 from onnxhone.captures import Tensor, where
+from onnxhone_ort.cpu.layout import transposes_slowly
 
-_LONG_RUN = 64  # Elements after the axis, on which each step then works as one vector.
-_SHORT_AXIS = 32  # The runtime swaps two neighbouring axes quickly, unless one is shorter.
 _LARGEST_STEP = 1e9  # Scores stay so small that adding them to the lowest number does not overflow.
 
 
@@ -25,31 +24,31 @@ def spell_inner_softmax(g: Graph, x: Tensor, axis: int) -> Tensor:
     The kernel would transpose the tensor, there and back.
     """
     require(x.dtype == ir.DataType.FLOAT, "the steps would be rounded to 16 bits", rounding=True)
-    size, *after = x.shape[axis:]
-    prefer(not g.at_least(_LONG_RUN - 1, count(after)), "few elements follow the axis")
-    prefer(len(after) > 1 or g.at_least(_SHORT_AXIS - 1, size), "the transposes are quick")
-    require(g.at_least(size, 1), "the axis may be empty")
+    prefer(transposes_slowly(g, *x.shape[axis:]), "the kernel is as fast")
+    require(g.at_least(x.shape[axis], 1), "the axis may be empty")
     weights = op.Exp(x - op.ReduceMax(x, axes=[axis % x.rank]))
     return weights / op.ReduceSum(weights, axes=[axis % x.rank])
 
 
-def _is_dequantized(g: Graph, x: ir.Value) -> bool:
-    node = g.node_before(x, "DequantizeLinear")
+def _is_from_integers(g: Graph, x: ir.Value) -> bool:
+    node = g.node_before(x, "Cast", "DequantizeLinear")
     if node is None or not g.get_type(node.inputs[0]).is_integer():
         return False
-    return bool(abs(g.get_constant_scalar(node.inputs[1])) < _LARGEST_STEP)
+    return node.op_type == "Cast" or bool(
+        abs(g.get_constant_scalar(node.inputs[1])) < _LARGEST_STEP
+    )
 
 
-Finite = Annotated[Tensor, where("integers times a moderate constant", _is_dequantized)]
+Finite = Annotated[Tensor, where("integers times a moderate constant", _is_from_integers)]
 
 
 @rule(
     lambda x, mask, axis: op.Where(op.IsNaN(w := op.Softmax(x + mask, axis=axis)), 0, w),
     priority=Priority.ADAPT,
     min_opset=13,
-    examples="""g (int8[1,2,2,2] x, float[1,1,1,2] m) => (float[1,2,2,2] y)
-        <float s = {0.5}, float z = {0}>
-        { d = DequantizeLinear(x, s) a = Add(d, m) w = Softmax<axis = -1>(a)
+    examples="""g (int8[2,2] x, float[1,2] m) => (float[2,2] y)
+        <float z = {0}>
+        { d = Cast<to = 1>(x) a = Add(d, m) w = Softmax<axis = -1>(a)
           n = IsNaN(w) y = Where(n, z, w) }""",
 )
 def guard_the_mask(x: Finite, mask: Tensor, axis: int) -> Tensor:

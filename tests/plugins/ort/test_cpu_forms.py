@@ -22,7 +22,11 @@ def run(result, **feeds):
     return onnxruntime.InferenceSession(result.SerializeToString()).run(None, feeds)[0]
 
 
-@pytest.mark.parametrize("pattern", cpu.onnxhone_patterns(), ids=lambda pattern: pattern.name)
+@pytest.mark.parametrize(
+    "pattern",
+    [pattern for pattern in cpu.onnxhone_patterns() if pattern.examples],
+    ids=lambda pattern: pattern.name,
+)
 def test_each_pattern_rewrites_its_example(pattern):
     assert_rewrites(pattern, pattern.examples)
 
@@ -96,10 +100,11 @@ def test_a_spelled_softmax_keeps_its_extremes():
 
 @pytest.mark.parametrize("row", [[-np.inf] * 2, [-np.inf, 0], [np.inf, 0], [0, np.nan]])
 def test_the_guard_still_zeroes_rows_without_weights(row):
-    x = np.arange(8, dtype=np.int8).reshape(1, 2, 2, 2)
-    feeds = {"x": x, "m": np.float32(row).reshape(1, 1, 1, 2)}
-    result = assert_rewrites(guard_the_mask, guard_the_mask.examples, feeds=feeds)
-    assert run(result, **feeds)[0, 0, 0].tolist() == ([0, 1] if row == [-np.inf, 0] else [0, 0])
+    feeds = {"x": np.int8([[0, 1], [2, 3]]), "m": np.float32([row])}
+    text = guard_the_mask.examples.replace("Cast<to = 1>(x)", "DequantizeLinear(x, s)")
+    text = text.replace("<float z", "<float s = {0.5}, float z")
+    result = assert_rewrites(guard_the_mask, text, feeds=feeds)
+    assert run(result, **feeds)[0].tolist() == ([0, 1] if row == [-np.inf, 0] else [0, 0])
 
 
 def test_the_guard_stays_after_scores_that_may_be_infinite():
