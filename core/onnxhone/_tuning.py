@@ -19,8 +19,8 @@ from onnxhone._io import writing
 from onnxhone._packs.selection import split_names
 from onnxhone._passes.pipeline import apply_all, load
 from onnxhone._plan import Settings, plan
+from onnxhone._runtime.feeds import given_feeds
 from onnxhone._verify.comparison import Verifier
-from onnxhone._verify.feeds import given_feeds
 
 _SECONDS = 120.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41

@@ -70,7 +70,7 @@ Layout: TypeAlias = Annotated[Op, one_of(ops.LAYOUT)]
 Reduction: TypeAlias = Annotated[Op, one_of(ops.REDUCTIONS)]
 
 
-@extractor(*ops.CLAMPING)
+@extractor(*ops.CLAMPING, shallow=True)
 def clamp(g: Graph, node: ir.Node) -> tuple[Any, float, float]:
     """`clamp(x, low, high)`: Relu, Clip, Min or Max with constant bounds, maybe infinite."""
     x = node.inputs[0]
@@ -104,7 +104,7 @@ def _make_clamp(g: Builder, x: ir.Value, low: float, high: float) -> Any:
     return g.make_node("Clip", [x, low, high])
 
 
-@extractor(*ops.AFFINE)
+@extractor(*ops.AFFINE, shallow=True)
 def affine(g: Graph, node: ir.Node) -> tuple[Any, Array, Array | None] | None:
     """`affine(x, scale, shift)`: float arithmetic with a finite constant. `shift` may be None."""
     step = analysis.read_affine(g, node)
@@ -117,13 +117,14 @@ def _make_affine(g: Builder, x: ir.Value, scale: Any, shift: Any = None) -> Any:
     return analysis.Affine(x, np.asarray(scale, np.float64), shift).build(g)
 
 
-@extractor("Pad")
+@extractor("Pad", shallow=True)
 def padded(g: Graph, node: ir.Node) -> tuple[Any, list[tuple[int, int]], Any]:
     """`padded(x, widths, fill)`: a number is added, `widths[axis]` times before and after."""
     x = node.inputs[0]
     require(g.get_attribute(node, "mode") == "constant", "it does not pad with a constant")
     pads, fill = (g.get_constant_or_attribute(node, name) for name in ("pads", "constant_value"))
     require(pads is not None and fill is not None, "the pads or the number are not constant")
+    require(not isinstance(fill, str | bytes), "it pads with text")
     require(min(pads, default=0) >= 0, "it also crops")
     named = any(node.inputs[3:])
     axes = g.get_constant_or_attribute(node, "axes") if named else range(len(pads) // 2)
@@ -141,13 +142,13 @@ def _make_padded(g: Builder, x: ir.Value, widths: Sequence[tuple[int, int]], fil
     return g.make_node("Pad", [x, pads, None if plain else fill]) if any(pads) else x
 
 
-@extractor(*ops.RESHAPING)
+@extractor(*ops.RESHAPING, shallow=True)
 def reshaped(g: Graph, node: ir.Node) -> tuple[Any, analysis.Shape]:
     """`reshaped(x, shape)`: Reshape, Squeeze, Unsqueeze or Flatten to a known shape."""
     return node.inputs[0], g.get_shape(node.outputs[0])
 
 
-@extractor("Slice")
+@extractor("Slice", shallow=True)
 def sliced(g: Graph, node: ir.Node) -> tuple[Any, Mapping[int, analysis.Cut]]:
     """`sliced(x, cuts)`: a forward Slice, with a `Cut` for each axis that it shortens."""
     return node.inputs[0], analysis.cuts_of(g, node)
@@ -155,5 +156,3 @@ def sliced(g: Graph, node: ir.Node) -> tuple[Any, Mapping[int, analysis.Cut]]:
 
 reshaped.builder(analysis.make_reshape)
 sliced.builder(analysis.make_slice)
-for _extractor in (clamp, affine, padded, reshaped, sliced):
-    _extractor.shallow = True

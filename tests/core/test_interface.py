@@ -48,7 +48,7 @@ def test_expressions_of_fixed_names_are_worked_out():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"input_shape": "z:2,7"}, "has 7 on axis 1, where the model has 3"),
+        ({"input_shape": "z:2,7"}, "MatMul node 'dense' needs the sizes"),
         ({"input_shape": "z:2"}, "has 1 sizes"),
         ({"input_shape": ["z:2,3", "x:0:5,4"]}, "makes batch 5, but it is already 2"),
         ({"input_shape": "zz:2,3"}, "did you mean 'z'"),

@@ -128,7 +128,8 @@ def test_a_loop(limits):
     result = narrow(model, **limits)
     body = next(node for node in result.graph.node if node.op_type == "Loop").attribute[0].g
     carried = [value.type.tensor_type.elem_type for value in body.input[2:]]
-    assert carried == ([INT32, FLOAT] if "max_signed_type" in limits else [INT64, HALF])
+    # A sum that grows with each trip may leave 32 bits.
+    assert carried == ([INT64, FLOAT] if "max_signed_type" in limits else [INT64, HALF])
     assert_same(model, result, 1e-2, x=np.array([1, 2]), f=normal(2), n=np.array(4))
 
 

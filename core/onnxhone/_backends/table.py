@@ -34,12 +34,16 @@ Check = Callable[[Any, str], None]
 
 def read(path: Path) -> Table:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _parsed(path.read_text(encoding="utf-8-sig"), str(path))
     except OSError as error:
         raise Error(f"cannot read the backend {path}: {error.strerror}") from error
     except ValueError as error:
         raise Error(f"the backend {path} is not TOML in UTF-8: {error}") from error
-    return checked(table, str(path))
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(text: str, source: str) -> Table:
+    return checked(tomllib.loads(text), source)
 
 
 def checked(table: Table, source: str) -> Table:

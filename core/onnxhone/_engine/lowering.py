@@ -51,10 +51,9 @@ class Lowering(Scheduler):
         ]
 
     def _obstacle(self, node: ir.Node) -> str:
-        """Why no lowering took a node: best, a reason that names a flag which would help."""
-        misses = sorted(self._misses[node], key=lambda miss: ("--" in miss.reason, miss.reached))
-        telling = [miss for miss in misses if "--" in miss.reason or miss.reached == miss.size]
-        return telling[-1].reason if telling else ""
+        """Why no lowering took a node, if one named a flag that would help."""
+        reasons = (miss.reason for miss in reversed(self._misses[node]))
+        return next((reason for reason in reasons if "--" in reason), "")
 
     def _hear(self, entry: Entry, root: ir.Node, miss: Miss) -> None:
         self._misses[root].append(miss)

@@ -33,7 +33,7 @@ class Conflict(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """A node that the backend does not run, and why no lowering took it, if one came close."""
+    """A node that the backend does not run, and the flag that would let it be lowered, if any."""
 
     node: str
     operator: str
@@ -99,6 +99,7 @@ class Report:
     backend: str | None = None
     refused: list[Refusal] = field(default_factory=list)
     tuning: Tuning | None = None
+    kept_wide: dict[str, list[str]] = field(default_factory=dict)  # Values, by the reason.
 
 
 def census(model: ir.Model) -> Census:

@@ -22,7 +22,7 @@ from onnxhone._graph import acceptance
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.commit import Change, commit
 from onnxhone._graph.editor import Editor
-from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
+from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, UnsupportedError
 from onnxhone._graph.queries import Graph
 from onnxhone._io.traversal import describe, label
 from onnxhone._operators.signatures import NEWEST_OPSET
@@ -225,7 +225,8 @@ class Scheduler:
             self._missed(entry, root, error, result)
             return None
         except InvalidRewriteError as error:
-            self._blame(entry, f"was rejected at {describe(root)}: {error}")
+            if entry.item.priority < Priority.LOWER or not isinstance(error, UnsupportedError):
+                self._blame(entry, f"was rejected at {describe(root)}: {error}")
             self._missed(entry, root, error, result)
             return None
         finally:

@@ -179,7 +179,7 @@ class Steps:
             ):
                 return [
                     tensors.StoredTensor(
-                        source.dtype, known[0].static or (), source.path, source.offset
+                        source.dtype, known[0].static or (), source.source, source.offset
                     )
                 ]
             function = None if node.domain else folding.kernel_for(call, known)

@@ -5,22 +5,39 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from onnxhone._graph.control_flow import guessed_bodies
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._io.traversal import walk
 from onnxhone._io.types import read_type
+from onnxhone._operators.custom import operator_name
 from onnxhone._operators.facts import UNKNOWN, Fact
 from onnxhone.dims import Dim, Size
 
 
 def annotate(knowledge: Knowledge, named_sizes: bool = True) -> None:
     """Annotate inner values. What a graph declares of its inputs and outputs stays."""
+    guessed = set(guessed_bodies(knowledge.model))
     for node in walk(knowledge.model.graph):
-        standard = knowledge.is_standard(node)
+        standard = knowledge.is_standard(node) or operator_name(node) in knowledge.operators
         for value in node.outputs:
             if not value.is_graph_output() and (standard or value.type is None):
+                kind, shape = value.type, value.shape
                 publish(value, knowledge.facts.get(value, UNKNOWN))
                 if not named_sizes and standard and value.shape is not None:
                     value.shape = _without_names(tuple(value.shape))
+                if node.graph in guessed and shape is None:
+                    value.shape = None
+                if kind is not None:
+                    _keep_denotations(value, kind.denotation, shape)
+
+
+def _keep_denotations(value: ir.Value, denotation: str | None, shape: ir.Shape | None) -> None:
+    if denotation and type(value.type) is ir.TensorType:
+        value.type.denotation = denotation
+    if shape is not None and value.shape is not None and len(shape) == len(value.shape):
+        denotations = [*map(shape.get_denotation, range(len(shape)))]
+        if any(denotations):
+            value.shape = ir.Shape(value.shape, denotations, frozen=True)
 
 
 def strip(model: ir.Model) -> None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxhone._errors import Error, one_line
 from onnxhone._graph import annotation, control_flow, functions, links
 from onnxhone._graph.editor import Editor
-from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
+from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, UnsupportedError
 from onnxhone._graph.queries import Graph
 from onnxhone._graph.sizes import SizeMaker
 from onnxhone._io import tensors, traversal
@@ -69,7 +69,7 @@ class Builder(Graph):
         count = outputs if isinstance(outputs, int) else len(outputs)
         defined = schema(op_type, domain, version)
         if defined is None and (not domain or signatures.newest_schema(op_type, domain)):
-            raise InvalidRewriteError(f"opset {version} has no operator {op_type}")
+            raise UnsupportedError(f"opset {version} has no operator {op_type}")
         if defined is not None and not domain:
             self._place_operands(op_type, operands, attributes, count)
         while operands and operands[-1] is None:
@@ -331,7 +331,8 @@ class Builder(Graph):
             or signatures.type_fault(node.op_type, node.domain, version, types)
         )
         if fault:
-            raise InvalidRewriteError(f"the new {node.op_type} {fault}")
+            kind = UnsupportedError if "does not take" in fault else InvalidRewriteError
+            raise kind(f"the new {node.op_type} {fault}")
         if traversal.subgraphs(node):
             for value, known in zip(node.outputs, control_flow.infer(self._knowledge, node, 0)):
                 self._facts[value] = self._knowledge.completed(value, known)

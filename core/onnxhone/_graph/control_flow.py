@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnxhone._io.traversal import subgraphs
+from onnxhone._io.traversal import subgraphs, walk
 from onnxhone._operators.call import vagueness
 from onnxhone._operators.facts import UNKNOWN, Fact, fact
 from onnxhone.dims import Size
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 # Each level of loops may infer its body several times, so deep ones assume nothing.
 _DEEPEST_GUESS = 3
+_SHAPED_BY_OPERANDS = frozenset(
+    {"ConstantOfShape", "Expand", "Pad", "Range", "Reshape", "Resize", "Slice", "Tile"}
+)
 
 
 def infer(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact]:
@@ -55,6 +58,36 @@ def _loop(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact] | None:
         for value, known in zip(node.inputs, (trips, condition))
     )
     return [*carried, *(_stacked(f, 0, None) if runs else fact(f.dtype) for f in results)]
+
+
+def guessed_bodies(model: ir.Model) -> Iterator[ir.Graph]:
+    """The bodies of Loops that may make no trip, and stack a value of no declared fixed shape.
+
+    The runtime then gives the empty result whatever sizes it can infer in the body, and 0 for the
+    others. So it must not be able to infer more afterwards.
+    """
+    for node in walk(model.graph):
+        if (node.domain, node.op_type) != ("", "Loop") or "body" not in node.attributes:
+            continue
+        body, given = node.attributes["body"].value, [v and v.const_value for v in node.inputs[:2]]
+        runs = all(v is None or (t and t.numpy().min() > 0) for v, t in zip(node.inputs, given))
+        stacked = body.outputs[max(len(body.inputs) - 1, 1) :]
+        if not runs and not all(v.shape is not None and v.shape.is_static() for v in stacked):
+            yield body
+
+
+def computed_shapes(body: ir.Graph) -> Iterator[str]:
+    """The names of the values in a body whose shapes come from computed operands, and of those."""
+    for node in body:
+        operands = node.inputs[node.op_type not in ("ConstantOfShape", "Range") :]
+        if node.op_type in _SHAPED_BY_OPERANDS and any(
+            v and v.const_value is None for v in operands
+        ):
+            computed = (
+                v for v in operands if v and (p := v.producer()) and p.op_type != "Constant"
+            )
+            names = [value.name or "" for value in computed]
+            yield from names and [*names, node.outputs[0].name or ""]
 
 
 def _scan(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact] | None:

@@ -73,10 +73,16 @@ class Knowledge:
             self.contradictions.clear()
             self._names = {}
             self.enter(graph, [self._input(value) for value in graph.inputs])
-            outcomes = [(node, self._visit(node, 0)) for node in graph]
+            outcomes = [(node, self.visit(node)) for node in graph]
             lessons = [o for node, o in outcomes if (o.equal or o.positive) and node in live]
             if not passes_left or not self._learn(lessons):
                 break
+
+    def restart(self) -> None:
+        """Know only the inputs, for a caller that will `visit` each node of the main graph."""
+        self._equal, self.nonzero, self._names = {}, frozenset(), {}
+        self._outcomes.clear()
+        self.enter(self.model.graph, [self._input(value) for value in self.model.graph.inputs])
 
     def enter(self, graph: ir.Graph, inputs: Sequence[Fact]) -> None:
         """Set the facts of the values that a graph is given."""
@@ -95,7 +101,7 @@ class Knowledge:
     def infer_body(self, graph: ir.Graph, inputs: Sequence[Fact], depth: int) -> list[Fact]:
         self.enter(graph, inputs)
         for node in graph:
-            self._visit(node, depth + 1)
+            self.visit(node, depth + 1)
         return [self.facts.get(value, UNKNOWN) for value in graph.outputs]
 
     def set_constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> None:
@@ -245,7 +251,7 @@ class Knowledge:
         mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
         return mode is not None and self.facts.get(mode, UNKNOWN).values != (0,)
 
-    def _visit(self, node: ir.Node, depth: int) -> Outcome:
+    def visit(self, node: ir.Node, depth: int = 0) -> Outcome:
         if traversal.subgraphs(node):
             outcome = Outcome(control_flow.infer(self, node, depth))
         else:

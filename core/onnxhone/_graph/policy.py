@@ -25,6 +25,10 @@ class InvalidRewriteError(Exception):
     """A rewrite would break the model: its pattern is at fault."""
 
 
+class UnsupportedError(InvalidRewriteError):
+    """The opset lacks an operator, or that operator for a type. A lowering may just decline."""
+
+
 class Policy:
     def __init__(
         self,

@@ -14,6 +14,17 @@ _PLAIN = (0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 2, -3, 7, 1e-3, 20, -20)
 _LARGE = (200, -200, 1e5, -1e5, 2**24 + 1, 1e-6)
 _MOST_OWN = 12
 _LONGEST_AXIS, _MOST_ELEMENTS = 5000, 50_000
+# ONNX Runtime's kernels for these may end the process on an empty tensor.
+NEEDS_ELEMENTS = {
+    "InstanceNormalization",
+    "Resize",
+    "GridSample",
+    "Einsum",
+    "Attention",
+    "LSTM",
+    "GRU",
+    "RNN",
+}
 _TAKES_ANY = ops.ELEMENTWISE | ops.PRODUCTS | {"Concat", "CastLike"}
 
 
@@ -25,7 +36,10 @@ def bindings(instance: Instance, assumes: Collection[str]) -> Iterator[dict[str,
         return
     whole = (a for a in instance.constants.values() if a.dtype.kind in "iu" and a.size <= 8)
     past = sorted({abs(n) + 2 for a in whole for n in a.ravel().tolist() if abs(n) < _LONGEST_AXIS})
-    edges = [1, *([] if "non_empty" in assumes else [0])]
+    fragile = any(
+        node.op_type in NEEDS_ELEMENTS - {"Attention"} for node in all_nodes(instance.model.graph)
+    )
+    edges = [1, *([] if "non_empty" in assumes or fragile else [0])]
     found = [dict.fromkeys(sizes, size) for size in edges]
     found.append({name: size + 1 + i % 2 for i, (name, size) in enumerate(sizes.items())})
     found += [{**sizes, name: size} for size in (*edges, *past[-2:]) for name in list(sizes)[:3]]

@@ -13,6 +13,7 @@ from onnxhone._engine.scheduler import Scheduler
 from onnxhone._errors import Error
 from onnxhone._hunt import drafting, mutation
 from onnxhone._hunt.dice import Dice, literals_of
+from onnxhone._hunt.hostile import NEEDS_ELEMENTS
 from onnxhone._hunt.instance import Instance, all_nodes
 from onnxhone._hunt.running import FailedError, Reference
 from onnxhone._hunt.trial import Difference, Tolerance, Trial
@@ -144,9 +145,19 @@ class Search:
             for kind in kinds
         ):
             return False
+        for (
+            node
+        ) in instance.model.graph.node:  # The runtime ignores what the specification forbids.
+            counted = node.op_type == "Attention" and any("heads" in a.name for a in node.attribute)
+            if (
+                counted
+                and not node.domain
+                and len(instance.types.get(node.input[0], (0, 0))[1] or ()) == 4
+            ):
+                return False
         empty = any(0 in (shape or ()) for _, shape in instance.types.values())
         crashes = empty and any(
-            n.op_type in _NEEDS_ELEMENTS for n in all_nodes(instance.model.graph)
+            n.op_type in NEEDS_ELEMENTS for n in all_nodes(instance.model.graph)
         )
         return instance.largest <= _MOST_ELEMENTS and not (
             crashes or (empty and "non_empty" in self.assumes)
@@ -179,18 +190,6 @@ class Search:
             return None if harmless else str(error)
         fired = any(rewrite.pattern == entry.name for rewrite in run.report.rewrites)
         return to_proto(model) if fired else None
-
-
-# ONNX Runtime's kernels for these may end the process on an empty tensor.
-_NEEDS_ELEMENTS = {
-    "InstanceNormalization",
-    "Resize",
-    "GridSample",
-    "Attention",
-    "LSTM",
-    "GRU",
-    "RNN",
-}
 
 
 def as_test(found: Difference, name: str) -> str:

@@ -40,6 +40,7 @@ class ModelExtras:
 
 
 DEVICES = "onnxhone.devices"  # The key of a node's device_configurations in its `meta`.
+INFO = "onnxhone.info"  # And that of an initializer's value_info, if it has notes.
 _KEY = "onnxhone.extras"
 
 

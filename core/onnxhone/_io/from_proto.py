@@ -4,19 +4,21 @@ onnx-ir's own reader fails on maps, drops sparse initializers, accepts undefined
 and takes several times as long.
 """
 
+import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error
 from onnxhone._io import tensors, traversal
-from onnxhone._io.carried import DEVICES, graph_extras, model_extras
+from onnxhone._io.carried import DEVICES, INFO, graph_extras, model_extras
 from onnxhone._io.types import read_type
 
 Resolver = Callable[[onnx.TensorProto], tensors.Tensor]
+M = TypeVar("M")
 _Kind = ir.AttributeType
 _KINDS = {int(kind): kind for kind in _Kind}
 _PLAIN_FIELDS = {_Kind.INT: "i", _Kind.FLOAT: "f", _Kind.INTS: "ints", _Kind.FLOATS: "floats"}
@@ -44,8 +46,9 @@ def from_proto(proto: onnx.ModelProto, external: Resolver) -> ir.Model:
         **{name: getattr(proto, name) for name in named if proto.HasField(name)},
     )
     extras = model_extras(model)
-    extras.rest.training_info.extend(proto.training_info)
-    extras.rest.configuration.extend(proto.configuration)
+    extras.rest.training_info.extend(map(reader.embedded, proto.training_info))
+    if configurations := getattr(proto, "configuration", None):
+        extras.rest.configuration.extend(configurations)
     extras.pinned = reader.pinned | _names_used_in_training(proto)
     return model
 
@@ -74,7 +77,7 @@ class _Reader:
             if value.type is None:
                 value.type, value.shape = ir.TensorType(tensor.dtype), tensor.shape
         sparse = {
-            scope.get(s.values.name) or self.define(s.values.name): s
+            scope.get(s.values.name) or self.define(s.values.name): self.embedded(s)
             for s in proto.sparse_initializer
         }
         nodes = self.nodes(proto.node, proto.value_info)
@@ -155,8 +158,12 @@ class _Reader:
         protos, scope, nodes = list(protos), self.scopes[-1], list[ir.Node]()
         outputs = [[self.define(name) for name in proto.output] for proto in protos]
         for info in infos:
-            if (value := scope.get(info.name)) is not None and value.type is None:
+            if (value := scope.get(info.name)) is None:
+                continue
+            if value.type is None:
                 _annotate(value, info)
+            elif value.const_value is not None and _says_more(info):
+                value.meta[INFO] = info
         for proto, results in zip(protos, outputs):
             inputs = [
                 (scope.get(name) or self.find(name, f"{proto.op_type} node {proto.name!r}"))
@@ -175,7 +182,7 @@ class _Reader:
                 doc_string=proto.doc_string or None,
                 metadata_props=_metadata(proto),
             )
-            if proto.device_configurations:
+            if getattr(proto, "device_configurations", None):
                 node.meta[DEVICES] = list(proto.device_configurations)
                 self.pinned.update(proto.input, proto.output)
             nodes.append(node)
@@ -184,7 +191,7 @@ class _Reader:
     def attribute(self, proto: onnx.AttributeProto) -> ir.Attr:
         kind = _KINDS.get(proto.type, _Kind.UNDEFINED)
         if proto.ref_attr_name:
-            return ir.RefAttr(proto.name, proto.ref_attr_name, kind)
+            return ir.RefAttr(proto.name, proto.ref_attr_name, kind, proto.doc_string or None)
         value: Any
         if kind in _PLAIN_FIELDS:
             value = getattr(proto, _PLAIN_FIELDS[kind])
@@ -203,8 +210,20 @@ class _Reader:
         elif kind is _Kind.TYPE_PROTO:
             value = ir.TypeAndShape(*read_type(proto.tp))
         else:
-            kind, value = _Kind.UNDEFINED, proto
+            kind, value = _Kind.UNDEFINED, self.embedded(proto)
         return ir.Attr(proto.name, kind, value, doc_string=proto.doc_string or None)
+
+    def embedded(self, message: M) -> M:
+        """For what is carried along as a proto: one that holds its data itself."""
+        if not any(t.data_location == t.EXTERNAL for t in tensors_in(message)):
+            return message
+        message = copy.deepcopy(message)
+        for proto in tensors_in(message):
+            if proto.data_location == proto.EXTERNAL:
+                proto.raw_data = self.tensor(proto).tobytes()
+                proto.ClearField("external_data")
+                proto.ClearField("data_location")
+        return message
 
     def tensor(self, proto: onnx.TensorProto) -> tensors.Tensor:
         if not tensors.DATA_TYPES.get(proto.data_type) or min(proto.dims, default=0) < 0:
@@ -218,6 +237,16 @@ class _Reader:
         if proto.metadata_props:
             tensor.metadata_props.update(_metadata(proto) or {})
         return tensor
+
+
+def tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.name not in ("input", "output", "value_info"):
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from tensors_in(item)
 
 
 def _check_length(proto: onnx.TensorProto, tensor: tensors.Tensor) -> None:
@@ -235,11 +264,24 @@ def _check_length(proto: onnx.TensorProto, tensor: tensors.Tensor) -> None:
 
 def _annotate(value: ir.Value, info: onnx.ValueInfoProto) -> ir.Value:
     if info.HasField("type"):
+        kind = info.type
+        while (held := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            kind = getattr(kind, held).elem_type
+        if (number := kind.tensor_type.elem_type) not in tensors.DATA_TYPES:
+            raise Error(
+                f"{info.name!r} has the element type {number}, which the installed onnx lacks"
+            )
         value.type, value.shape = read_type(info.type)
     value.doc_string = info.doc_string or None
     if info.metadata_props:
         value.metadata_props.update(_metadata(info) or {})
     return value
+
+
+def _says_more(info: onnx.ValueInfoProto) -> bool:
+    """Whether it holds anything beyond a type and a shape."""
+    denoted = any(dim.denotation for dim in info.type.tensor_type.shape.dim)
+    return bool(info.doc_string or info.metadata_props or info.type.denotation or denoted)
 
 
 def _metadata(proto: Any) -> dict[str, str] | None:

@@ -80,7 +80,8 @@ def parse(path: Path, own_location: str) -> onnx.ModelProto:
 def _parse_text(path: Path, form: str) -> onnx.ModelProto:
     try:
         text = path.read_text(encoding="utf-8-sig")
-        with warnings.catch_warnings(action="ignore"):  # That the syntax is experimental.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That the syntax is experimental.
             return onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
     except UnicodeDecodeError as error:
         raise Error(f"its extension stands for {form}, but it is not UTF-8 text") from error
@@ -126,8 +127,9 @@ class _ExternalData:
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
+        self._own = tensors.Source(self._path) if path.exists() else None
         self.own_location = secrets.token_hex(8)
-        self.files: dict[str, tuple[Path, int]] = {}
+        self.files: dict[str, tuple[tensors.Source, int]] = {}
 
     def tensor(self, proto: onnx.TensorProto) -> tensors.Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
@@ -143,8 +145,8 @@ class _ExternalData:
             raise Error(
                 f"the tensor {proto.name!r} holds {length} bytes, but its shape needs {needed}"
             )
-        if location == self.own_location:
-            return tensors.StoredTensor(dtype, proto.dims, self._path, offset)
+        if location == self.own_location and self._own:
+            return tensors.StoredTensor(dtype, proto.dims, self._own, offset)
         if location not in self.files:
             self.files[location] = self._locate(location)
         file, size = self.files[location]
@@ -154,7 +156,7 @@ class _ExternalData:
             )
         return tensors.StoredTensor(dtype, proto.dims, file, offset)
 
-    def _locate(self, location: str) -> tuple[Path, int]:
+    def _locate(self, location: str) -> tuple[tensors.Source, int]:
         # Read as a Windows path, so that both kinds of separator and drive letters count.
         written = PureWindowsPath(location)
         outside = Error(f"its external data {location!r} lies outside the model's folder")
@@ -167,5 +169,5 @@ class _ExternalData:
             if file.is_file():
                 if not any(file.resolve().is_relative_to(allowed) for allowed in folders):
                     raise outside
-                return file.resolve(), file.stat().st_size
+                return tensors.Source(file.resolve()), file.stat().st_size
         raise Error(f"its external data file {location!r} is missing; copy it with the model")

@@ -72,29 +72,59 @@ class ProtoTensor(Tensor):
         super().__init__(DATA_TYPES[proto.data_type], proto.dims, lambda: _decode(proto))
 
 
+class Source:
+    """A file as it was when a model was read from it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._stamp = _stamp(path.stat())
+        except OSError as error:
+            raise Error(f"cannot read the weights in {path}: {error.strerror}") from error
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        changed = Error(f"{self.path} has changed since the model was read; load the model again")
+        if not self.path.exists():
+            raise changed
+        with self.path.open("rb", buffering=0) as file:
+            if _stamp(os.fstat(file.fileno())) != self._stamp:
+                raise changed
+            yield file
+            if _stamp(os.fstat(file.fileno())) != self._stamp:
+                raise changed
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class StoredTensor(Tensor):
     """A span of a file, in the layout of raw_data."""
 
-    __slots__ = ("offset", "path")
+    __slots__ = ("offset", "source")
 
-    def __init__(self, dtype: ir.DataType, dims: Sequence[int], path: Path, offset: int) -> None:
-        self.path, self.offset = path, offset
+    def __init__(
+        self, dtype: ir.DataType, dims: Sequence[int], source: Source, offset: int
+    ) -> None:
+        self.source, self.offset = source, offset
         super().__init__(dtype, dims, self._load)
 
     def _load(self) -> Array:
         if self.dtype.bitwidth >= 8 and self.nbytes > _CHUNK:
             # Mapped, so that taking a few rows of a large table costs only their pages.
-            return np.asarray(np.memmap(self.path, self.dtype.numpy(), "r", self.offset, self.dims))
+            with self.source.opened() as file:
+                return np.asarray(np.memmap(file, self.dtype.numpy(), "r", self.offset, self.dims))
         return _unpack(self.tobytes(), self.dtype, self.dims)
 
     def chunks(self, size: int = _CHUNK, skip: int = 0) -> Iterator[bytes]:
         left = self.nbytes - skip
-        with self.path.open("rb", buffering=0) as source:
+        with self.source.opened() as source:
             source.seek(self.offset + skip)
             while left:
                 chunk = source.read(min(size, left))
                 if not chunk:
-                    raise Error(f"{self.path} was cut short while it was being read")
+                    raise Error(f"{self.source.path} was cut short while it was being read")
                 left -= len(chunk)
                 yield chunk
 
@@ -104,7 +134,7 @@ class StoredTensor(Tensor):
             file.flush()
             start = file.tell()
             # Whatever stops the kernel's copy, the plain one below finishes it or reports it.
-            with self.path.open("rb") as source, contextlib.suppress(OSError):
+            with self.source.opened() as source, contextlib.suppress(OSError):
                 ends = source.fileno(), file.fileno()
                 while step := os.copy_file_range(
                     *ends, self.nbytes - copied, self.offset + copied, start + copied
@@ -126,9 +156,11 @@ def adopt(tensor: ir.TensorProtocol) -> Tensor:
     if isinstance(tensor, ProtoTensor):
         return ProtoTensor(tensor.proto)
     if isinstance(tensor, StoredTensor):
-        return StoredTensor(tensor.dtype, dims, tensor.path, tensor.offset)
+        return StoredTensor(tensor.dtype, dims, tensor.source, tensor.offset)
     if isinstance(tensor, ir.ExternalTensor):
-        return StoredTensor(tensor.dtype, dims, Path(tensor.path), tensor.offset or 0)
+        if not tensor.valid():
+            raise Error(f"the data of {tensor.name!r} has been overwritten; load the model again")
+        return StoredTensor(tensor.dtype, dims, Source(Path(tensor.path)), tensor.offset or 0)
     if isinstance(tensor, Tensor):
         return Tensor(tensor.dtype, dims, tensor.compute, tensor.cost)
     return Tensor(tensor.dtype, dims, tensor.numpy)

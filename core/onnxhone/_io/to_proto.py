@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._io import tensors
-from onnxhone._io.carried import DEVICES, graph_extras, model_extras
+from onnxhone._io.carried import DEVICES, INFO, graph_extras, model_extras
 from onnxhone._io.types import type_proto
 
 Placer = Callable[[tensors.Tensor, onnx.TensorProto], None]
@@ -55,6 +55,11 @@ class Writer:
                 self.attribute(ir.AttrTensor("value", value.const_value), constant.attribute.add())
                 continue
             self._tensor(value.const_value, name, proto.initializer.add())
+            if (info := value._metadata and value.meta.get(INFO)) and _fits(
+                info, value.const_value
+            ):
+                proto.value_info.append(info)
+                proto.value_info[-1].name = name
             if self._old and not value.is_graph_input():
                 kind = ir.TensorType(value.const_value.dtype)
                 proto.input.add(name=name, type=type_proto(kind, value.const_value.shape))
@@ -80,7 +85,13 @@ class Writer:
                 proto.attribute.append(attribute.name)
             else:
                 self.attribute(attribute, proto.attribute_proto.add())
+        for value in function.inputs:
+            if value.type is not None:
+                self._value(value, proto.value_info.add())
         self._nodes(function.graph, proto)
+        for value in function.outputs:
+            if value.type is not None and not value.is_graph_input():
+                self._value(value, proto.value_info.add())
 
     def _nodes(self, graph: ir.Graph, proto: onnx.GraphProto | onnx.FunctionProto) -> None:
         add_node, add_info = proto.node.add, proto.value_info.add
@@ -169,6 +180,10 @@ class Writer:
             proto.type.CopyFrom(self._types[key])
         elif kind is not None:
             proto.type.CopyFrom(type_proto(kind, shape))
+
+
+def _fits(info: onnx.ValueInfoProto, tensor: ir.TensorProtocol) -> bool:
+    return bool(info.type.tensor_type.elem_type == tensor.dtype)
 
 
 def _notes(item: Any, proto: Any) -> None:

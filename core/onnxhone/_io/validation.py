@@ -7,9 +7,11 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error
+from onnxhone._io.tensors import DATA_TYPES
 from onnxhone._io.traversal import describe, walk
 
 NEWEST = {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
+_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype", "stash_type"}
 DEEPEST_CALLS = 100
 MOST_INLINED_NODES = 1_000_000
 
@@ -87,10 +89,18 @@ def _check_nodes(graph: ir.Graph, opsets: dict[str, int]) -> None:
             if node.domain:
                 continue
             raise Error(f"{describe(node)} is of the default domain, which is not imported")
-        fault = misuse(node, opsets[node.domain])
+        fault = misuse(node, opsets[node.domain]) or _unknown_type(node)
         # Exporters leave out Resize's roi at opsets that require it, and runtimes accept that.
         if fault and "'roi'" not in fault:
             raise Error(f"{describe(node)} {fault}")
+
+
+def _unknown_type(node: ir.Node) -> str | None:
+    for name in () if node.domain else node.attributes.data.keys() & _TYPE_ATTRIBUTES:
+        number = node.attributes[name].value
+        if isinstance(number, int) and number not in DATA_TYPES:
+            return f"has {number} as its {name}, an element type that the installed onnx lacks"
+    return None
 
 
 def _check_calls(model: ir.Model) -> None:

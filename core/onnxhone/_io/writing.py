@@ -6,19 +6,21 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error
 from onnxhone._io import reading, tensors, wire
+from onnxhone._io.from_proto import tensors_in
 from onnxhone._io.to_proto import to_proto
 
 LARGEST_PROTOBUF = 2**31 - 1
 _ALIGNMENT = 4096  # Of external data, so that a runtime can map it.
+_MAPPED_FROM = 64 << 10  # Bytes. Smaller tensors are aligned to 64.
 
 Piece = bytes | tensors.Tensor
 
@@ -87,7 +89,7 @@ def _write_external(model: ir.Model, target: Path) -> int:
 
     def place(tensor: tensors.Tensor, proto: onnx.TensorProto) -> None:
         nonlocal end
-        padding = -end % (_ALIGNMENT if tensor.nbytes >= 1 << 20 else 64)
+        padding = -end % (_ALIGNMENT if tensor.nbytes >= _MAPPED_FROM else 64)
         proto.data_location = onnx.TensorProto.EXTERNAL
         where = {"location": data.name, "offset": end + padding, "length": tensor.nbytes}
         for key, value in where.items():
@@ -146,18 +148,8 @@ def _data_files(path: Path) -> set[str]:
         proto = reading.parse(path, own_location="")
     except (Error, OSError):
         return set()
-    entries = (entry for tensor in _tensors(proto) for entry in tensor.external_data)
+    entries = (entry for tensor in tensors_in(proto) for entry in tensor.external_data)
     return {os.path.normpath(e.value) for e in entries if e.key == "location" and e.value}
-
-
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type and field.name not in ("input", "output", "value_info"):
-            for item in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(item)
 
 
 def _remove_unused(replaced: set[str], target: Path) -> None:

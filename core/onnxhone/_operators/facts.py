@@ -17,7 +17,7 @@ MOST_VALUES = 64  # Integer tensors up to this size are followed element by elem
 TRACKED_TYPES = frozenset({ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL})
 
 
-@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+@dataclass(frozen=True, eq=False)
 class Fact:
     """Made by `fact`, which shares equal ones, so that results can be remembered by identity."""
 

@@ -86,11 +86,15 @@ def select(
     target, chosen, packs = target or Target(), dict[int, Entry](), dict[str, Pack]()
     items = list(patterns) if isinstance(patterns, list | tuple | set | frozenset) else [patterns]
     names = split_names(item for item in items if isinstance(item, str))
-    # A backend adds to the default, not to a list of the user's own.
-    for name in [*names, *(target.key("patterns", ()) if "default" in names else ())]:
+
+    def choose(name: str) -> None:
         for pack, found in _resolve(name, installed):
             packs[pack.name] = pack
             chosen.update((id(entry.item), entry) for entry in found)
+
+    # A backend adds to the default, not to a list of the user's own.
+    for name in [*names, *(target.key("patterns", ()) if "default" in names else ())]:
+        choose(name)
     for pattern in as_patterns([item for item in items if not isinstance(item, str)]):
         chosen.setdefault(id(pattern), Entry(USER, pattern.name, pattern))
     for pack in installed.all(quietly=True) if target else ():
@@ -98,6 +102,9 @@ def select(
         chosen.update((id(entry.item), entry) for entry in lowerings)
     advice = {} if target.backend else _advice(packs.values(), installed)
     advisers = [*dict.fromkeys(advice.values()), target]
+    for name in (name for one in advisers[:-1] for name in one.key("patterns", ())):
+        if "default" in names:
+            choose(name)
     skipped, steps = split_names(skip), set(CORE_STEPS)
     for name in [*skipped, *target.key("skip", ())]:
         if name.removeprefix(f"{CORE}:") in CORE_STEPS:

@@ -5,6 +5,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone import ops
+from onnxhone._graph import links
+from onnxhone._operators.folding import constant_of
 from onnxhone._passes.conversion import Converter, Draft, change
 
 __all__ = ["Converter"]
@@ -15,13 +17,25 @@ _END = 2**63 - 1
 @change("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(draft: Draft) -> None:
     """Before opset 13 these flattened the input to a matrix at `axis`."""
-    if not draft.rises_past(13):
+    if not (draft.rises_past(13) or draft.falls_below(13)):
         return
     axis, x = draft.get("axis"), draft.inputs[0]
     shape = draft.knowledge.facts[x].shape if x else None
     draft.attributes["axis"] = axis
     if axis == -1 or (shape and all(size == 1 for size in shape[axis:][1:])):
         return
+    if draft.falls_below(13):
+        swap = list(range(len(draft.shape())))
+        swap[axis], swap[-1] = swap[-1], swap[axis]
+        draft.inputs[0], draft.attributes["axis"] = draft.prepend("Transpose", x, perm=swap), -1
+        draft.append("Transpose", perm=swap)
+        return
+    # Flattened at 1, the first size stays where a 0 in the target would copy it from.
+    sizes = (shape or [0, 0])[axis == 1 :]
+    if draft.target < 14 and not all(
+        n is not None and draft.knowledge.at_least(n, 1) for n in sizes
+    ):
+        draft.converter.lost_allowzero.append(draft.node)
     whole = draft.prepend("Shape", x)
     draft.inputs[0], draft.attributes["axis"] = draft.prepend("Flatten", x, axis=axis), -1
     draft.append("Reshape", whole, allowzero=1)
@@ -42,16 +56,21 @@ def _layer_norm(draft: Draft) -> None:
     """ONNX's own body subtracts two means of squares, which cancel, and fails on an empty input."""
     x, scale, bias = map(draft.input, range(3))
     shape = draft.knowledge.facts[x].shape if x else None
-    if not draft.falls_below(17) or not shape or any(value.name for value in draft.outputs[1:]):
+    if not draft.falls_below(17) or not shape:
         return
     dtype, axes = draft.dtype(), list(range(len(shape)))[draft.get("axis") :]
     wide = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
     x = draft.prepend("Cast", x, to=int(wide))
-    centered = draft.prepend("Sub", x, draft.prepend("ReduceMean", x, axes=axes))
+    centered = draft.prepend("Sub", x, mean := draft.prepend("ReduceMean", x, axes=axes))
     square = draft.prepend("Pow", centered, np.array(2, wide.numpy()))
     epsilon = np.array(draft.get("epsilon"), wide.numpy())
     variance = draft.prepend("Add", draft.prepend("ReduceMean", square, axes=axes), epsilon)
-    standard = draft.prepend("Div", centered, draft.prepend("Sqrt", variance))
+    standard = draft.prepend("Div", centered, root := draft.prepend("Sqrt", variance))
+    for position, output in enumerate(draft.outputs[1:]):
+        if output.name:
+            statistic = draft.prepend("Reciprocal", root) if position else mean
+            draft.take_over(output, "Cast", statistic, to=draft.get("stash_type"))
+    del draft.outputs[1:]
     draft.op_type, draft.attributes = "Mul", {}
     draft.inputs = [draft.prepend("Cast", standard, to=int(dtype)), scale]
     if bias is not None:
@@ -83,8 +102,11 @@ def _resize(draft: Draft) -> None:
         raise draft.fault(f"that opset has no {mode}")
     if draft.rises_past(13) and draft.input(3) is not None:
         draft.inputs[2] = None
+    if draft.falls_below(13):  # Both were required, and empty where they were not used.
+        for position in (1, 2):
+            draft.set_input(position, draft.input(position) or empty)
     if draft.falls_below(18) and (axes := draft.get("axes")) is not None:
-        if draft.input(1) is not None and mode == "tf_crop_and_resize":
+        if mode == "tf_crop_and_resize":
             raise draft.fault("it crops along chosen axes")
         by_sizes = draft.input(3) is not None
         rest = (
@@ -103,7 +125,7 @@ def _resize(draft: Draft) -> None:
 def _scatter(draft: Draft) -> None:
     if draft.op_type == "Scatter" and draft.target >= 11:
         draft.op_type = "ScatterElements"
-    if draft.falls_below(18) and draft.get("reduction") in ("min", "max"):
+    if draft.falls_below({"min": 18, "max": 18, "mean": 29}.get(draft.get("reduction"), 0)):
         raise draft.fault(f"that opset has no reduction {draft.get('reduction')}")
 
 
@@ -219,13 +241,15 @@ def _pad(draft: Draft) -> None:
         draft.inputs[3] = None
 
 
-@change(*(name for name in ops.REDUCTIONS if name != "ReduceSum"))
+@change(*ops.REDUCTIONS)
 def _reduce(draft: Draft) -> None:
-    if not draft.falls_below(18) or not draft.get("noop_with_empty_axes"):
+    if not draft.falls_below(13 if draft.op_type == "ReduceSum" else 18) or not draft.get(
+        "noop_with_empty_axes"
+    ):
         return
     if draft.input(1) is not None and draft.constant(1, "axes"):
         del draft.attributes["noop_with_empty_axes"]
-    elif draft.op_type in ("ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"):
+    elif draft.op_type in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"):
         draft.op_type, draft.inputs, draft.attributes = "Identity", draft.inputs[:1], {}
 
 
@@ -276,6 +300,10 @@ def _cast(draft: Draft) -> None:
 def _quantize(draft: Draft) -> None:
     if draft.falls_below(19):
         draft.attributes.pop("saturate", None)
+    if draft.falls_below(13):
+        if any(size != 1 for size in draft.shape(1)):
+            raise draft.fault("that opset has no scale for each channel")
+        draft.attributes.pop("axis", None)
     since = 21 if draft.op_type == "QuantizeLinear" else 23
     if draft.falls_below(since) and (dtype := draft.get("output_dtype")):
         if draft.op_type == "QuantizeLinear" and draft.input(2) is None:
@@ -302,7 +330,7 @@ def _trilu(draft: Draft) -> None:
         "Add", draft.prepend("Unsqueeze", rows, np.array([1])), draft.input(1) or zero
     )
     kept = draft.prepend(
-        "GreaterOrEqual" if draft.get("upper") else "LessOrEqual", columns, diagonal
+        "Not", draft.prepend("Less" if draft.get("upper") else "Greater", columns, diagonal)
     )
     draft.attributes = {}
     if draft.dtype() == ir.DataType.BOOL:
@@ -318,3 +346,99 @@ def _rms_norm(draft: Draft) -> None:
     """The function body would round doubles to float32, which ONNX Runtime's kernel does not."""
     if draft.falls_below(23) and draft.dtype() == ir.DataType.DOUBLE:
         draft.node.attributes.add(ir.AttrInt64("stash_type", ir.DataType.DOUBLE))
+
+
+@change("Dropout")
+def _dropout(draft: Draft) -> None:
+    """Its mask had the data's type before opset 10, and it could not train before opset 12."""
+    if draft.rises_past(10) and draft.outputs[1:]:
+        mask = draft.outputs.pop()
+        if links.uses(mask) or mask.is_graph_output():
+            ones = ir.tensor(np.ones(1, draft.dtype().numpy()))
+            draft.take_over(
+                mask, "ConstantOfShape", draft.prepend("Shape", draft.inputs[0]), value=ones
+            )
+    if draft.falls_below(12):
+        if draft.input(2) is not None and draft.constant(2, "training_mode"):
+            raise draft.fault("that opset cannot train")
+        draft.inputs, draft.attributes = draft.inputs[:1], {}
+
+
+@change(*ops.POOLS)
+def _pool(draft: Draft) -> None:
+    """From opset 22 on, `ceil_mode` adds no window that starts in the padding. Pad less instead."""
+    x = draft.inputs[0]
+    shape = draft.knowledge.facts[x].shape if x else None
+    if (
+        not draft.falls_below(22)
+        or not draft.get("ceil_mode")
+        or not shape
+        or draft.get("auto_pad") != "NOTSET"
+    ):
+        return
+    kernel, count = draft.get("kernel_shape"), len(shape) - 2
+    pads = draft.get("pads") or [0] * 2 * count
+    strides, dilations = (draft.get(name) or [1] * count for name in ("strides", "dilations"))
+    for axis, size in enumerate(shape[2:]):
+        if isinstance(size, int):
+            reach, start, stride = (
+                dilations[axis] * (kernel[axis] - 1) + 1,
+                size + pads[axis],
+                strides[axis],
+            )
+            last = -(-(start + pads[axis + count] - reach) // stride) * stride
+            if last >= start:
+                pads[axis + count] = max(last - stride + reach - start, 0)
+                if (unread := start - (last - stride + reach)) > 0:
+                    ends = (np.array([number]) for number in (0, -unread, axis + 2))
+                    draft.inputs[0] = draft.prepend("Slice", draft.inputs[0], *ends)
+    draft.attributes["pads"] = pads
+
+
+@change("Max", "Min", "Clip")
+def _extreme(draft: Draft) -> None:
+    """Before opset 12 these took only floats."""
+    if not draft.falls_below(12) or draft.dtype().is_floating_point():
+        return
+    tests = (
+        ("Greater", "Less")
+        if draft.op_type == "Clip"
+        else ["Greater" if draft.op_type == "Max" else "Less"] * len(draft.inputs)
+    )
+    found = draft.inputs[0]
+    for test, other in zip(tests, draft.inputs[1:]):
+        if other is not None:
+            found = draft.prepend("Where", draft.prepend(test, other, found), other, found)
+    draft.op_type, draft.inputs = "Identity", [found]
+
+
+@change("Pow")
+def _power(draft: Draft) -> None:
+    if (
+        draft.falls_below(12)
+        and draft.dtype(1) != draft.dtype()
+        and draft.dtype().is_floating_point()
+    ):
+        draft.inputs[1] = draft.prepend("Cast", draft.inputs[1], to=int(draft.dtype()))
+
+
+@change("Constant")
+def _constant(draft: Draft) -> None:
+    if draft.falls_below(12) and (tensor := constant_of(draft.node)) is not None:
+        draft.attributes = {"value": ir.AttrTensor("value", tensor)}
+
+
+@change("HammingWindow")
+def _hamming(draft: Draft) -> None:
+    """Opset 29 made its coefficients attributes, with other defaults."""
+    earlier = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
+    if draft.rises_past(29):
+        draft.attributes |= earlier
+    elif (
+        draft.falls_below(29)
+        and draft.target >= 17
+        and all(draft.get(k) == v for k, v in earlier.items())
+    ):
+        draft.attributes = {k: v for k, v in draft.attributes.items() if k not in earlier}
+    elif draft.falls_below(29):
+        draft.op_type = ""  # So that it is expanded.

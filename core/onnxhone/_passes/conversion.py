@@ -105,6 +105,11 @@ class Draft:
         )
         links.set_output(self.after[0], 0, result)
 
+    def take_over(self, output: ir.Value, op_type: str, *inputs: Any, **attributes: Any) -> None:
+        """Let a node of its own give one of the further outputs."""
+        self.prepend(op_type, *inputs, **attributes)
+        links.set_output(self.before[-1], 0, output)
+
     def fault(self, reason: str) -> UnconvertibleError:
         return UnconvertibleError(f"{traversal.describe(self.node)}: {reason}")
 
@@ -163,6 +168,7 @@ class Converter:
             metadata_props=node.metadata_props,
         )
         links.set_outputs(result, draft.outputs)
+        result.meta.update(node.meta)
         facts = self.knowledge.facts
         given, made = (
             [facts.get(v, UNKNOWN).dtype if v else None for v in side]
@@ -231,6 +237,10 @@ class Converter:
     def new_node(
         self, near: ir.Node, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]
     ) -> ir.Node:
+        for moved in signatures.MOVED.get(op_type, ()):
+            if self.target < moved.since and moved.position < len(inputs):
+                attributes[moved.attribute] = np.asarray(inputs[moved.position]).tolist()
+                inputs = inputs[: moved.position]
         return ir.Node(
             "",
             op_type,

@@ -41,7 +41,7 @@ class FitOpset(Pass):
                 model, run
             )
         model = (
-            ConvertOpset(opset, warns=not target.backend)._apply(model, run)
+            ConvertOpset(opset)._apply(model, run, warns=not target.backend)
             if opset != source
             else model
         )
@@ -58,7 +58,7 @@ class FitOpset(Pass):
             quiet = Run(silent=True, packs=run.packs)
             quiet.operators = run.operators
             try:
-                raised = ConvertOpset(opset, warns=False)._apply(reading.copy(model), quiet)
+                raised = ConvertOpset(opset)._apply(reading.copy(model), quiet, warns=False)
             except Error:
                 continue
             editor = self.rewriting.editor(raised, quiet)

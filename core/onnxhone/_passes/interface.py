@@ -14,6 +14,7 @@ from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone._passes.pipeline import Pass, infer
+from onnxhone._passes.resizing import FixedSizeError, resize
 from onnxhone._passes.rewriting import pairs
 from onnxhone._patterns.protocol import listed
 
@@ -31,7 +32,10 @@ class FreezeDefaults(Pass):
 
 
 class FixShapes(Pass):
-    """Give inputs these shapes, and named dimensions these sizes. A size may be a new name."""
+    """Give inputs these shapes, and named dimensions these sizes. A size may be a new name.
+
+    A size that the model had fixed is carried through the constants that repeat it.
+    """
 
     def __init__(
         self,
@@ -58,13 +62,22 @@ class FixShapes(Pass):
             raise Error(f"no input has a dimension called {name!r}{suggestion(name, names)}")
         for name in sorted(self._shapes.keys() - inputs.keys()):
             raise Error(f"the model has no input {name!r}{suggestion(name, inputs)}")
-        faulty, sizes = set(infer(model, run).contradictions), dict(self._sizes)
+        before, sizes = infer(model, run), dict(self._sizes)
+        faulty = set(before.contradictions)
         fixed = {
             inputs[name]: [sizes.get(n, n) if isinstance(n, str) else n for n in shape]
             for name, shape in self._shapes.items()
         }
         for value, shape in fixed.items():
             _learn_sizes(value, shape, sizes)
+        resized = [
+            value.name
+            for value, shape in fixed.items()
+            if any(
+                not _unnamed(a) and isinstance(a, int) and a != b
+                for a, b in zip(value.shape or (), shape)
+            )
+        ]
         for name, size in sizes.items():
             others = {other: n for other, n in sizes.items() if other != name}
             implied = _resolved(ir.SymbolicDim(name), others, bare)
@@ -83,6 +96,11 @@ class FixShapes(Pass):
                 raise Error(
                     f"{self._request()} contradicts the default of {name!r}, of shape {list(held)}"
                 )
+        if resized:
+            try:
+                resize(infer(model, run, fresh=False), before.facts, run)
+            except FixedSizeError as error:
+                raise Error(f"{self._request()} contradicts the model: {error}") from error
         knowledge = infer(model, run)
         for node, fault in knowledge.contradictions.items():
             if node not in faulty:
@@ -126,11 +144,9 @@ def _learn_sizes(value: ir.Value, shape: list[Given], sizes: dict[str, Given]) -
         raise Error(
             f"{asked} has {len(shape)} sizes, but the model's {declared} has {len(declared)}"
         )
-    for axis, (old, new) in enumerate(zip(declared or (), shape)):
+    for old, new in zip(declared or (), shape):
         if _unnamed(old):
             continue
-        if isinstance(old, int) and old != new:
-            raise Error(f"{asked} has {new} on axis {axis}, where the model has {old}")
         if not isinstance(old, int) and old != new and sizes.setdefault(str(old.value), new) != new:
             raise Error(
                 f"{asked} makes {old.value} {new}, but it is already {sizes[str(old.value)]}"

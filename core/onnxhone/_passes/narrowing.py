@@ -11,9 +11,11 @@ from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
 from onnxhone._graph import annotation, links
+from onnxhone._graph.editor import Editor
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.names import Names
 from onnxhone._graph.policy import Policy, is_weight
+from onnxhone._graph.queries import Graph
 from onnxhone._io import tensors, traversal
 from onnxhone._io.tensors import Array
 from onnxhone._passes import precision
@@ -39,7 +41,7 @@ class NarrowTypes(Pass):
     """Narrow every value that is wider than the limit for its kind.
 
     `keep_wide` are operators, or globs of node names, that keep their types. Inputs and outputs
-    keep theirs through Casts, unless `narrow_io` is set.
+    keep theirs through Casts, unless `narrow_io` is set. With `feeds`, ranges are measured.
     """
 
     def __init__(
@@ -72,7 +74,18 @@ class NarrowTypes(Pass):
             if not named and "," not in glob:
                 run.warn(f"no operator or node is called {glob!r}, so none is kept wide for it")
             exempt.update(named)
-        widths = Widths(knowledge, self._limits, exempt, self._narrow_io)
+        measured = {}
+        if self._feeds is not None and model.opset_imports[""] >= 9:  # Measuring takes a Where.
+            from onnxhone._runtime.measuring import measure
+
+            run.progress("measuring ranges", len(run.report.rewrites))
+            measured = measure(knowledge, self._feeds)
+        found = precision.Precision(Graph(Editor(knowledge, Policy())), self._limits, measured)
+        widths = Widths(knowledge, self._limits, exempt, self._narrow_io, found)
+        for node in nodes:
+            reasons = [found.delicate.get(node), *map(found.unfit.get, node.outputs)]
+            if (reason := next(filter(None, reasons), None)) and node.op_type != "Constant":
+                run.report.kept_wide.setdefault(reason, []).append(node.outputs[0].name or "")
         _Narrower(knowledge, widths).narrow(model.graph, {})
         if self._limits.get("float") == _Type.BFLOAT16:
             run.warn("ONNX Runtime has no CPU kernels in bfloat16 for MatMul, Add and most others")

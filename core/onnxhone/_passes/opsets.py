@@ -2,10 +2,15 @@
 
 import onnx_ir as ir
 
-from onnxhone import ops
+from onnxhone._backends import finding
+from onnxhone._backends.target import Target
 from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
+from onnxhone._graph.editor import Editor
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.policy import Policy
+from onnxhone._graph.queries import Graph
 from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras, model_extras
 from onnxhone._io.validation import callee
@@ -14,29 +19,23 @@ from onnxhone._passes.changes import Converter
 from onnxhone._passes.conversion import UnconvertibleError, least_ir_version
 from onnxhone._passes.pipeline import Pass, infer
 
-LOWEST_TARGET = 13
+LOWEST_TARGET = 11
 # For each IR version that brought element types, the number of the first.
 _TYPES_SINCE = {9: 17, 10: 21, 11: 23, 12: 24, 13: 25, 14: 27}
-# Operators that ONNX Runtime 1.32 has no CPU kernel for, from this opset on.
-_NO_KERNEL_FROM = {
-    **dict.fromkeys([*ops.RANDOM, "RoiAlign", "MaxRoiPool", "GlobalLpPool"], 22),
-    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], 28),
-    **dict.fromkeys(["Optional", "OptionalGetElement", "OptionalHasElement"], 28),
-    "Swish": 25,
-}
 
 
 class ConvertOpset(Pass):
-    """Raise the opset, or lower it as far as 13. Local functions are inlined on the way."""
+    """Raise the opset, or lower it as far as 11. Local functions are inlined on the way."""
 
-    def __init__(self, target_opset: int, *, warns: bool = True) -> None:
+    def __init__(self, target_opset: int) -> None:
         if not isinstance(target_opset, int) or not 1 <= target_opset <= NEWEST_OPSET:
             raise Error(
                 f"there is no opset {target_opset!r}: the installed onnx goes up to {NEWEST_OPSET}"
             )
-        self.target, self._warns = target_opset, warns
+        self.target = target_opset
 
-    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+    def _apply(self, model: ir.Model, run: Run, warns: bool = True) -> ir.Model:
+        """With `warns`, it names the nodes that ONNX Runtime opened before and does no longer."""
         source, target = model.opset_imports.get("", self.target), self.target
         if source == target:
             return model
@@ -52,7 +51,9 @@ class ConvertOpset(Pass):
                 raise Error(
                     f"cannot convert {traversal.describe(node)}: its function has another opset"
                 )
-        converter = Converter(infer(model, run), source, target)
+        knowledge = infer(model, run)
+        refused = _refused(knowledge, run) if warns else {}
+        converter = Converter(knowledge, source, target)
         try:
             converter.convert(model.graph)
         except UnconvertibleError as error:
@@ -60,12 +61,17 @@ class ConvertOpset(Pass):
         model.opset_imports[""] = target
         if target > source:
             model.ir_version = max(model.ir_version, least_ir_version(target))
+        else:
+            fit_ir_version(model, least_ir_version(target))
         _warn(run, converter.lost_allowzero, "lost allowzero, so empty inputs may no longer work")
-        _warn(
-            run,
-            _without_kernel(model, source, target) if self._warns else [],
-            f"has no kernel in ONNX Runtime at opset {target}",
-        )
+        if warns:
+            now = _refused(infer(model, run), run)
+            lost = [node for output, node in now.items() if output not in refused]
+            _warn(
+                run,
+                lost,
+                f"has no kernel in ONNX Runtime at opset {target}; try --backend onnxruntime",
+            )
         return model
 
 
@@ -93,12 +99,11 @@ def _needed_ir_version(model: ir.Model) -> int:
     return max(needs)
 
 
-def _without_kernel(model: ir.Model, source: int, target: int) -> list[ir.Node]:
-    return [
-        node
-        for node in traversal.walk(model.graph)
-        if not node.domain and source < _NO_KERNEL_FROM.get(node.op_type, 0) <= target
-    ]
+def _refused(knowledge: Knowledge, run: Run) -> dict[ir.Value, ir.Node]:
+    """The standard nodes that ONNX Runtime would not open, by their first outputs."""
+    backend = finding.find("onnxruntime", run.packs.backends)
+    g = Graph(Editor(knowledge, Policy(target=Target(backend, advice=True)), shares=False))
+    return {node.outputs[0]: node for node in g.nodes() if node.outputs and g.refusal(node)}
 
 
 def _warn(run: Run, nodes: list[ir.Node], fault: str) -> None:

@@ -16,6 +16,7 @@ from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.names import Names
 from onnxhone._io import reading, traversal
+from onnxhone._io.carried import DEVICES, model_extras
 from onnxhone._io.to_proto import to_proto
 from onnxhone._packs.selection import name_of
 
@@ -163,7 +164,28 @@ def like(given: Any, model: ir.Model) -> Any:
                     )
                     links.reorder(inner, [node, *inner])
         model.graph.inputs.extend(model.graph.initializers.values())
+    _restore_devices(model)
     return _with_plain_strings(model)
+
+
+def _restore_devices(model: ir.Model) -> None:
+    """They ride along as protos, and go back to the fields that onnx-ir saves."""
+    rest = model_extras(model).rest
+    if not getattr(rest, "configuration", None):
+        return
+    model.device_configurations = tuple(
+        map(ir.serde.deserialize_model_configuration, rest.configuration)
+    )
+    rest.ClearField("configuration")
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
+        values = {
+            v.name or "": v for graph in traversal.graphs(body) for v in traversal.values(graph)
+        }
+        for node in traversal.walk(body):
+            node.device_configurations = tuple(
+                ir.serde.deserialize_node_device_configuration(proto, values)
+                for proto in node.meta.pop(DEVICES, ())
+            )
 
 
 def _with_plain_strings(model: ir.Model) -> ir.Model:

@@ -1,118 +1,229 @@
-"""Which nodes would lose too much in a narrower type."""
+"""Which values would not survive a narrower type, and why."""
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnxhone import ops
 from onnxhone._graph import links
-from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import is_weight
+from onnxhone._graph.queries import Graph
 from onnxhone._io import traversal
 from onnxhone._io.tensors import Array
-from onnxhone._operators.facts import UNKNOWN
+from onnxhone._io.to_proto import Writer
+from onnxhone._io.validation import schema
+from onnxhone._passes.estimates import Estimates, stated
+from onnxhone.analysis import Range
 
-_MOVING = ops.MOVING | {"Concat"}
-_AVERAGES = frozenset({"ReduceMean", "ReduceSum", "GlobalAveragePool"})
-_HEAVY = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Attention"})
-_LONGEST_RUN = 48
-_INSPECTED = 64 << 10  # Bytes up to which a float constant's range is looked at.
-_MASK = 1e8  # From here on a number stands for infinity, and any large one will do.
+_INSPECTED = 64 << 10  # Bytes up to which each element of a constant is looked at.
+_LARGEST_ANGLE = 32
+_SIGMAS = 6
+_LAYERS = ops.CONVOLUTIONS | {"LSTM", "GRU", "RNN", "Attention"}
+_KEEPS_WHOLE = ops.MOVING | ops.CLAMPING | {"Add", "Sub", "Sum", "Concat", "Where", "Cast", "Pad"}
+# Kernels for these may square or exponentiate in the narrow type.
+_LARGE_INSIDE = frozenset(
+    {"GlobalLpPool", "LRN", "LpNormalization", "LpPool", "MeanVarianceNormalization", "Mish"}
+    | {"Softplus", "ReduceLogSumExp"}
+)
+_RING = ops.MOVING | {"Add", "Sub", "Mul", "Neg", "CumSum", "Concat", "Where"}
 
 
-def sensitive(knowledge: Knowledge, narrow: ir.DataType) -> set[ir.Node]:
-    """The nodes that stay in float32 when the rest goes to a 16-bit type."""
-    found, sized = set[ir.Node](), set[ir.Value | None]()
-    nodes = [node for node in traversal.walk(knowledge.model.graph) if not node.domain]
-    for node in nodes:
-        if node.op_type in ("ReduceL2", "ReduceSumSquare") or _holds_extreme(
-            knowledge, node, narrow
+class Precision:
+    """`unfit` values keep their type, and `delicate` nodes compute in float32; each has its reason."""
+
+    def __init__(
+        self, g: Graph, limits: Mapping[str, ir.DataType], measured: Mapping[ir.Value, Range]
+    ) -> None:
+        self._g, self._nodes = g, list(traversal.walk(g._editor.model.graph))
+        real = limits.get("float")
+        self._ranges = Estimates(g, limits, measured, stated(g, self._nodes, real))
+        self.unfit: dict[ir.Value, str] = {}
+        self.delicate: dict[ir.Node, str] = {}
+        self._upstream = set[ir.Node]()
+        for kind, limit in limits.items():
+            if kind != "float":
+                self._find_integers(limit)
+        if real is not None and real.bitwidth < 32:
+            self._narrow, self._has_short_range = real, real == ir.DataType.FLOAT16
+            self._find_floats()
+
+    def _values(self) -> Iterator[ir.Value]:
+        graphs = traversal.graphs(self._g._editor.model.graph)
+        return (v for graph in graphs for v in traversal.values(graph) if self._g.has_type(v))
+
+    def _find_integers(self, narrow: ir.DataType) -> None:
+        g, indices = self._g, self._indices() if narrow.bitwidth >= 32 else set()
+        for value in self._values():
+            dtype, found = g.get_type(value), self._ranges[value]
+            if not dtype.is_integer() or dtype.is_signed() != narrow.is_signed():
+                continue
+            fits = narrow.min <= found.low and found.high <= narrow.max
+            if dtype.bitwidth > narrow.bitwidth and not fits and value not in indices:
+                self.unfit[value] = f"may not fit in {narrow.name.lower()}"
+
+    def _indices(self) -> set[ir.Value]:
+        """Sums and products that only become indices. Those fit, so wrapping on the way is harmless."""
+        found = set[ir.Value]()
+
+        def is_index(user: ir.Node, position: int) -> bool:
+            passes = user.op_type in _RING and found.issuperset(user.outputs)
+            return (position == 1 and user.op_type in ops.PICKING - {"Slice"}) or passes
+
+        for node in reversed(self._nodes):
+            for value in node.outputs if node.op_type in _RING else ():
+                uses = links.uses(value)
+                if uses and not value.is_graph_output() and all(is_index(*use) for use in uses):
+                    found.add(value)
+        return found
+
+    def _is_real(self, value: ir.Value | None) -> bool:
+        g = self._g
+        return g.has_type(value) and g.get_type(value) in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+
+    def _find_floats(self) -> None:
+        for value in filter(self._is_real, self._values()):
+            if reason := self._out_of_range(self._ranges[value], self._g.is_constant(value)):
+                self.unfit[value] = reason
+        self._find_whole_numbers()
+        for node in self._nodes:
+            reasons = (
+                self.unfit.get(v) for v in (*node.outputs, *node.inputs) if v and self._is_real(v)
+            )
+            if reason := next(filter(None, reasons), None) or self._inner_fault(node):
+                self.delicate.setdefault(node, reason)
+            if reason := self._needs_exact_input(node):
+                self._widen_upstream(node, reason)
+        for node in self._nodes:  # Rearranging between two wide nodes is not worth two Casts.
+            before = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+            users = [user for value in node.outputs for user, _ in links.uses(value)]
+            between = before in self.delicate and users and all(u in self.delicate for u in users)
+            if node.op_type in ops.MOVING and before is not None and between:
+                self.delicate.setdefault(node, self.delicate[before])
+
+    def _out_of_range(self, found: Range, constant: bool) -> str | None:
+        name, tiny = self._narrow.name.lower(), float(self._narrow.tiny)
+        if found.peak > float(self._narrow.max) and (self._has_short_range or found.known):
+            return f"may overflow {name}"
+        nears_zero = not constant and (0 < found.low < tiny or -tiny < found.high < 0)
+        return f"may vanish in {name}" if 0 < found.peak < tiny or nears_zero else None
+
+    def _find_whole_numbers(self) -> None:
+        """Counts and indices as floats: a 16-bit type skips whole numbers early."""
+        g, counted, large = self._g, set[ir.Value | None](), set[ir.Value | None]()
+        most = 2 / float(self._narrow.eps)
+        for node in self._nodes:
+            given = [value for value in node.inputs if value and not g.is_constant(value)]
+            counts = bool(given) and all(v in counted or not self._is_real(v) for v in given)
+            counts = (
+                counts and node.op_type in _KEEPS_WHOLE | {"Mul", "CumSum", "Range"} - ops.PICKING
+            )
+            for value in filter(self._is_real, node.outputs):
+                counted.update([value] if counts else [])
+                carries = node.op_type in _KEEPS_WHOLE and not large.isdisjoint(given)
+                if carries or (counts and self._ranges[value].peak > most):
+                    large.add(value)
+                    self.unfit.setdefault(value, f"holds whole numbers beyond {most:.0f}")
+
+    def _inner_fault(self, node: ir.Node) -> str | None:
+        name = self._narrow.name.lower()
+        if node.op_type in _LARGE_INSIDE and self._has_short_range:
+            return f"may overflow {name} inside"
+        if not _body_takes(node, self._g.main_opset, self._narrow):
+            return f"its function body does not take {name}"
+        if node.op_type in ("Mul", "Div", "BatchNormalization") and any(self._tiny_factors(node)):
+            return f"has a factor that vanishes in {name}"
+        return None
+
+    def _tiny_factors(self, node: ir.Node) -> Iterator[bool]:
+        g, is_norm = self._g, node.op_type == "BatchNormalization"
+        for value in node.inputs[4:] if is_norm else node.inputs:
+            if g.is_constant(value) and self._is_real(value) and _bytes(g, value) <= _INSPECTED:
+                sizes = np.abs(g.get_computed_constant(value))  # type: ignore[arg-type]
+                sizes = sizes + (g.get_attribute(node, "epsilon") if is_norm else 0)
+                yield bool(((sizes > 0) & (sizes < float(self._narrow.tiny))).any())
+
+    def _needs_exact_input(self, node: ir.Node) -> str | None:
+        """Why all the arithmetic that leads to a node must stay wide, if it must."""
+        g, name, x = self._g, node.op_type, next(iter(node.inputs), None)
+        if node.domain or not self._is_real(x):
+            return None
+        to_integer = name == "Cast" and not g.get_type(node.outputs[0]).is_floating_point()
+        if (
+            to_integer and g.get_type(node.outputs[0]) != ir.DataType.BOOL
+        ) or name in ops.ROUNDING | {"Range", "Mod"}:
+            return "becomes a whole number"
+        if name in ("Sin", "Cos", "Tan") and x not in self._ranges.assumed:
+            return "is a large angle" if self._ranges[x].peak > _LARGEST_ANGLE else None
+        casts = (g.node_before(value, "Cast") for value in node.inputs if name == "Mul")
+        if any(
+            cast and g.node_before(cast.inputs[0], "MatMulInteger", "ConvInteger") for cast in casts
         ):
-            found.update(_through_division(node))
-        elif _is_square(knowledge, node):
-            for average in (user for user in _users(node) if user.op_type in _AVERAGES):
-                found.update([node, *_centering(node), *_through_division(average)])
-        if node.op_type in ("Sin", "Cos"):
-            run = _upstream(knowledge, node)
-            if any(n.op_type in ("Range", "CumSum") or _casts(knowledge, n, False) for n in run):
-                found.update(run)  # Angles that grow with a position.
-        elif _casts(knowledge, node, True) or node.op_type == "Range":
-            found.update(_upstream(knowledge, node))  # Numbers that become indices or sizes.
-        if node.op_type == "Softmax":
-            found.update(_swamping(knowledge, node, narrow))
-        given = [value for value in node.inputs if value and value not in knowledge.constants]
-        of_sizes = (
-            _casts(knowledge, node, False) and knowledge.facts.get(given[0], UNKNOWN).values
-            if given
-            else False
-        )
-        if of_sizes or (given and sized.issuperset(given)):
-            found.add(node)  # Sizes as floats: 16 bits count only to 2048.
-            sized.update(node.outputs)
-    for node in nodes:  # Rearranging between two wide nodes is not worth two Casts.
-        before = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
-        if node.op_type in _MOVING and before in found and found.issuperset(_users(node) or [None]):
-            found.add(node)
-    return found
+            return "scales the sums of a quantized layer"
+        if name == "Log" and self._ranges[x].low <= 0 and self._has_short_range:
+            return "may vanish before a Log"
+        return "is scaled down from large numbers" if self._scales_down(node) else None
+
+    def _scales_down(self, node: ir.Node) -> bool:
+        """Whether a node's constants say that its input is larger than the narrow type."""
+        g, name, largest = self._g, node.op_type, float(self._narrow.max)
+        constants = [v for v in node.inputs if g.is_constant(v) and self._is_real(v)]
+        if name == "BatchNormalization" and len(constants) == 4:
+            mean, variance = (self._ranges[value].peak for value in constants[2:])
+            return mean + _SIGMAS * variance**0.5 > largest
+        if name == "Div":
+            return g.is_constant(node.inputs[1]) and self._ranges[node.inputs[1]].peak > largest
+        is_factor = name == "Mul" or name in ops.PRODUCTS
+        return is_factor and any(0 < self._ranges[v].peak < 1 / largest for v in constants[:1])
+
+    def _widen_upstream(self, start: ir.Node, reason: str) -> None:
+        """As far back as a layer with weights. One that gives large numbers stays wide itself."""
+        g, pending = self._g, [start]
+        while pending:
+            node = pending.pop()
+            constants = (g._knowledge.constants[v] for v in node.inputs if v and g.is_constant(v))
+            is_layer = node is not start and (
+                node.op_type in _LAYERS or any(map(is_weight, constants))
+            )
+            if node in self._upstream or (is_layer and "large numbers" not in reason):
+                continue
+            self._upstream.add(node)
+            self.delicate.setdefault(node, reason)
+            if node is start or not (is_layer or node.op_type in ops.NORMALIZATIONS | {"Softmax"}):
+                pending += filter(
+                    None, (v.producer() for v in node.inputs if v and self._is_real(v))
+                )
 
 
-def overflowing(knowledge: Knowledge, narrow: ir.DataType) -> set[ir.Value]:
-    """The integers of `narrow`'s kind that may not fit in it. Inputs are taken to fit."""
-    limits, found = np.iinfo(narrow.numpy()), set[ir.Value]()
-    graphs = traversal.graphs(knowledge.model.graph)
+def _bytes(g: Graph, value: ir.Value | None) -> int:
+    return g._knowledge.constants[value].nbytes  # type: ignore[index]
 
-    def is_wider(value: ir.Value | None) -> bool:
-        dtype = knowledge.facts.get(value, UNKNOWN).dtype if value else None
-        alike = dtype is not None and dtype.is_integer() and dtype.is_signed() == narrow.is_signed()
-        return alike and dtype is not None and dtype.bitwidth > narrow.bitwidth
 
-    def exceeds(value: ir.Value | None, bound: float) -> bool:
-        if value not in knowledge.constants or not is_wider(value):
-            return False
-        array = knowledge.array(value)
-        return bool(array.size) and not -bound - 1 <= int(array.min()) <= int(array.max()) <= bound
+def _body_takes(node: ir.Node, opset: int, dtype: ir.DataType) -> bool:
+    """ONNX checks some operators through a body, which may hold float32 constants."""
+    defined = schema(node.op_type, "", opset) if not node.domain else None
+    if defined is None or defined.has_type_and_shape_inference_function or not node.inputs:
+        return True
+    names = [f"i{i}" * bool(value) for i, value in enumerate(node.inputs)]
+    proto = onnx.helper.make_node(node.op_type, names, [f"o{i}" for i in range(len(node.outputs))])
+    for attribute in node.attributes.values():
+        Writer().attribute(attribute, proto.attribute.add())
+    return _infers(proto.SerializeToString(), opset, dtype)
 
-    reached = [v for graph in graphs for v in traversal.values(graph) if exceeds(v, limits.max)]
-    for node in traversal.walk(knowledge.model.graph):
-        # A factor beyond the square root of the range is meant to make large numbers, as in a hash.
-        scales = node.op_type in ("Mul", "MatMul") and any(
-            exceeds(v, limits.max**0.5) for v in node.inputs
-        )
-        counts = narrow.bitwidth < 32 and node.op_type in (
-            "Shape",
-            "Size",
-            "NonZero",
-            "ArgMax",
-            "ArgMin",
-            "TopK",
-        )
-        fill = node.attributes.get_tensor("value") if node.op_type == "ConstantOfShape" else None
-        fills = (
-            fill is not None
-            and fill.dtype.is_integer()
-            and not limits.min <= fill.numpy().item() <= limits.max
-        )
-        if scales or counts or fills or node.op_type in ("Pow", "BitShift"):
-            reached += filter(is_wider, node.outputs)
-    owners = {
-        graph: n for n in traversal.walk(knowledge.model.graph) for graph in traversal.subgraphs(n)
-    }
-    for value in reached:
-        if value in found:
-            continue
-        found.add(value)
-        users = [
-            user
-            for user, index in links.uses(value)
-            if not (index and user.op_type in ("Slice", "Gather"))
-        ]
-        if value.is_graph_output() and isinstance(value.graph, ir.Graph) and value.graph in owners:
-            users.append(owners[value.graph])
-        for user in users:
-            inner = (v for graph in traversal.subgraphs(user) for v in graph.inputs)
-            reached += filter(is_wider, (*user.outputs, *inner))
-    return found
+
+@functools.cache
+def _infers(node: bytes, opset: int, dtype: int) -> bool:
+    proto = onnx.NodeProto.FromString(node)
+    inputs = [onnx.helper.make_tensor_value_info(name, dtype, None) for name in proto.input if name]
+    graph = onnx.helper.make_graph([proto], "g", inputs, [])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
 
 
 def clamped(array: Array, narrow: ir.DataType) -> Array:
@@ -127,132 +238,3 @@ def clamped(array: Array, narrow: ir.DataType) -> Array:
         result = np.where(over, np.where(array > 0, limit, -limit), result)
         result = np.where(raised, np.nextafter(-limit, limit), result)
     return np.asarray(result, narrow.numpy())
-
-
-def _users(node: ir.Node) -> list[ir.Node]:
-    return [user for value in node.outputs for user, _ in links.uses(value)]
-
-
-def _is_square(knowledge: Knowledge, node: ir.Node) -> bool:
-    if node.op_type == "Mul":
-        return node.inputs[0] is node.inputs[1]
-    return node.op_type == "Pow" and node.inputs[1] in knowledge.constants
-
-
-def _casts(knowledge: Knowledge, node: ir.Node, to_integer: bool) -> bool:
-    """Whether a node is a Cast from floats to integers, or else the other way."""
-    if node.op_type != "Cast" or node.inputs[0] is None:
-        return False
-    whole, real = (
-        knowledge.facts.get(v, UNKNOWN).dtype
-        for v in (node.inputs[0], node.outputs[0])[:: -1 if to_integer else 1]
-    )
-    return bool(whole and real and whole.is_integer() and real.is_floating_point())
-
-
-def _holds_extreme(knowledge: Knowledge, node: ir.Node, narrow: ir.DataType) -> bool:
-    """Whether a node reads an epsilon that would vanish, or a large number that is no mask."""
-    for value in node.inputs:
-        tensor = knowledge.constants.get(value) if value else None
-        if (
-            value
-            and tensor
-            and tensor.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
-            and tensor.nbytes <= _INSPECTED
-        ):
-            array = knowledge.array(value)
-            if ((array > float(narrow.max)) & (array < _MASK)).any():
-                return True
-            if array.size == 1 and 0 < abs(array.item()) < float(narrow.tiny):
-                return True
-    return False
-
-
-def _swamping(knowledge: Knowledge, softmax: ir.Node, narrow: ir.DataType) -> list[ir.Node]:
-    """The run from a finite mask to an attention's Softmax, if the mask may hide a whole row.
-
-    In such a row, as left padding and a causal mask make, the scores vanish beside the mask and the
-    weights come out equal. Beside a clamped mask they would not vanish.
-    """
-    add = softmax.inputs[0].producer() if softmax.inputs[0] else None
-    if add is None or add.op_type != "Add" or float(narrow.max) > _MASK:
-        return []
-    for mask in filter(None, add.inputs):
-        shape, maker = knowledge.facts.get(mask, UNKNOWN).shape, mask.producer()
-        if maker is None or not shape or len(shape) < 3 or shape[-2] == 1:
-            continue
-        run = _upstream(knowledge, maker)
-        scalars = (
-            v
-            for n in run
-            for v in n.inputs
-            if v in knowledge.constants and knowledge.constants[v].size == 1
-        )
-        is_mask = any(
-            _MASK <= abs(float(knowledge.array(v).item())) < np.inf
-            for v in scalars
-            if knowledge.constants[v].dtype.is_floating_point()
-        )
-        if is_mask and not any(node.op_type == "MatMul" for node in run):
-            return [*run, add, softmax]
-    return []
-
-
-def _centering(square: ir.Node) -> Iterator[ir.Node]:
-    sub = square.inputs[0] and square.inputs[0].producer()
-    if isinstance(sub, ir.Node) and sub.op_type == "Sub" and sub.inputs[1] is not None:
-        mean = sub.inputs[1].producer()
-        if mean is not None and mean.op_type in _AVERAGES:
-            yield from (sub, mean)
-
-
-def _through_division(start: ir.Node) -> list[ir.Node]:
-    """A statistic, and what is done to it until it has scaled a tensor."""
-    steps = {"Add", "Sqrt", "Reciprocal", "Pow", "Max", "Clip", *ops.LAYOUT}
-
-    def onward(node: ir.Node) -> Iterable[ir.Node]:
-        if node is not start and node.op_type not in steps and not _divides_a_constant(node):
-            return ()
-        return (
-            user
-            for user in _users(node)
-            if user.op_type in steps or user.op_type in ("Div", "Mul", "Log")
-        )
-
-    return _reach(start, onward, 10)
-
-
-def _divides_a_constant(node: ir.Node) -> bool:
-    return node.op_type == "Div" and any(value and value.is_initializer() for value in node.inputs)
-
-
-def _upstream(knowledge: Knowledge, start: ir.Node) -> list[ir.Node]:
-    """The float arithmetic that leads to a node, as far back as a layer with weights."""
-
-    def is_light(node: ir.Node) -> bool:
-        weights = (
-            knowledge.constants[value] for value in node.inputs if value in knowledge.constants
-        )
-        return node.op_type not in _HEAVY and not any(map(is_weight, weights))
-
-    def earlier(node: ir.Node) -> Iterable[ir.Node]:
-        dtypes = (
-            (value, knowledge.facts.get(value, UNKNOWN).dtype) for value in node.inputs if value
-        )
-        producers = (
-            value.producer() for value, dtype in dtypes if dtype and dtype.is_floating_point()
-        )
-        return filter(is_light, filter(None, producers))
-
-    return _reach(start, earlier, _LONGEST_RUN)
-
-
-def _reach(
-    start: ir.Node, onward: Callable[[ir.Node], Iterable[ir.Node]], most: int
-) -> list[ir.Node]:
-    found = [start]
-    for node in found:
-        found += [other for other in dict.fromkeys(onward(node)) if other not in found][
-            : most - len(found)
-        ]
-    return found

@@ -17,6 +17,7 @@ from onnxhone._engine.run import Run
 from onnxhone._engine.scheduler import Scheduler
 from onnxhone._errors import Error, one_line
 from onnxhone._graph import annotation
+from onnxhone._graph.control_flow import computed_shapes, guessed_bodies
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import Policy
 from onnxhone._graph.queries import Graph
@@ -107,7 +108,7 @@ class Rewriting(Pass):
             limits.keep,
             limits.fold_limit,
             weight_bytes(model),
-            model_extras(model).pinned,
+            model_extras(model).pinned.union(*map(computed_shapes, guessed_bodies(model))),
             selection.options,
             self.target,
         )

@@ -10,8 +10,9 @@ from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import is_weight
 from onnxhone._io import traversal
 from onnxhone._operators import signatures
+from onnxhone._operators.custom import TensorInfo, operator_name
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._passes import precision
+from onnxhone._passes.precision import Precision
 
 _Type = ir.DataType
 # The attribute that sets the type of an operator's output.
@@ -47,20 +48,14 @@ class Widths:
         limits: Mapping[str, ir.DataType],
         exempt: Collection[ir.Node],
         narrow_io: bool,
+        precision: Precision,
     ) -> None:
         self._knowledge, self._limits, self._exempt = knowledge, limits, exempt
         self.wanted: dict[tuple[ir.Node, int], ir.DataType | None] = {}
         self.made: dict[ir.Value, ir.DataType | None] = {}
         self.returned: dict[tuple[ir.Graph, int], ir.DataType | None] = {}
         self._needs: dict[ir.Value, set[ir.DataType | None]] = {}
-        real = limits.get("float")
-        self._sensitive = (
-            precision.sensitive(knowledge, real) if real and real.bitwidth < 32 else set()
-        )
-        whole = (limit for kind, limit in limits.items() if kind != "float")
-        self._unfit = {
-            value for limit in whole for value in precision.overflowing(knowledge, limit)
-        }
+        self._sensitive, self._unfit = precision.delicate, precision.unfit.keys()
         graph = knowledge.model.graph
         defaults = {value for value in graph.inputs if value.is_initializer()}
         for value in graph.inputs:
@@ -96,8 +91,9 @@ class Widths:
     def _narrow(self, value: ir.Value | None) -> ir.DataType | None:
         old = self._old(value)
         limit = self._limits.get(_kind(old) or "") if old else None
-        fits = old and limit and limit.bitwidth < old.bitwidth and value not in self._unfit
-        return limit if fits else old
+        if old is None or limit is None or limit.bitwidth >= old.bitwidth:
+            return old
+        return limit if value not in self._unfit else _Type.FLOAT if old == _Type.DOUBLE else old
 
     def _plan(self, graph: ir.Graph, results: Sequence[ir.DataType | None]) -> None:
         """From the last node to the first, so that a node knows what its users need."""
@@ -117,6 +113,10 @@ class Widths:
                 inputs, outputs = self._plan_owner(node, plain)
             elif plain and node.op_type not in _UNTOUCHED and all(fact.dtype for fact in known):
                 inputs, outputs = self._plan_node(node)
+            elif self._takes_halves(node):
+                inputs, outputs = (
+                    [*map(self._halved, side)] for side in (node.inputs, node.outputs)
+                )
             else:
                 inputs, outputs = [*map(self._old, node.inputs)], [*map(self._old, node.outputs)]
             self.made.update(zip(node.outputs, outputs))
@@ -124,6 +124,26 @@ class Widths:
                 if operand is not None and dtype is not None:
                     self.wanted[node, index] = dtype
                     self._needs.setdefault(operand, set()).add(dtype)
+
+    def _halved(self, value: ir.Value | None) -> ir.DataType | None:
+        return _Type.FLOAT16 if self._old(value) == _Type.FLOAT else self._old(value)
+
+    def _takes_halves(self, node: ir.Node) -> bool:
+        """Whether a pack says so of a custom operator, and its outputs then follow."""
+        operator = self._knowledge.operators.get(operator_name(node))
+        if not operator or not operator.float16 or self._limits.get("float") != _Type.FLOAT16:
+            return False
+        known = all(
+            self._old(value) for value in (*node.inputs, *node.outputs) if value and value.name
+        )
+        if node in self._sensitive or node in self._exempt or not known or not operator.infer:
+            return False
+        facts, attributes = self._knowledge.facts, self._knowledge.call(node).attributes
+        given = [
+            value and TensorInfo(self._halved(value), facts[value].shape) for value in node.inputs
+        ]
+        results = zip(node.outputs, operator.infer(given, attributes))
+        return all(info[0] != _Type.FLOAT for value, info in results if value.name)
 
     def _plan_node(
         self, node: ir.Node
@@ -152,7 +172,7 @@ class Widths:
     ) -> ir.DataType | None:
         """The type for those of a node's inputs and outputs that share a type variable."""
         old, narrow = self._old(values[0]), self._narrow(values[0])
-        if old is None or narrow is None or narrow == old or not self._unfit.isdisjoint(values):
+        if old is None or narrow is None or narrow == old:
             return old
         if old.is_floating_point():
             scatters = (
@@ -162,6 +182,8 @@ class Widths:
             delicate = node in self._sensitive or node.op_type in _NEED_32_BITS or scatters
             options = [_Type.FLOAT] if delicate and narrow.bitwidth < 32 else [narrow, _Type.FLOAT]
             return next((dtype for dtype in options if dtype in allowed), old)
+        if not self._unfit.isdisjoint(values):
+            return old
         if node.op_type in ("Pad", "CenterCropPad") and values[0] is not node.inputs[0]:
             return old  # The schema allows int32 for these, but ONNX's checker does not.
         # Arithmetic that ends where it must be wide, as in a shape, is not worth two Casts.

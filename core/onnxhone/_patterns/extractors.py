@@ -23,16 +23,13 @@ class Extractor:
     Called in a body, it builds.
     """
 
-    # Whether the values among the fields are always the node's own inputs, which speeds matching.
-    shallow = False
-
-    def __init__(self, operators: Iterable[str], reader: Reader) -> None:
+    def __init__(self, operators: Iterable[str], reader: Reader, shallow: bool) -> None:
         self.operators, self.key, self.__doc__ = (
             frozenset(operators),
             reader.__name__,
             reader.__doc__,
         )
-        self.reader = reader
+        self.reader, self.shallow = reader, shallow
         self._builder: Callable[..., Any] | None = None
 
     def __call__(self, *fields: Any) -> Tensor:
@@ -59,9 +56,10 @@ class Extractor:
         return self._builder(g, *fields)
 
 
-def extractor(*operators: str) -> Callable[[Reader], Extractor]:
+def extractor(*operators: str, shallow: bool = False) -> Callable[[Reader], Extractor]:
     """Make an extractor of a function that takes `g` and a node of one of these operators.
 
     It returns the fields, with the tensor that is worked on first, or ends with `require`.
+    `shallow` promises that the first field is an input of the node itself, which speeds matching.
     """
-    return lambda reader: Extractor(operators, reader)
+    return lambda reader: Extractor(operators, reader, shallow)

@@ -71,7 +71,7 @@ def could_read(root: Any, name: str, found: Sequence[str]) -> bool:
     return all(
         _could_be(expr, "") or any(_could_be(expr, kind) for kind in found)
         for position, expr in enumerate(inputs)
-        if position < len(found)
+        if position < len(found) or isinstance(expr, Output)
     )
 
 

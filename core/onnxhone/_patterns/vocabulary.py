@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import onnx
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from onnxhone._patterns.standard import Standard
 else:
     Standard = object
+
+T = TypeVar("T")
 
 
 class Domain:
@@ -111,9 +113,9 @@ class Operators(Standard):
         node.application.shared = True
         return node
 
-    def if_smaller(self, result: Any, when: object = True) -> Any:
+    def if_smaller(self, result: T, when: object = True) -> T:
         """In a body: `result`, declined unless it leaves fewer nodes (or `when` is false)."""
-        return Smaller(result) if when else result
+        return cast(T, Smaller(result)) if when else result
 
 
 op = Operators()

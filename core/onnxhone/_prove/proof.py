@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
+import numpy as np
 import onnx
 import onnx.parser
 import onnx_ir as ir
@@ -158,9 +159,16 @@ class Prover:
                         with contextlib.suppress(FailedError):
                             if (found := trial.on(feeds, floor=0)) is not None:
                                 return solved, doubts, found
+                    if (
+                        suspects
+                        and _has_extreme_constants(instance)
+                        and instance not in self._examples
+                    ):
+                        break
                     if suspects:
                         raise UndecidedError("the solver's counterexample does not replay")
-                solved += 1
+                else:
+                    solved += 1
             except UndecidedError as error:
                 doubts[str(error)] += 1
                 _LOG.debug(
@@ -250,6 +258,18 @@ def mutants(entry: Entry, packs: Installed, bounds: Bounds) -> Iterator[tuple[st
             harder = proof.verdict != "refuted" and bounds is SMALL
             wider = dataclasses.replace(bounds, effort=Effort(250, 3000))
             yield place, Prover(entry, packs, wider, place).prove() if harder else proof
+
+
+def _has_extreme_constants(instance: Instance) -> bool:
+    """Beside such a constant another is lost to rounding, which the solver takes for a difference."""
+    sizes = (np.abs(a[np.isfinite(a)]) for a in instance.constants.values() if a.dtype.kind == "f")
+    stated = [
+        abs(a.f)
+        for node in instance.model.graph.node
+        for a in node.attribute
+        if a.name != "epsilon"
+    ]
+    return any(((x > 0) & ((x < 1e-3) | (x > 1e3))).any() for x in (*sizes, np.array(stated)))
 
 
 class _Bodies(PatternOptimization):

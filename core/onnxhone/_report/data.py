@@ -34,6 +34,7 @@ def as_json(report: Report) -> str:
         "backend": report.backend,
         "refused": [refusal._asdict() for refusal in report.refused],
         "tuning": report.tuning and report.tuning._asdict(),
+        "kept_wide": report.kept_wide,
         "warnings": report.warnings,
         "hints": report.hints,
         "verification": None if report.verification is None else _verification(report.verification),

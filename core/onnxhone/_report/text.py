@@ -44,10 +44,13 @@ def summary(report: Report) -> str:
 
 
 def outcome(report: Report) -> list[str]:
-    """What the run says of its backend and of tuning."""
+    """What the run says of its backend, narrowing and tuning."""
     lines = []
     if report.backend:
         lines.append(f"backend {report.backend}: {len(report.refused) or 'no'} nodes refused")
+    for reason, names in report.kept_wide.items():
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        lines.append(f"kept wide ({reason}): {names[0]!r}{more}")
     if tuning := report.tuning:
         lines.append(
             f"latency: {tuning.before * 1e3:.3g} ms before, {tuning.after * 1e3:.3g} ms after"

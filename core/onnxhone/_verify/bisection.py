@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from onnxhone._engine.record import Rewrite
 from onnxhone._errors import Error, VerificationError
+from onnxhone._runtime.runner import CannotRunError
 from onnxhone._verify.comparison import Verification, Verifier
-from onnxhone._verify.runtime import CannotRunError
 
 
 def check(

@@ -13,7 +13,7 @@ from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import Policy
 from onnxhone._io import reading, traversal
-from onnxhone._verify.runtime import Feeds, Runner
+from onnxhone._runtime.runner import Feeds, Runner
 
 _MARK = "__branch_"
 _MOST_TRIES = 40

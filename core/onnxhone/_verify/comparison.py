@@ -17,10 +17,10 @@ from onnxhone._graph.policy import Policy
 from onnxhone._io import reading, traversal
 from onnxhone._io.types import type_proto, type_text
 from onnxhone._passes.pipeline import infer
+from onnxhone._runtime import feeds as inputs
+from onnxhone._runtime.runner import CannotRunError, Feeds, Runner, random_nodes, seed_alike
 from onnxhone._verify import branches, halves, probing
-from onnxhone._verify import feeds as inputs
 from onnxhone._verify.measuring import TOLERANCE, distance, is_vacuous
-from onnxhone._verify.runtime import CannotRunError, Feeds, Runner, random_nodes, seed_alike
 
 _MARGIN = 10  # A difference up to this many times the original's own noise is noise.
 _SWAMPED = 10  # A tolerance this many times the type's own proves too little.

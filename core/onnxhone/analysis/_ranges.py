@@ -141,7 +141,7 @@ Rule = Callable[..., Range]  # From the analysis, the node, and the ranges of th
 class Ranges:
     """Computed on demand. `given` are ranges that are measured or assumed.
 
-    Unless it is `thorough`, it reads no weights, and so knows nothing after a product.
+    Unless it is `thorough`, it reads no large weights.
     """
 
     def __init__(
@@ -149,9 +149,8 @@ class Ranges:
         g: Graph,
         given: Mapping[ir.Value, Range] | None = None,
         thorough: bool = False,
-        largest_size: int = _LARGEST_SIZE,
     ) -> None:
-        self.g, self.thorough, self.largest_size = g, thorough, largest_size
+        self.g, self.thorough = g, thorough
         self._found: dict[ir.Value | None, Range] = {None: Range(), **(given or {})}  # type: ignore[dict-item]
 
     def of(self, value: ir.Value | None) -> Range:
@@ -165,9 +164,12 @@ class Ranges:
                 found[current] = self._derive(current)
         return found[value]
 
+    def assume(self, value: ir.Value, found: Range) -> None:
+        self._found[value] = found
+
     def size(self, size: Size) -> Range:
         low, high = bounds(size)
-        return Range(max(low, -self.largest_size), min(high, max(self.largest_size, low)))
+        return Range(max(low, -_LARGEST_SIZE), min(high, max(_LARGEST_SIZE, low)))
 
     def exact(self, value: ir.Value) -> Range:
         """What a value's node would give if its type had room for anything."""
@@ -187,7 +189,7 @@ class Ranges:
             return None
         if value is not node.outputs[0] and node.op_type != "Split":
             return (slice(0), _position) if node.op_type in ("TopK", "MaxPool") else None
-        return _RULES.get(node.op_type) or (_HEAVY.get(node.op_type) if self.thorough else None)
+        return _RULES.get(node.op_type)
 
     def _reads(self, value: Any) -> Sequence[ir.Value | None]:
         rule = self._rule(value)
@@ -289,37 +291,9 @@ def _remainder(ranges: Ranges, node: ir.Node, a: Range, b: Range) -> Range:
 
 
 def _position(ranges: Ranges, node: ir.Node) -> Range:
-    return Range(0, ranges.largest_size)
-
-
-def _normalized(ranges: Ranges, node: ir.Node, scale: Range, shift: Range = Range(0, 0)) -> Range:  # noqa: B008
-    """Of n numbers whose mean square is 1, none exceeds the root of n."""
-    g = ranges.g
-    axis = 2 if node.op_type == "InstanceNormalization" else g.get_axis(node)
-    peak = math.sqrt(ranges.size(count(g.get_shape(node.inputs[0])[axis:])).high)
-    return Range(-peak, peak).times(scale).plus(shift)
-
-
-def _contraction(ranges: Ranges, node: ir.Node, a: Range) -> Range:
-    g = ranges.g
-    if not a.known or a.blocks:
-        return Range()
-    weight, bias = (*node.inputs[1:], None)[:2]
-    shape = g.get_shape(weight)
-    if node.op_type == "Conv":
-        axes = tuple(range(1, len(shape)))
-    else:
-        axes = (-1,) if len(shape) == 1 or g.get_attribute(node, "transB") else (-2,)
-    if (array := g.get_computed_constant(weight)) is not None and array.size:
-        gain = float(np.abs(array).sum(axes, np.float64).max())
-        found = Range(-gain * a.peak, gain * a.peak)
-    elif g.node_before(node.inputs[0], "Softmax"):  # Its weights sum to 1.
-        found = ranges.of(weight).either(Range(0, 0))
-    else:
-        terms = ranges.size(count([shape[axis] for axis in axes]))
-        found = a.times(ranges.of(weight)).times(terms).either(Range(0, 0))
-    alpha, beta = (Range.of(g.get_attribute(node, name, 1)) for name in ("alpha", "beta"))
-    return found.times(alpha).plus(ranges.of(bias).times(beta) if bias else Range(0, 0))
+    g, x = ranges.g, node.inputs[0]
+    size = ranges.size(count(g.get_shape(x))).high if g.has_shape(x) else _LARGEST_SIZE
+    return Range(0, _LARGEST_SIZE if node.op_type == "Shape" else size)
 
 
 def _integer_product(ranges: Ranges, node: ir.Node) -> Range:
@@ -379,11 +353,4 @@ _RULES: dict[str, tuple[slice, Rule]] = {
     "Floor": _rising(np.floor),
     "Ceil": _rising(np.ceil),
     "Round": _rising(np.rint),
-}
-_HEAVY: dict[str, tuple[slice, Rule]] = {
-    **dict.fromkeys(("MatMul", "Gemm", "Conv"), (_FIRST, _contraction)),
-    **dict.fromkeys(
-        ("LayerNormalization", "RMSNormalization", "InstanceNormalization"),
-        (slice(1, 3), _normalized),
-    ),
 }

@@ -26,8 +26,8 @@ from onnxhone._passes.pipeline import apply_all, load
 from onnxhone._passes.rewriting import Prepare, Rewriting
 from onnxhone._patterns.protocol import MatchResult, PatternOptimization
 from onnxhone._report.explanation import Explanation, Listener
+from onnxhone._runtime.feeds import given_feeds
 from onnxhone._verify.comparison import Verifier
-from onnxhone._verify.feeds import given_feeds
 from onnxhone._verify.measuring import TOLERANCE
 from onnxhone.testing._variants import variants
 

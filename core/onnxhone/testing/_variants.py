@@ -15,7 +15,7 @@ from onnxhone._operators.facts import UNKNOWN
 from onnxhone._passes.opsets import ConvertOpset
 from onnxhone._passes.pipeline import infer
 from onnxhone._passes.rewriting import Rewrite
-from onnxhone._verify.runtime import Feeds
+from onnxhone._runtime.runner import Feeds
 from onnxhone.ops import BROADCASTING
 
 T = TypeVar("T")
@@ -204,7 +204,7 @@ def _retyped(model: ir.Model, feeds: Sets) -> Edits:
 def _converted(model: ir.Model, feeds: Sets) -> Edits:
     def convert(opset: int) -> Edit:
         def edit(m: ir.Model) -> None:
-            ConvertOpset(opset)._apply(m, Run(silent=True))
+            ConvertOpset(opset)._apply(m, Run(silent=True), warns=False)
 
         return edit
 

@@ -16,7 +16,7 @@ from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._io.tensors import Array
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._verify.runtime import Feeds
+from onnxhone._runtime.runner import Feeds
 from onnxhone.dims._algebra import substitute, symbol
 
 

@@ -1,0 +1,1 @@
+"""Running a model in ONNX Runtime, and inputs to run it on."""
