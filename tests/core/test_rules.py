@@ -65,7 +65,8 @@ def test_a_number_matches_exactly_unless_asked_and_never_raises_the_rank():
 
 
 def test_alternatives_and_optional_nodes():
-    square = rule(lambda x: op.Sqrt(op.optional(op.Abs(op.either(x * x, x**2)))))(lambda x: abs(x))
+    find = lambda x: op.Sqrt(op.optional(op.Abs(op.either(x * x, x**2))))  # noqa: E731
+    square = rule(find, assumes="no_overflow")(lambda x: abs(x))
     assert_rewrites(square, graph("s = Mul(x, x) a = Abs(s) y = Sqrt(a)"), ["Abs"])
     assert_rewrites(square, graph("s = Pow(x, c) y = Sqrt(s)", "float c = {2}"), ["Abs"])
 

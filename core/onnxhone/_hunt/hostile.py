@@ -14,17 +14,6 @@ _PLAIN = (0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 2, -3, 7, 1e-3, 20, -20)
 _LARGE = (200, -200, 1e5, -1e5, 2**24 + 1, 1e-6)
 _MOST_OWN = 12
 _LONGEST_AXIS, _MOST_ELEMENTS = 5000, 50_000
-# ONNX Runtime's kernels for these may end the process on an empty tensor.
-NEEDS_ELEMENTS = {
-    "InstanceNormalization",
-    "Resize",
-    "GridSample",
-    "Einsum",
-    "Attention",
-    "LSTM",
-    "GRU",
-    "RNN",
-}
 _TAKES_ANY = ops.ELEMENTWISE | ops.PRODUCTS | {"Concat", "CastLike"}
 
 
@@ -36,10 +25,7 @@ def bindings(instance: Instance, assumes: Collection[str]) -> Iterator[dict[str,
         return
     whole = (a for a in instance.constants.values() if a.dtype.kind in "iu" and a.size <= 8)
     past = sorted({abs(n) + 2 for a in whole for n in a.ravel().tolist() if abs(n) < _LONGEST_AXIS})
-    fragile = any(
-        node.op_type in NEEDS_ELEMENTS - {"Attention"} for node in all_nodes(instance.model.graph)
-    )
-    edges = [1, *([] if "non_empty" in assumes or fragile else [0])]
+    edges = [1, *([] if "non_empty" in assumes else [0])]
     found = [dict.fromkeys(sizes, size) for size in edges]
     found.append({name: size + 1 + i % 2 for i, (name, size) in enumerate(sizes.items())})
     found += [{**sizes, name: size} for size in (*edges, *past[-2:]) for name in list(sizes)[:3]]
@@ -61,7 +47,7 @@ class Hostile:
         nodes = list(all_nodes(instance.model.graph))
         own += [a.f for node in nodes for a in node.attribute if a.type == a.FLOAT]
         self._own = list(dict.fromkeys(n for n in own if math.isfinite(n)))[:_MOST_OWN]
-        # A large integer that becomes a size, or a division that traps, would end the process.
+        # A large integer that becomes a size would end the process.
         free = (
             node
             for node in nodes
@@ -72,7 +58,8 @@ class Hostile:
             and (position or node.op_type in ("Range", "ConstantOfShape", "Loop"))
         )
         self._tame = any(free) and any(t.kind in "iu" for t in self._types.values())
-        self._divides = any(node.op_type in ("Div", "Mod") for node in nodes)
+        # ONNX Runtime takes integers through doubles in these.
+        self._through_doubles = any(n.op_type in ops.REDUCTIONS | {"Pow"} for n in nodes)
 
     def feeds(self, sizes: Mapping[str, int], thorough: bool) -> Iterator[Feeds]:
         shapes, random = self._instance.input_shapes(sizes), self._random
@@ -119,7 +106,8 @@ class Hostile:
         numbers += [near for own in self._own for near in (-own, own + 1, own - 1, 2 * own)]
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
-            numbers += [*_LARGE, limits.max, limits.min + self._divides, limits.max // 2 + 2]
+            numbers += [*_LARGE, limits.max, limits.min, limits.max // 2 + 2]
+            numbers = [n for n in numbers if abs(n) < 2**31 or not self._through_doubles]
             return np.unique(held(numbers, dtype))
         bounded = "finite" in assumes or "no_overflow" in assumes
         if bounded or dtype.itemsize < 4:  # The runtime hides some of float16's overflows.

@@ -14,6 +14,7 @@ from onnxhone._operators.custom import operator_key
 
 # For "domain::Op", a function from arrays, and attributes as keywords, to an array or several.
 Reference = Mapping[str, Callable[..., Any]]
+_NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM", "Resize", "RNN"}
 Session = Callable[[Feeds], list[Any]]
 
 
@@ -33,7 +34,7 @@ def session(model: onnx.ModelProto, reference: Reference | None = None) -> Sessi
         if custom:
             opened = _evaluator(model, reference or {})
         else:
-            runtime, data = import_runtime(), model.SerializeToString()
+            runtime, data = import_runtime(), _untrapped(model).SerializeToString()
             opened = runtime.InferenceSession(data, _options(), ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise _failure(error) from error
@@ -56,6 +57,48 @@ def with_inner_values(model: onnx.ModelProto) -> onnx.ModelProto:
             if name not in known:
                 opened.graph.output.add(name=name)
     return opened
+
+
+def may_crash(inferred: onnx.ModelProto) -> bool:
+    """Whether a kernel that ends the process on an empty tensor may get one."""
+    graph = inferred.graph
+    if all(node.op_type not in _NEEDS_ELEMENTS for node in all_nodes(graph)):
+        return False
+    shapes = (value.type.tensor_type.shape for value in (*graph.input, *graph.value_info))
+    empty = any(d.HasField("dim_value") and not d.dim_value for s in shapes for d in s.dim)
+    return empty or any(0 in t.dims and t.dims != [0] for t in graph.initializer)
+
+
+def _untrapped(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The lowest integer over -1 ends the process, so a division by -1 is done as a product."""
+    if all(node.op_type not in ("Div", "Mod") for node in model.graph.node):
+        return model
+    safe = onnx.shape_inference.infer_shapes(model)
+    graph, nodes = safe.graph, list[onnx.NodeProto]()
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info)}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    make = onnx.helper.make_node
+    for node in map(copy.deepcopy, model.graph.node):
+        dtype = types.get(node.input[1]) if node.op_type in ("Div", "Mod") else None
+        if dtype in (onnx.TensorProto.INT32, onnx.TensorProto.INT64):
+            (a, b), (minus, flips, sign, x, y) = (
+                node.input,
+                (f"{node.output[0]}__{c}" for c in "abcde"),
+            )
+            graph.initializer.append(onnx.helper.make_tensor(minus, dtype, [], [-1]))
+            graph.initializer.append(onnx.helper.make_tensor(f"{minus}1", dtype, [], [1]))
+            nodes += [
+                make("Equal", [b, minus], [flips]),
+                make("Where", [flips, minus, f"{minus}1"], [sign]),
+            ]
+            nodes += [make("Mul", [a, sign], [x]), make("Mul", [b, sign], [y])]
+            node.input[:] = x, y
+        nodes.append(node)
+    if len(nodes) == len(graph.node):
+        return model
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    return safe
 
 
 @functools.cache

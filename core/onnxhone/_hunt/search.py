@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,8 +14,7 @@ from onnxhone._engine.scheduler import Scheduler
 from onnxhone._errors import Error
 from onnxhone._hunt import drafting, mutation
 from onnxhone._hunt.dice import Dice, literals_of
-from onnxhone._hunt.hostile import NEEDS_ELEMENTS
-from onnxhone._hunt.instance import Instance, all_nodes
+from onnxhone._hunt.instance import Instance
 from onnxhone._hunt.running import FailedError, Reference
 from onnxhone._hunt.trial import Difference, Tolerance, Trial
 from onnxhone._io import reading
@@ -156,12 +156,7 @@ class Search:
             ):
                 return False
         empty = any(0 in (shape or ()) for _, shape in instance.types.values())
-        crashes = empty and any(
-            n.op_type in NEEDS_ELEMENTS for n in all_nodes(instance.model.graph)
-        )
-        return instance.largest <= _MOST_ELEMENTS and not (
-            crashes or (empty and "non_empty" in self.assumes)
-        )
+        return instance.largest <= _MOST_ELEMENTS and not (empty and "non_empty" in self.assumes)
 
     def _rewritten(self, instance: Instance, once: bool) -> onnx.ModelProto | str | None:
         """A pattern that runs alone is applied `once`, with no core step to hide what it did."""
@@ -201,7 +196,9 @@ def as_test(found: Difference, name: str) -> str:
     )
 
 
-def _source(array: np.ndarray) -> str:
+def _source(array: Any) -> str:
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+        return repr(array)
     same = (
         array.size > 1 and len({array.ravel()[i : i + 1].tobytes() for i in range(array.size)}) == 1
     )

@@ -1,5 +1,6 @@
 """Running a model and its rewritten form, and telling a difference from rounding."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from onnxhone._hunt.running import (
     NoKernelError,
     Reference,
     Session,
+    may_crash,
     session,
     with_inner_values,
 )
@@ -60,8 +62,13 @@ class Trial:
         inputs, faint = hostile.Hostile(self.instance, self._assumes), None
         for number, sizes in enumerate(hostile.bindings(self.instance, self._assumes)):
             failures = 0
-            if not self.instance.inferred(sizes, strict=True):  # The runtime lets some such pass.
+            # The runtime lets some invalid models pass.
+            if not (valid := self.instance.inferred(sizes, strict=True)) or may_crash(valid):
                 continue
+            if not isinstance(self.result, str):
+                result = dataclasses.replace(self.instance, model=self.result).inferred(sizes)
+                if result and may_crash(result):
+                    continue
             for tried, feeds in enumerate(inputs.feeds(sizes, thorough=not number)):
                 try:
                     found = self.on(feeds)
@@ -183,6 +190,8 @@ class Trial:
         cancels = any(n.op_type not in ops.UNARY | ops.MOVING | _EXACT for n in nodes)
         peaks = (np.abs(x[np.isfinite(x)].astype(np.float64)).max(initial=0) for x in values)
         noise = self.precision * max(peaks, default=0) / 4 * cancels
+        if noise > 25 * self.precision and any(n.op_type in ops.NORMALIZATIONS for n in nodes):
+            noise *= 1e3  # Such a kernel divides what cancelled by the root of its epsilon.
         if any(node.op_type in ops.COMPARISONS | {"Cast", "Sign"} for node in nodes):
             return noise
         random = np.random.default_rng(0)

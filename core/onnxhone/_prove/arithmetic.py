@@ -14,7 +14,7 @@ import z3
 from onnxhone._hunt.instance import numpy_type
 from onnxhone._prove.elements import Element, Int, Real, Truth, total
 from onnxhone._prove.evaluation import Tensor, Use, check_type, each, meaning, objects
-from onnxhone._prove.logic import UndecidedError, all_of, any_of, differ, negation
+from onnxhone._prove.logic import UncoveredError, UndecidedError, all_of, any_of, differ, negation
 from onnxhone._prove.polynomials import constant_of
 
 _BOOL = onnx.TensorProto.BOOL
@@ -114,6 +114,8 @@ _ELEMENTWISE: dict[str, Callable[..., Element]] = {
     "Sqrt": Real.sqrt,
     "Exp": Real.exp,
     "Log": Real.log,
+    "Log1p": lambda x: x.add(x.of(1)).log(),
+    "Expm1": lambda x: x.exp().add(x.of(-1)),
     "Sigmoid": _sigmoid,
     "Floor": Real.floor,
     "Ceil": lambda x: x.negate().floor().negate(),
@@ -211,6 +213,42 @@ def _clip(use: Use, x: Tensor, low: Tensor | None = None, high: Tensor | None = 
         return e
 
     return each(clipped, x.elements)
+
+
+@meaning("QuantizeLinear", "DequantizeLinear")
+def _quantize(use: Use, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    if use["block_size"] or use["output_dtype"] or use["precision"]:
+        raise UncoveredError(f"{use.op_type} by blocks, or to a stated type")
+    real, along = (
+        np.dtype(float),
+        [-1 if a == use["axis"] % max(len(x.shape), 1) else 1 for a in range(len(x.shape))]
+        if use["axis"] is not None
+        else [],
+    )
+    steps = scale.elements.reshape(along if scale.elements.size > 1 else ())
+    shifts = (
+        each(lambda e: e.cast(real), zero.elements).reshape(steps.shape)
+        if zero
+        else use.world.real(0)
+    )
+    if use.op_type == "DequantizeLinear":
+        return Tensor(
+            scale.dtype,
+            each(lambda q, s, z: _subtract(q.cast(real), z).multiply(s), x.elements, steps, shifts),
+        )
+    dtype = zero.dtype if zero else onnx.TensorProto.UINT8
+    limits = np.iinfo(numpy_type(dtype))
+
+    def quantized(e: Element, s: Real, z: Real) -> Element:
+        level = _round(e.cast(real).divide(s)).aliased().add(z)
+        use.world.needs.append(negation(level.nan))
+        held = level.maximum(z.of(limits.min)).minimum(z.of(limits.max))
+        number = constant_of(held.value)
+        return (
+            held.as_bits(limits.dtype, whole=True) if number is None else use.number(number, dtype)
+        )
+
+    return Tensor(dtype, each(quantized, x.elements, steps, shifts))
 
 
 def _extreme(name: str) -> Callable[[Use, list[Element]], Element]:

@@ -339,11 +339,7 @@ class Real:
 
     def maximum(self, other: Real) -> Real:
         algebra, a, b = self.world.algebra, self.value, other.value
-        value = (
-            a
-            if self.least >= 0 and not b
-            else algebra.add(b, algebra.rectified(algebra.subtract(a, b)))
-        )
+        value = a if self.least >= 0 and not b else algebra.larger(a, b)
         value = algebra.select(self.down, b, algebra.select(other.down, a, value))
         least = max(x.least if x.down is False else -1 for x in (self, other))
         flags = (
@@ -405,7 +401,7 @@ class Real:
         algebra = self.world.algebra
         gap = algebra.subtract(self.value, other.value)
         apart: Condition = False
-        if gap and algebra.without_denominators(gap):
+        if gap and not algebra.agree(self.value, other.value):
             term = algebra.term(gap)
             apart = term != 0
             if margin:
@@ -429,8 +425,13 @@ class Real:
             return Truth(world, source.inner, self.cone).cast(dtype)
         # The specification leaves open what a number outside the type becomes.
         world.needs.append(self.finite)
-        whole = z3.Function(f"to_{dtype.name}_", z3.RealSort(), z3.BitVecSort(8 * dtype.itemsize))
-        return Int(world, whole(algebra.term(self.value)), dtype, self.cone)
+        return self.as_bits(dtype)
+
+    def as_bits(self, dtype: np.dtype[Any], whole: bool = False) -> Int:
+        """With `whole`, it is known to be a number of that type."""
+        bits = z3.Function(f"to_{dtype.name}_", z3.RealSort(), z3.BitVecSort(8 * dtype.itemsize))
+        term = bits(self.world.algebra.term(self.value))
+        return Int(self.world, term, dtype, self.cone, self.value if whole else None)
 
 
 Element = Any  # A Truth, an Int or a Real.

@@ -11,6 +11,10 @@ class UndecidedError(Exception):
     """The prover gives up on an instance. The message says why."""
 
 
+class UncoveredError(UndecidedError):
+    """An operator that has semantics is used in a corner that they leave out."""
+
+
 def negation(a: Condition) -> Condition:
     if isinstance(a, bool):
         return not a

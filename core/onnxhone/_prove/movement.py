@@ -17,7 +17,7 @@ from onnxhone._hunt.running import FailedError, session
 from onnxhone._prove.arithmetic import reduced
 from onnxhone._prove.elements import Element, Int, total
 from onnxhone._prove.evaluation import Tensor, Use, each, lift, meaning, objects
-from onnxhone._prove.logic import UndecidedError, all_of, any_of
+from onnxhone._prove.logic import UncoveredError, UndecidedError, all_of, any_of
 
 _MOST_PROBES = 256
 # For each, the inputs that hold data, if not just the first.
@@ -47,7 +47,7 @@ def _run(use: Use, arrays: Sequence[Any], **changes: Any) -> list[Any]:
     try:
         return _session(node.SerializeToString(), kinds, min(use.opset, 23))(feeds)  # type: ignore[no-any-return]
     except FailedError as error:
-        raise UndecidedError(f"{use.op_type} does not run: {error}") from error
+        raise UncoveredError(f"{use.op_type} does not run: {error}") from error
 
 
 @functools.lru_cache(maxsize=512)
@@ -93,7 +93,7 @@ def _places(index: Element, size: int) -> list[Element]:
 
 def _pick(array: Any, index: Element, axis: int = 0) -> Any:
     if not array.shape[axis]:
-        raise UndecidedError("it picks from an empty axis")
+        raise UncoveredError("it picks from an empty axis")
     found = None
     for position, test in enumerate(_places(index, array.shape[axis])):
         option = np.take(array, [position], axis).squeeze(axis)
@@ -164,7 +164,7 @@ def _scattered(use: Use, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
 def _weights(use: Use, x: Tensor, **changes: Any) -> tuple[Any, tuple[int, ...]]:
     """What each element adds to each of the result, for an operator that is linear in them."""
     if x.elements.size > _MOST_PROBES or not x.elements.size:
-        raise UndecidedError(f"the input of {use.op_type} is empty or too large")
+        raise UncoveredError(f"the input of {use.op_type} is empty or too large")
     others = [use.fixed(position) for position in range(1, len(use.given))]
     units = np.eye(x.elements.size, dtype="f4").reshape(-1, *x.shape)
     results = [_run(use, [unit, *others], **changes)[0] for unit in units]
@@ -173,7 +173,7 @@ def _weights(use: Use, x: Tensor, **changes: Any) -> tuple[Any, tuple[int, ...]]
 
 @meaning("AveragePool", "Resize", "Upsample", "GridSample")
 def _linear(use: Use, x: Tensor, *_: Any) -> Any:
-    if use["extrapolation_value"]:
+    if use["extrapolation_value"] and "crop" in use["coordinate_transformation_mode"]:
         raise UndecidedError("Resize with an extrapolation value has no semantics")
     (weights, shape), given = _weights(use, x), x.elements.ravel()
     if isinstance(given[0], Int) and not set(weights.flat) <= {0, 1}:
@@ -214,9 +214,11 @@ def _convolution(use: Use, x: Tensor, w: Tensor, b: Tensor | None = None) -> Any
     def result(n: int, f: int, *at: int) -> Element:
         first = f // (len(weights) // group) * each_group
         terms = [
-            given[n, first + c, read[at] - 1].multiply(weights[f, c, tap])
+            (given[n, first + c, read[at] - 1] if read[at] else use.number(0)).multiply(
+                weights[f, c, tap]
+            )
             for tap, read in enumerate(reads)
-            for c in range(each_group * bool(read[at]))
+            for c in range(each_group * bool(read[at] or use.op_type == "Conv"))
         ]
         return total([*terms, use.number(0) if b is None else b.elements[f]])
 
@@ -224,13 +226,26 @@ def _convolution(use: Use, x: Tensor, w: Tensor, b: Tensor | None = None) -> Any
     return objects((result(*index) for index in np.ndindex(shape)), shape)
 
 
-@meaning("Constant", "ConstantOfShape", "Range", "NonZero", "OneHot", "ArgMax", "ArgMin", "TopK")
+@meaning("Constant", "ConstantOfShape", "Range", "NonZero", "ArgMax", "ArgMin", "TopK")
 def _of_constants(use: Use, *_: Any) -> Any:
     if use.op_type == "Constant" and use["value"] is not None:
         return lift(use.world, onnx.numpy_helper.to_array(use["value"]))
     return tuple(
         lift(use.world, array) for array in _run(use, [*map(use.fixed, range(len(use.given)))])
     )
+
+
+@meaning("OneHot")
+def _one_hot(use: Use, indices: Tensor, _: Tensor, values: Tensor) -> Tensor:
+    depth, (off, on) = int(use.fixed(1).item()), values.elements
+
+    def element(index: Element, place: int) -> Element:
+        index = index.cast(np.dtype(np.int64))
+        hit = index.equal(index.of(place)).combine(any_of, index.equal(index.of(place - depth)))
+        return on.select(hit, off)
+
+    found = each(element, indices.elements[..., None], np.arange(depth, dtype=object))
+    return Tensor(values.dtype, np.moveaxis(found, -1, use["axis"]))
 
 
 @meaning("Shape", "Size", "EyeLike")

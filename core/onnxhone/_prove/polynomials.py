@@ -194,17 +194,36 @@ class Algebra:
         key = frozenset(p.items())
         return self.atom("floor", key, p, lambda: z3.ToReal(z3.ToInt(self._term(p))))
 
-    def without_denominators(self, p: Polynomial) -> Polynomial:
-        """p times the sums and roots that divide it, which is 0 if p is."""
+    def agree(self, a: Polynomial, b: Polynomial) -> bool:
+        """Whether two are equal once both are multiplied by the sums and roots that divide them."""
         for _ in range(8):
+            if not (gap := self.subtract(a, b)):
+                return True
             divisors = [
-                (i, n) for m in p for i, n in m if n < 0 and self.atoms[i].kind in ("sum", "sqrt")
+                (i, -n)
+                for m in gap
+                for i, n in m
+                if n < 0 and self.atoms[i].kind in ("sum", "sqrt")
             ]
             if not divisors:
                 break
-            index, power = max(divisors, key=lambda pair: (pair[0], -pair[1]))
-            p = self.multiply(p, {((index, -power),): 1.0})
-        return p
+            a, b = (self.multiply(p, {(max(divisors),): 1.0}) for p in (a, b))
+        return False
+
+    def larger(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        if (
+            any(abs(p.get((), 0)) * self.tolerance > 1 for p in (a, b))
+            and constant_of(self.subtract(a, b)) is None
+        ):
+            # In a difference, such a constant would swallow the others.
+            x, y = sorted((self._interned(a), self._interned(b)), key=id)
+            return self.atom(
+                "max",
+                (id(x), id(y)),
+                None,
+                lambda: z3.If(self.term(x) > self.term(y), self.term(x), self.term(y)),
+            )
+        return self.add(b, self.rectified(self.subtract(a, b)))
 
     def normal(self, p: Polynomial) -> tuple[float, Polynomial]:
         """A factor, and the one polynomial that stands for all multiples of p."""

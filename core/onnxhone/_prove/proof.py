@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import logging
 import math
 from collections import Counter
@@ -116,9 +115,12 @@ class Prover:
                 0,
                 "it fired on no small model that runs" + lacks * "; give it `examples`",
             )
+        only_run = f"; {len(runnable) - solved} more were only run" * (len(runnable) > solved)
         assumed = "".join(f", assuming {name}" for name in sorted(self._search.assumes))
         return self._verdict(
-            "proved", solved, f"for all input values, on {solved} small instances{assumed}"
+            "proved",
+            solved,
+            f"for all input values, on {solved} small instances{assumed}{only_run}",
         )
 
     def _trials(self) -> Iterator[Trial]:
@@ -140,43 +142,48 @@ class Prover:
         return faint and faint._replace(plain=False), runnable
 
     def _solve_all(self, trials: list[Trial]) -> tuple[int, Counter[str], Difference | None]:
-        from onnxhone._prove.logic import UndecidedError
+        from onnxhone._prove.logic import UncoveredError, UndecidedError
 
-        solved, doubts = 0, Counter[str]()
+        solved, doubts, corners = 0, Counter[str](), Counter[str]()
         for trial in sorted(trials, key=lambda trial: trial.instance.bulk):
-            instance, within = trial.instance, self._within_bounds(trial)
-            if isinstance(trial.result, str) or not within:
-                continue
             try:
-                before, after = map(self._spelled_out, (instance.model, trial.result))
-                for sizes in within:
-                    suspects = list(
-                        itertools.islice(
-                            self._solver.suspects(instance, before, after, sizes), _MOST_REPLAYS
-                        )
-                    )
-                    for feeds in suspects:
-                        with contextlib.suppress(FailedError):
-                            if (found := trial.on(feeds, floor=0)) is not None:
-                                return solved, doubts, found
-                    if (
-                        suspects
-                        and _has_extreme_constants(instance)
-                        and instance not in self._examples
-                    ):
-                        break
-                    if suspects:
-                        raise UndecidedError("the solver's counterexample does not replay")
-                else:
-                    solved += 1
+                found = self._solve(trial)
             except UndecidedError as error:
-                doubts[str(error)] += 1
+                is_corner = (
+                    isinstance(error, UncoveredError) and trial.instance not in self._examples
+                )
+                (corners if is_corner else doubts)[str(error)] += 1
                 _LOG.debug(
-                    "%s: %s, on %s", self._entry, error, onnx.printer.to_text(instance.model)
+                    "%s: %s, on %s", self._entry, error, onnx.printer.to_text(trial.instance.model)
                 )
                 if doubts.total() >= 3:
                     break
-        return solved, doubts, None
+                continue
+            if isinstance(found, Difference):
+                return solved, doubts, found
+            solved += found
+        return solved, doubts + (corners if corners.total() > solved else Counter()), None
+
+    def _solve(self, trial: Trial) -> Difference | bool:
+        """A difference that replays; or whether the instance is within the bounds, and so proved."""
+        from onnxhone._prove.logic import UncoveredError, UndecidedError
+
+        instance, within = trial.instance, self._within_bounds(trial)
+        if isinstance(trial.result, str) or not within:
+            return False
+        before, after = map(self._spelled_out, (instance.model, trial.result))
+        for sizes in within:
+            unexplained = 0
+            for feeds, serious in self._solver.suspects(instance, before, after, sizes):
+                with contextlib.suppress(FailedError):
+                    if (found := trial.on(feeds, floor=0)) is not None:
+                        return found
+                if (unexplained := unexplained + serious) >= _MOST_REPLAYS:
+                    break
+            if unexplained:
+                kind = UncoveredError if _has_extreme_constants(instance) else UndecidedError
+                raise kind("the solver's counterexample does not replay")
+        return True
 
     def _within_bounds(self, trial: Trial) -> list[Mapping[str, int]]:
         instance = trial.instance

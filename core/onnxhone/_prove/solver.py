@@ -15,14 +15,21 @@ from onnxhone._hunt.instance import Feeds, Instance, numpy_type
 from onnxhone._prove import arithmetic, movement
 from onnxhone._prove.elements import Element, Int, Real, Truth, World
 from onnxhone._prove.evaluation import Machine, Tensor, check_type, objects
-from onnxhone._prove.logic import Condition, UndecidedError, all_of, any_of, negation
+from onnxhone._prove.logic import (
+    Condition,
+    UncoveredError,
+    UndecidedError,
+    all_of,
+    any_of,
+    negation,
+)
 from onnxhone._prove.polynomials import Algebra
 
 __all__ = ["Solver", "arithmetic", "movement"]  # Importing those two fills the table of meanings.
 
 # By how much, relative to their size, two constants may differ and count as one that was rounded.
 ROUNDING = {onnx.TensorProto.FLOAT16: 3e-3, onnx.TensorProto.FLOAT: 1e-5}
-_MARGINS = (0, 1e-2)  # A difference that does not replay may be tiny, so a plain one is asked for.
+_PLAIN = 1e-2  # A relative difference that shows in any run.
 _VARIABLE = re.compile(r"\bv\d+")
 
 
@@ -39,8 +46,11 @@ class Solver:
         before: onnx.ModelProto,
         after: onnx.ModelProto,
         sizes: Mapping[str, int],
-    ) -> Iterator[Feeds]:
-        """Inputs on which the models may differ. If there are none, they agree on all."""
+    ) -> Iterator[tuple[Feeds, bool]]:
+        """Inputs on which the models may differ. If there are none, they agree on all.
+
+        Each comes with whether the difference is more than the rounding of constants explains.
+        """
         self._deadline = time.process_time() + self._seconds
         kinds = {dtype for dtype, _ in instance.types.values()}
         tolerance = next((t for dtype, t in ROUNDING.items() if dtype in kinds), ROUNDING[1])
@@ -55,11 +65,14 @@ class Solver:
                 for name, shape in instance.input_shapes(sizes).items()
             }
             try:
-                for solution in self._solutions(world, inputs, before, after):
-                    yield {name: _array(solution, tensor) for name, tensor in inputs.items()}
+                for solution, serious in self._solutions(world, inputs, before, after):
+                    yield (
+                        {name: _array(solution, tensor) for name, tensor in inputs.items()},
+                        serious,
+                    )
             except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError) as error:
                 cause = one_line(error)
-                raise UndecidedError(f"the semantics do not cover an instance: {cause}") from error
+                raise UncoveredError(f"the semantics do not cover an instance: {cause}") from error
             if not specials and not world.oddities:
                 break
 
@@ -90,32 +103,33 @@ class Solver:
         inputs: dict[str, Tensor],
         before: onnx.ModelProto,
         after: onnx.ModelProto,
-    ) -> Iterator[Any]:
+    ) -> Iterator[tuple[Any, bool]]:
         wanted = list(_tensors(Machine(world, before).run(inputs)))
         given, world.needs = all_of(*world.needs), []
         results = list(_tensors(Machine(world, after).run(inputs)))
         if [(x.dtype, x.shape) for x in wanted] != [(x.dtype, x.shape) for x in results]:
             raise UndecidedError("the semantics give other shapes than the runtime does")
         if (solution := self._solve(all_of(given, negation(all_of(*world.needs))))) is not None:
-            yield solution
+            yield solution, True
         pairs = {
             (a, b): None
             for x, y in zip(wanted, results)
             for a, b in zip(x.elements.flat, y.elements.flat)
         }
+        margins = 0, 3 * world.algebra.tolerance, _PLAIN
         for a, b in pairs:
             odd = (
                 any_of(*(world.oddities[i] for i in sorted(a.cone | b.cone)))
                 if a is not b
                 else False
             )
-            for margin in _MARGINS if a is not b and (world.regular or odd is not False) else ():
+            for margin in margins if a is not b and (world.regular or odd is not False) else ():
                 if (differs := a.differs(b, margin)) is False:
                     break
                 formula = all_of(given, negation(odd) if world.regular else odd, differs)
                 if (solution := self._solve(formula)) is None:
                     break
-                yield solution
+                yield solution, bool(margin) or not isinstance(a, Real)
 
     def _solve(self, formula: Condition) -> Any:
         if formula is False:

@@ -18,7 +18,7 @@ from onnxhone._graph.queries import Graph
 from onnxhone._hunt.instance import Instance, parse
 from onnxhone._hunt.running import Reference
 from onnxhone._hunt.search import Effort, Search, as_test
-from onnxhone._hunt.trial import Tolerance
+from onnxhone._hunt.trial import Difference, Tolerance
 from onnxhone._io import reading, traversal
 from onnxhone._io.to_proto import to_proto
 from onnxhone._packs.selection import Entry, select
@@ -75,19 +75,22 @@ def assert_rewrites(
         given = None if feeds is None else given_feeds(feeds, original)
         hunt = _Hunt(trial, Tolerance(rtol, atol), reference)
         if reference:
-            hunt.check(to_proto(original), given, must_run=True)
+            if fault := hunt.fault(to_proto(original), given, must_run=True):
+                raise AssertionError(fault)
             return to_proto(result)
         verifier = Verifier(original, given, rtol, atol, tolerances=_TOLERANCE)
         _check(verifier, original, result)
     except Error as error:
         raise AssertionError(error) from error
-    hunt.check(to_proto(original), given)
+    faults = [hunt.fault(to_proto(original), given)]
     for title, variant, inputs in variants(original, verifier.feeds):
         if (fault := trial.fault(variant, inputs, rtol, atol)) is not None:
-            text = onnx.printer.to_text(to_proto(variant))
-            raise AssertionError(
-                f"{explanation.pattern} is wrong where {title}: {fault}\n\n{text[:4000]}"
-            )
+            shown = Difference(Instance.of(to_proto(variant), inputs[-1]), inputs[-1], fault)
+            pasted = "" if faults[0] else f"\n\n{as_test(shown, trial.name)[:6000]}"
+            faults.insert(0, f"{explanation.pattern} is wrong where {title}: {fault}{pasted}")
+            break
+    if any(faults):
+        raise AssertionError("\n\n".join(filter(None, faults)))
     return to_proto(result)
 
 
@@ -113,6 +116,7 @@ class _Trial:
         self._beside.advice = {**own.advice, **self._beside.advice}
         if not self._entries:
             raise Error(f"{pattern!r} names no pattern")
+        self.name = self._entries[0].name
 
     def run(self, model: ir.Model, guarded: bool = False) -> tuple[ir.Model, Explanation]:
         entries = [Entry(e.pack, e.name, _Guard(e.item)) if guarded else e for e in self._entries]
@@ -160,8 +164,7 @@ class _Hunt:
     def __init__(self, trial: _Trial, tolerance: Tolerance, reference: Reference | None) -> None:
         self._searches = trial.searches(tolerance, reference)
 
-    def check(self, model: onnx.ModelProto, given: Any, must_run: bool = False) -> None:
-        __tracebackhide__ = True
+    def fault(self, model: onnx.ModelProto, given: Any, must_run: bool = False) -> str | None:
         example, ran = Instance.of(model, given and given[0]), False
         for entry, search in self._searches:
             for trial in search.trials([example]):
@@ -171,11 +174,12 @@ class _Hunt:
                     found = found or trial.on(feeds)
                 if found is not None:
                     found = search.smallest(found)
-                    raise AssertionError(
-                        f"{entry} is wrong: {found.text}\n\n{as_test(found, entry.name)}"
-                    )
-        if must_run and not ran:
-            raise AssertionError("the model or its result does not run, even with `reference`")
+                    return f"{entry} is wrong: {found.text}\n\n{as_test(found, entry.name)}"
+        return (
+            "the model or its result does not run, even with `reference`"
+            if must_run and not ran
+            else None
+        )
 
 
 def _verifier(variant: ir.Model, feeds: Any, *tolerance: Any) -> Verifier | None:
