@@ -68,17 +68,9 @@ LOOKUPS = (
         p = Sub(x, b)
         y = Gather<axis = 0>(p, index)
     }""",
-    """flattened (float[2, 3, 2] x, float[3, 2] b, int64[2] at) => (float[2, 2] y)
-    <int64[2] offsets = {0, 3}, int64 length = {3}> {
-        s = Add(x, b)
-        wrapped = Mod(at, length)
-        indices = Add(wrapped, offsets)
-        rows = Flatten<axis = 2>(s)
-        y = Gather<axis = 0>(rows, indices)
-    }""",
-    """pairs (float[2, 3, 2] x, float[2, 1, 2] b, int64[2, 1] at) => (float[2, 2] y)
+    """pairs (float[2, 2] x, int64[2, 1] at) => (float[2] y)
     <int64[2, 1] items = {0, 1}> {
-        p = Sub(x, b)
+        p = Sigmoid(x)
         indices = Concat<axis = 1>(items, at)
         y = GatherND(p, indices)
     }""",

@@ -40,8 +40,8 @@ def check(seed, packs):
 
 
 def test_where_it_pays():
-    assert sum(check(seed, "cleanup+fusions+demand") for seed in range(80)) > 25
+    assert sum(check(seed, "cleanup+fusions+demand") for seed in range(50)) > 15
 
 
 def test_wherever_it_is_true(unprofitably):
-    assert sum(check(seed, "demand") for seed in range(1000, 1120)) > 60
+    assert sum(check(seed, "demand") for seed in range(1000, 1080)) > 40

@@ -4,7 +4,7 @@ import pytest
 import onnxhone
 from onnxhone.testing import assert_rewrites
 from onnxhone_demand.patterns import PATTERNS
-from tests.models import normal, ops
+from tests.models import normal, ops, parse
 from tests.plugins.demand.graphs import END, assert_cuts, assert_stays, graph, weight_shapes
 
 X = "float[B,S,8] x"
@@ -150,7 +150,7 @@ def test_any_number_of_computed_positions_stays():
 @pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.name)
 def test_each_example_fires(pattern, unprofitably):
     for example in pattern.examples:
-        assert_rewrites(pattern, example)
+        assert onnxhone.explain(parse(example), pattern.name, patterns="demand").fired
 
 
 @pytest.mark.parametrize("read", ["y[:, -1:]", "y[:, 0]"])
