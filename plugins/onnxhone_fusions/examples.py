@@ -20,7 +20,10 @@ HARD_SIGMOID = (
     _of_x("b={2} l={0} h={4}", "t=Add(x,b) c=Clip(t,l,h) y=Div(c,h)"),
     _of_x("l={-1} h={1} a={0.5}", "c=Clip(x,l,h) m=Mul(c,a) y=Add(m,a)"),
 )
-HARD_GATE = _of_x("b={2} l={0} h={4}", "t=Add(x,b) c=Clip(t,l,h) m=Mul(x,c) y=Div(m,h)")
+HARD_GATE = tuple(
+    _of_x("b={2} l={0} h={4}", f"{argument} c=Clip(t,l,h) m=Mul(x,c) y=Div(m,h)")
+    for argument in ("t=Add(x,b)", "q=Mul(x,x) t=Add(q,x)")
+)
 HARD_SWISH = _model("float[2] x", 1, "", "h=HardSigmoid<alpha=0.16666667>(x) y=Mul(x,h)")
 
 
@@ -69,8 +72,11 @@ SCALED, SHIFTED = (
     for name in ("Mul", "Add")
 )
 SHARED = _normed(f"{_LAYER} p=Mul(n,w) q=Mul(n,b) y=Sub(p,q)")
-RESHAPED = _normed("r=Reshape(x,s) n=LayerNormalization(r,w,b) y=Reshape(n,t)",
-    ", int64[2] s={2,2}, int64[3] t={1,2,2}")  # fmt: skip
+RESHAPED = tuple(
+    _model("float[1,4] x", 2, f"int64[3] s={{1,2,2}}, int64[2] t={{1,4}}, {weight}",
+           "r=Reshape(x,s) n=LayerNormalization<axis=1>(r,w) y=Reshape(n,t)")
+    for weight in ("float[2,2] w={1,2,3,4}", "float[2] w={1,2}")
+)  # fmt: skip
 TRANSPOSED = _model("float[1,2,1,2] x", 4, _WEIGHTS[2:],
     "t=Transpose<perm=[0,1,3,2]>(x) n=InstanceNormalization(t,w,b) y=Transpose(n)")  # fmt: skip
 HALF = _model("float16[1,2] x", 2, _WEIGHTS[2:],

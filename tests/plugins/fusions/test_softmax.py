@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_fusions.softmax import (
     log_softmax,
@@ -41,6 +42,8 @@ def test_an_inner_axis_needs_opset_13():
 def test_an_inner_axis_of_a_large_tensor_stays():
     images = model("e = Exp(x); e / ReduceSum(e, [1])", x=[1, 2, 96, 96])
     assert_unchanged(unshifted_softmax, images)
+    result = onnxhone.optimize(images, "fusions", option={"fusions.inner_softmax_size": 1 << 20})
+    assert [node.op_type for node in result.graph.node] == ["Softmax"]
 
 
 def test_log_softmax():
