@@ -52,7 +52,7 @@ def gelu_multiple(f: Op, gate: Gate) -> float:
     return 2 * offset or 1
 
 
-@_fusion(spelled_gelu, name="Gelu", min_opset=20, examples=examples.GELU)
+@_fusion(spelled_gelu, name="Gelu", min_opset=20, examples=examples.GELU, assumes="no_overflow")
 def gelu(x: Narrow, f: GeluCurve, gate: Gate) -> Any:
     """x / 2 * (1 + erf(x / sqrt(2))) = Gelu(x), and likewise its approximation by tanh"""
     fused = op.Gelu(x) if f.name == "Erf" else op.Gelu(x, approximate="tanh")
@@ -98,6 +98,7 @@ def hard_sigmoid(
     lambda x, t, low, high, gate: gated("Clip")(x, op.Clip(t, low, high), gate),
     aliases="HardSigmoid",
     examples=examples.HARD_GATE,
+    assumes="no_overflow",
 )
 def hard_sigmoid_gate(x: Narrow, low: Scalar, high: Scalar, gate: Gate) -> Any:
     """x * Clip(a * x + b, 0, high) = x * HardSigmoid(x) * high"""

@@ -43,7 +43,7 @@ MASKED = _model("float[2] x, bool[2] k", 1, "float c={-8}",
 _EPSILON, _WEIGHTS = ", float e={0.25}", ", float[2] w={2,-3}, float[2] b={1,4}"
 _CENTER, _ROOT = "m=ReduceMean(x,a) d=Sub(x,m)", "t=Add(v,e) r=Sqrt(t)"
 _SPREAD = f"{_CENTER} q=Mul(d,d) v=ReduceMean(q,a) {_ROOT}"
-NORM = (
+NORM: tuple[str, ...] = (
     _of_rows(f"{_SPREAD} y=Div(d,r)", _EPSILON),
     _of_rows(
         f"{_SPREAD} k=Div(w,r) p=Mul(x,k) n=Mul(m,k) o=Sub(b,n) y=Add(p,o)", _EPSILON + _WEIGHTS
@@ -52,6 +52,7 @@ NORM = (
         f"{_CENTER} q=Mul(x,x) u=ReduceMean(q,a) n=Mul(m,m) v=Sub(u,n) {_ROOT} y=Div(d,r)", _EPSILON
     ),
 )
+NORM += (NORM[1].replace(" x)", " x, float[2] w)", 1).replace("float[2] w={2,-3}, ", ""),)
 RMS_NORM = _of_rows(f"q=Mul(x,x) v=ReduceMean(q,a) {_ROOT} y=Div(x,r)", _EPSILON)
 BATCH_NORM = _model("float[1,2,2] x", 3,
     "int64[2] a={0,2}, float[2] w={1,1}, float[2] b={0,0}",

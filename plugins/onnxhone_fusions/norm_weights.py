@@ -56,6 +56,7 @@ def _scaled(g: Graph, f: Op, x: Tensor, w: Tensor, b: Tensor | None, c: Any) -> 
     lambda f, x, w, c, perm, b=None: op.optional(op.Transpose(f(x, w, b), perm=perm)) * c,
     name="NormScale",
     examples=examples.SCALED,
+    assumes="finite",  # A kernel may distribute the scale over x and its mean.
 )
 def norm_scale(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Tensor, perm: Any) -> Tensor:
     """Norm(x, scale, bias) * c = Norm(x, scale * c, bias * c)"""

@@ -133,10 +133,11 @@ def layer_norm(
 ) -> Tensor:
     """(x - mean(x)) / sqrt(variance(x) + epsilon) = LayerNormalization(x)"""
     prefer(not _is_instance_norm(g, x, axes, w, out), "it is an instance norm")
+    require(m is None or w is None or analysis.range_of(g, w).known, "an infinite scale cancels")
     return _normalized(g, "LayerNormalization", x, axes, epsilon, w, b, deviation, m)
 
 
-@_fusion(_standardized, name="InstanceNormalization", examples=examples.NORM)
+@_fusion(_standardized, name="InstanceNormalization", assumes="finite", examples=examples.NORM)
 def instance_norm(
     g: Graph,
     x: Narrow,

@@ -42,8 +42,13 @@ def test_an_inner_axis_needs_opset_13():
 def test_an_inner_axis_of_a_large_tensor_stays():
     images = model("e = Exp(x); e / ReduceSum(e, [1])", x=[1, 2, 96, 96])
     assert_unchanged(unshifted_softmax, images)
-    result = onnxhone.optimize(images, "fusions", option={"fusions.inner_softmax_size": 1 << 20})
-    assert [node.op_type for node in result.graph.node] == ["Softmax"]
+
+
+@pytest.mark.parametrize(("most", "left"), [(1023, 3), (1024, 1)])
+def test_the_size_for_an_inner_axis_is_an_option(most, left):
+    images = model("e = Exp(x); e / ReduceSum(e, [1])", x=[1, 32, 32])
+    result = onnxhone.optimize(images, "fusions", option={"fusions.inner_softmax_size": most})
+    assert len(result.graph.node) == left
 
 
 def test_log_softmax():
