@@ -16,10 +16,13 @@ class OnnxRuntime(Engine):
     file, faults = _HERE / "onnxruntime.toml", (ort.FAULTS,)
     contextual = ort.CONTEXTUAL
 
+    def refusal(self, g: Graph, node: ir.Node) -> str | None:
+        is_early = self.version and tuple(map(int, self.version.split(".")[:2])) <= (1, 23)
+        return super().refusal(g, node) or (ort.UNTIL_1_23.find(g, node) if is_early else None)
 
-class OnnxRuntimeCuda(Engine):
-    file, faults = _HERE / "onnxruntime-cuda.toml", (ort.FAULTS,)
-    contextual = ort.CONTEXTUAL
+
+class OnnxRuntimeCuda(OnnxRuntime):
+    file = _HERE / "onnxruntime-cuda.toml"
 
 
 class OpenVino(Engine):

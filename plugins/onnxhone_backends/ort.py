@@ -1,9 +1,9 @@
-"""Faults of ONNX Runtime's own optimizer, which its users leave on."""
+"""ONNX Runtime's faults. Most are its own optimizer's, which its users leave on."""
 
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_backends.faults import Faults, has_negative
+from onnxhone_backends.faults import Faults, has_broadcast_weights, has_negative
 
 FAULTS = Faults()
 _MOVING = "MaxPool Reshape Slice Squeeze Transpose Unsqueeze"
@@ -26,3 +26,9 @@ def _after_signed_bytes(g: Graph, node: ir.Node) -> bool:
         return False
     requantized = g.next_nodes(node.outputs[0], "QuantizeLinear")
     return g.get_type(source.inputs[0]) == ir.DataType.INT8 and not requantized
+
+
+UNTIL_1_23 = Faults()
+UNTIL_1_23.of("LayerNormalization", "this release does not broadcast the weights")(
+    has_broadcast_weights
+)

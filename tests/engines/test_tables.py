@@ -12,6 +12,7 @@ from bench.tables.entries import entries
 from bench.tables.kernels import kernel_types
 from tests.engines.models import build, refusals
 from tests.models import normal, ops, parse, run
+from tests.plugins.attention_models import grouped
 
 QUANTIZED = """main (float[2,4] x) => (float[4,2] y)
 <float s = {0.1}, int8 z = {0}, int64[1] last = {-1}, float eps = {1e-6}> {
@@ -102,3 +103,19 @@ def test_a_kernel_without_an_end_holds_only_for_its_own_version():
     kernel = (6, 2**31 - 1, {"T": ["tensor(float)"]})
     assert kernel_types(onnx.defs.get_schema("Elu", 21), [kernel]) == {"float32"}
     assert kernel_types(onnx.defs.get_schema("Elu", 22), [kernel]) is None
+
+
+@pytest.mark.parametrize(
+    ("version", "fused"),
+    [("1.20", set()), ("1.27", {"MultiHeadAttention"}), ("1.28", {"Attention"})],
+)
+def test_masked_attention_takes_the_kernel_that_a_release_has_right(version, fused):
+    result = onnxhone.optimize(
+        grouped(18, past=False), backend=f"onnxruntime@{version}", strict=True
+    )
+    assert {name for name in ops(result) if "Attention" in name} == fused
+
+
+def test_an_early_runtime_needs_weights_of_the_full_size():
+    assert "broadcast" in refusals(build("norm with one weight"), "onnxruntime@1.23")
+    assert not refusals(build("norm with one weight"), "onnxruntime@1.24")
