@@ -14,7 +14,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -111,7 +111,11 @@ def open_sessions(model: Path, tools: Sequence[str], work: Path, timings: Timing
 
 
 def interleave(
-    sessions: Sessions, feeds: Feeds, rounds: int, timings: Timings
+    sessions: Sessions,
+    feeds: Feeds,
+    rounds: int,
+    timings: Timings,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, list[float]]:
     """The seconds of each round, for every session that ran them all."""
     shuffler = random.Random(0)
@@ -120,9 +124,9 @@ def interleave(
         for column in shuffler.sample(list(sessions), len(sessions)):
             if column not in timings.failures:
                 with timings.noting_failure(column):
-                    start = time.perf_counter()
+                    start = clock()
                     sessions[column].run(None, feeds)
-                    seconds[column].append(time.perf_counter() - start)
+                    seconds[column].append(clock() - start)
     return {c: times[WARM_UP_RUNS:] for c, times in seconds.items() if c not in timings.failures}
 
 

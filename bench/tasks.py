@@ -1,10 +1,11 @@
 """Measure whole tasks before and after each optimizer, in ONNX Runtime on one thread and on all.
 
-The method is that of bench.latency. `onnxhone` has no options. `backend` has `--backend
-onnxruntime`, and for prefill the `--slice-output` that asks for the last token's logits alone.
-`transformers` is ONNX Runtime's transformer optimizer. A result that fails, or differs from the
-original on any input set, is not timed and counts as 1 in the mean: its user would keep the
-original. The exit status is 1 if that happens to onnxhone.
+The method is that of bench.latency, but one thread is timed by its CPU clock, which other work on
+the machine disturbs less. `onnxhone` has no options. `backend` has `--backend onnxruntime`, and for
+prefill the `--slice-output` that asks for the last token's logits alone. `transformers` is ONNX
+Runtime's transformer optimizer. A result that fails, or differs from the original on any input set,
+is not timed and counts as 1 in the mean: its user would keep the original. The exit status is 1 if
+that happens to onnxhone.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import os
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -112,7 +114,8 @@ def time_task(
                 with timings.noting_failure(column):
                     check(outputs(sessions[column], task, inputs), expected, task.bound)
         feeds = dict(np.load(sets[-1]))
-        timings.runs[str(threads)] = interleave(sessions, feeds, rounds, timings)
+        clock = time.thread_time if threads == 1 else time.perf_counter
+        timings.runs[str(threads)] = interleave(sessions, feeds, rounds, timings, clock)
     print(f"{model.stem} done", file=sys.stderr, flush=True)
     return timings
 

@@ -112,7 +112,7 @@ def group_query_attention(
     softcap: float = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With no past, and lengths that say that nothing is padded."""
-    past, _, _, _, cos, _, _, bias = [*rest, *[None] * (8 - len(rest))]
+    past, cos, bias = map(dict(enumerate(rest)).get, (0, 4, 7))
     require(past is None and cos is None and not causal, "only plain attention is described")
     q, k, v = _split(query, num_heads), _split(key, kv_num_heads), _split(value, kv_num_heads)
     shared = np.arange(num_heads) // (num_heads // kv_num_heads)

@@ -14,10 +14,6 @@ class ContribRotaryEmbedding(RotaryEmbedding):
 
     priority = Priority.FUSE + 1  # The standard operator goes first.
     min_opset = 11
-    examples = """g (float[1,1,2,2] x, float[2,1] t) => (float[1,1,2,2] y)
-        { a, b = Split<axis = 3, num_outputs = 2>(x) c = Cos(t) s = Sin(t)
-          ac = Mul(a, c) bs = Mul(b, s) bc = Mul(b, c) sa = Mul(a, s)
-          first = Sub(ac, bs) second = Add(bc, sa) y = Concat<axis = 3>(first, second) }"""
 
     def apply(self, rotation: Rotation, g: Builder, *nodes: ir.Node) -> None:
         operands = make_operands(g, rotation)

@@ -59,4 +59,5 @@ def test_a_body_is_what_the_kernel_does(node):
     ids=lambda pattern: pattern.name,
 )
 def test_each_pattern_rewrites_its_example(pattern):
-    assert_rewrites(pattern, pattern.examples, also="onnxruntime")
+    for example in [pattern.examples] if isinstance(pattern.examples, str) else pattern.examples:
+        assert_rewrites(pattern, example, also="onnxruntime")
