@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxhone import Graph, analysis, op, ops, require, rule
 from onnxhone.analysis import keeps_shape
 from onnxhone.captures import Floating, Op, Tensor, extractor, one_of, where
+from onnxhone_cleanup.examples import examples
 
 Uniform: TypeAlias = Annotated[
     Tensor, where("the same everywhere", lambda g, x: g.get_uniform(x) is not None)
@@ -93,8 +94,7 @@ def sub_neg(x: Tensor, y: Tensor) -> Tensor:
 @rule(
     lambda x, y: x * op.either(op.Reciprocal(y), 1 / y),
     only_if_smaller=True,
-    examples="""g (float[2] x, float[2] z) => (float[2] y)
-        {r = Sqrt(z) t = Reciprocal(r) y = Mul(x, t)}""",
+    examples=examples("r = Sqrt(n) t = Reciprocal(r) y = Mul(m, t)"),
 )
 def mul_reciprocal(g: Graph, x: Tensor, y: Floating, out: Tensor) -> Tensor:
     """x * (1 / y) = x / y, where y is never so small that its reciprocal overflows"""

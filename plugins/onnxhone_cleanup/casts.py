@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, op, require, rule
 from onnxhone.captures import Constant, Tensor
+from onnxhone_cleanup.examples import examples
 
 _T = ir.DataType
 # Bits of the significand and of the exponent.
@@ -37,28 +38,34 @@ def cast_like(g: Graph, x: Tensor, like: Tensor, **rest: Any) -> Tensor:
     return x if g.has_type(x) and x.dtype == to else op.Cast(x, to=int(to), **rest)
 
 
-@rule(lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to))
+@rule(
+    lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to),
+    examples=examples("t = Cast<to=11>(i) y = Cast<to=8>(t)"),
+)
 def cast_cast(x: Tensor, via: int, to: int) -> Tensor:
     """Cast(Cast(x)) = Cast(x), or x, when the first loses nothing"""
     source, middle, target = x.dtype, _T(via), _T(to)
     require(is_lossless(source, middle), "the first Cast may change a value")
     require(target in _PLAIN, "the result is text or a quantized type")
     if source in _RANGES and middle in _FLOATS and target not in (*_FLOATS, _T.BOOL):
-        require(is_lossless(source, target), "out of range, integers wrap and floats do not")
+        fits = is_lossless(source, target)
+        require(fits, "out of range, integers wrap and floats do not", rounding=True)
     return x if source == target else op.Cast(x, to=to)
 
 
 @rule(
     lambda shape, value, to: op.Cast(op.ConstantOfShape(shape, value=value), to=to),
     min_opset=9,
+    examples=examples("z = Shape(m) t = ConstantOfShape(z) y = Cast<to=8>(t)"),
 )
 def cast_constant_of_shape(shape: Tensor, value: Constant, to: int) -> Tensor:
     """Cast(ConstantOfShape(shape, c)) = ConstantOfShape(shape, Cast(c))"""
     require(to in _PLAIN - {_T.BFLOAT16}, "not every opset can fill a tensor of this type")
-    require(value.dtype.kind in "biuf", "the filling is not a plain number")
     with np.errstate(all="ignore"):
         cast = value.astype(_T(to).numpy())
-    require(to == _T.BOOL or cast.item() == value.item(), "the Cast changes the number")
+    require(
+        to == _T.BOOL or cast.item() == value.item(), "the Cast changes the number", rounding=True
+    )
     return op.ConstantOfShape(shape, value=cast)
 
 

@@ -69,8 +69,11 @@ def integer_run(f: _Merging, h: _Merging, x: Integral, a: Constant, b: Constant)
         return None
     # Sums and products wrap alike in any order; quotients do not.
     if f.name == "Div":
-        prefer(min(a.item(), b.item()) > 0, "a divisor is not positive")
-        require(a.item() * b.item() <= x.dtype.max, "the product wraps")
+        product = a.item() * b.item()
+        require(
+            0 < product <= x.dtype.max and a.item() > 0, "a divisor is not positive, or it wraps"
+        )
+        return x / np.array(product, a.dtype, ndmin=max(a.ndim, b.ndim))
     return h(x, merge(a, b))
 
 

@@ -6,6 +6,7 @@ _INPUTS = {"x": "float[1,2,3]", "m": "float[2,2]", "n": "float[2,2]", "i": "int3
 _INPUTS |= dict.fromkeys("qkv", "float[1,2,2]")
 _CONSTANTS = {
     "s": "float s = {2}",
+    "zero": "float zero = {0}",
     "d": "float[1] d = {3}",
     "b": "float[2] b = {1, -2}",
     "p": "float[2] p = {9, 4}",

@@ -61,6 +61,7 @@ def layer_affine(
     priority=Priority.FINISH,
     examples=examples(
         "t = Conv(x, w) y = BatchNormalization(t, b, p, b, p)",
+        "t = Conv(x, w) y, u, z = BatchNormalization<training_mode=1>(t, b, p, b, p)",
         "t = Gemm(m, a, b) y = BatchNormalization(t, b, p, b, p)",
     ),
 )
@@ -110,6 +111,7 @@ def _with_weights(
     examples=examples(
         "t = Div(x, c) y = Conv<pads=[1,1]>(t, w, b)",
         "t = Mul(m, p) y = MatMul(t, a)",
+        "t = Mul(m, p) y = MatMul(t, b)",
         "t = Mul(m, p) y = Gemm<transB=1>(t, a, b)",
     ),
 )
@@ -122,7 +124,6 @@ def factor_layer(g: Graph, layer: _Product, x: Tensor, step: Affine, w: _Precise
     require(w.rank >= 2 and x.rank >= 1, "an operand lacks an axis")
     in_x = 1 if layer.name == "Conv" else x.rank - 1
     in_w = 1 if layer.name == "Conv" or layer["transB"] else w.rank - 2
-    require(x.rank == layer.inputs[0].rank, "the factor raises the rank")
     require(x.shape[in_x] == w.shape[in_w], "the channels are grouped, or the factor may widen x")
     factors = _along(step.scale, x.rank, in_x, w.shape[in_w])
     require(is_moderate(factors), "a factor is extreme", rounding=True)
@@ -170,8 +171,7 @@ def factor_past_shift(
     if s.shift is not None or s.scale.size > 1 or t.shift is None or t.scales:
         return None
     factor = s.scale.item()
-    require(factor != 0, "the factor is 0")
-    fits = is_moderate(factor) and is_modest(t.shift) and is_modest(t.shift / factor)
+    fits = factor and is_moderate(factor) and is_modest(t.shift) and is_modest(t.shift / factor)
     require(fits, "the factor or the term is extreme", rounding=True)
     require(not is_rounded(g, conv.output), "the last bit of the result matters", rounding=True)
     return conv(affine(x, 1, t.shift / s.scale), scaled(w, factor))

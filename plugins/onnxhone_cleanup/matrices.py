@@ -6,6 +6,7 @@ from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.analysis import keeps_shape
 from onnxhone.captures import Op, Reshaping, Tensor, one_of, reshaped
 from onnxhone_cleanup.arithmetic import Uniform
+from onnxhone_cleanup.examples import examples
 
 _Gemm: TypeAlias = Annotated[Op, one_of("Gemm")]
 _Parting: TypeAlias = Annotated[Op, one_of("Reshape", "Unsqueeze")]
@@ -60,7 +61,11 @@ def gemm_add(g: Graph, gemm: _Gemm, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return gemm(a, b, c, beta=None)
 
 
-@rule(lambda layer, x, w, b: layer(x, w, b), name="ZeroBias")
+@rule(
+    lambda layer, x, w, b: layer(x, w, b),
+    name="ZeroBias",
+    examples=examples("y = Gemm(m, n, zero)", opset=9),
+)
 def zero_bias(g: Graph, layer: _Biased, x: Tensor, w: Tensor, b: Uniform) -> Tensor:
     """Gemm, Conv or ConvTranspose with a bias of zeros = the same without one"""
     require(g.get_uniform(b) == 0, "the bias is not zero")
