@@ -38,10 +38,7 @@ def cast_like(g: Graph, x: Tensor, like: Tensor, **rest: Any) -> Tensor:
     return x if g.has_type(x) and x.dtype == to else op.Cast(x, to=int(to), **rest)
 
 
-@rule(
-    lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to),
-    examples=examples("t = Cast<to=11>(i) y = Cast<to=8>(t)"),
-)
+@rule(lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to))
 def cast_cast(x: Tensor, via: int, to: int) -> Tensor:
     """Cast(Cast(x)) = Cast(x), or x, when the first loses nothing"""
     source, middle, target = x.dtype, _T(via), _T(to)
