@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, ops, prefer, require
+from onnxhone_cleanup import layout_examples
 
 _MOST_READERS = 64
 _DEEPEST = 12
@@ -75,11 +76,7 @@ class ForcedBranch(PatternOptimization):
     """The condition of an If is constant, if the other branch gives a rank that a reader refuses"""
 
     roots = ("If",)
-    examples = """g (float[2,C,3] x) => (float[3,2] y) <int64[1] one = {1}> {
-        n = Shape<start=1, end=2>(x)  c = Equal(n, one)
-        q = If(c) <then_branch = t () => (float[] a) { a = Squeeze(x, one) },
-            else_branch = e () => (float[] b) { b = Identity(x) }>
-        y = Transpose<perm=[1,0]>(q) }"""
+    examples = layout_examples.FORCED_BRANCH
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         condition: Any = node.inputs[0]

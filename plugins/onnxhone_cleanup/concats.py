@@ -24,6 +24,7 @@ from onnxhone import (
 )
 from onnxhone.analysis import Cut, cuts_of, slices_freely, spans
 from onnxhone.captures import Constant, Tensor, extractor, sliced
+from onnxhone_cleanup import layout_examples
 
 _WIDEST = 256  # The parts of a wider Concat are not gone through again for each of its users.
 
@@ -77,7 +78,8 @@ def _pieces_within(g: Graph, parts: Parts, axis: int, cut: Cut) -> list[Piece]:
 def concat_empty(g: Graph, axis: int, *parts: Tensor) -> Tensor:
     """Concat(x, an empty part) = x"""
     kept = [x for x in parts if not g.has_shape(x) or x.shape[axis:][:1] != (0,)]
-    prefer(0 < len(kept) < len(parts), "no part is empty, or all are")
+    prefer(len(kept) < len(parts), "no part is empty")
+    require(kept, "all parts are empty")
     return _joined(kept, axis)
 
 
@@ -85,6 +87,7 @@ class ConcatConcat(PatternOptimization):
     """Concat(Concat(a, b), c) = Concat(a, b, c)"""
 
     roots = ("Concat",)
+    examples = layout_examples.CONCAT_CONCAT
     priority = Priority.FINISH  # The inner one may end a rotation of some of the features.
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
@@ -124,6 +127,7 @@ class ConcatAdjacent(PatternOptimization):
     """Concat(x[a:b], x[b:c]) = x[a:c], be the parts cut by Slice or by Split"""
 
     roots = ("Concat",)
+    examples = layout_examples.CONCAT_ADJACENT
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if sum(g.node_before(part, "Slice", "Split") is not None for part in node.inputs) < 2:
@@ -142,7 +146,7 @@ class ConcatAdjacent(PatternOptimization):
                 runs.append(part)
             previous = piece
         merged = [run for run in runs if isinstance(run, Piece)]
-        prefer(merged, "no part starts where the one before it stops")
+        require(merged, "no part starts where the one before it stops")
         cuts_anew = not all(piece.is_whole(g, axis) for piece in merged)
         return MatchResult(
             self,
@@ -189,6 +193,7 @@ class SplitConcat(PatternOptimization):
     """Split(Concat(xs)) = xs, or as many of them as each output holds"""
 
     roots = ("Split",)
+    examples = layout_examples.SPLIT_CONCAT
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if (concat := concatenated.read(g, g.node_before(node.inputs[0]))) is None:
@@ -217,7 +222,7 @@ class SplitConcat(PatternOptimization):
 def gather_concat(g: Graph, parts: Parts, axis: int, i: Constant, along: int) -> Tensor:
     """Gather(Concat(xs), i) = Gather of one part, for constant indices that all fall in it"""
     require(along in (axis, axis - g.get_rank(parts[0])), "the axes differ")
-    prefer(i.size, "nothing is taken")
+    require(i.size, "nothing is taken")
     low, high = int(i.min()), int(i.max())
     require(low >= 0 or high < 0, "the indices are counted from both ends")
     origin = spans(g, parts, axis)[-1].stop if low < 0 else 0

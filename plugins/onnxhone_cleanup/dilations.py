@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from onnxhone import PatternOptimization, dims, op, prefer, require, rule
+from onnxhone import PatternOptimization, dims, op, require, rule
 from onnxhone.analysis import Plan, Shape, count, inverse
 from onnxhone.captures import Layout, Op, Tensor
+from onnxhone_cleanup import layout_examples
 from onnxhone_cleanup.convolutions import Conv, own_pads
 from onnxhone_cleanup.rearrangements import best_plan, moves_of, planned
 
@@ -26,7 +27,8 @@ def _through_depth(f: Any, x: Tensor, block: int) -> Tensor:
     return op.DepthToSpace(op.Transpose(f(batch), perm=_SWAP), blocksize=block)
 
 
-@rule(_through_depth)
+# Its products are added up in another order.
+@rule(_through_depth, assumes="no_overflow")
 def dilated_conv(f: Conv, x: Tensor, block: int) -> Tensor:
     """BatchToSpace(Conv(SpaceToBatch(x))) = Conv(x), dilated by the size of a block"""
     return op.Transpose(_dilated(f, op.Transpose(x, perm=_SWAP), [block, block]), perm=_SWAP)
@@ -43,6 +45,8 @@ def _to_space(batch: dims.Size, phases: Shape, blocks: Sequence[int]) -> tuple[P
 @rule(
     lambda x, before, f, after: op.chain(after, f(op.chain(before, x, least=3)), least=3),
     only_if_smaller=True,
+    assumes="no_overflow",
+    examples=layout_examples.RESHAPED_DILATED_CONV,
 )
 def reshaped_dilated_conv(
     x: Tensor, before: Layout, f: Conv, after: Layout, out: Tensor
@@ -50,7 +54,8 @@ def reshaped_dilated_conv(
     """The same dilated Conv, where Reshapes and Transposes move the phases into the batch"""
     inner, outer = f.inputs[0].shape, f.output.shape
     phases: Any = dims.quotient(inner[0], x.shape[0])
-    prefer(isinstance(phases, int) and 1 < phases <= _MOST_PHASES, "the batch does not grow")
+    if not isinstance(phases, int) or not 1 < phases <= _MOST_PHASES:
+        return None
     divisors = [block for block in range(1, phases + 1) if not phases % block]
     for blocks in itertools.product(divisors, repeat=len(inner) - 2):
         if count(blocks) != phases:

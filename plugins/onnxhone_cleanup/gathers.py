@@ -7,6 +7,7 @@ import numpy as np
 from onnxhone import Graph, PatternOptimization, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, count
 from onnxhone.captures import Constant, Op, Tensor, Weight, one_of, reshaped, where
+from onnxhone_cleanup import layout_examples
 from onnxhone_cleanup.reshapes import Computed, is_static
 
 _LEAST_EMBEDDING = 4096  # Elements.
@@ -79,7 +80,12 @@ def gather_through_indices(g: Graph, table: Weight, f: Selecting, ids: Constant)
     return f(table[ids], name="")
 
 
-@rule(lambda table, i, axis: op.Gather(table, i, axis=axis), name="GatherOneRow", min_opset=8)
+@rule(
+    lambda table, i, axis: op.Gather(table, i, axis=axis),
+    name="GatherOneRow",
+    examples=layout_examples.GATHER_ONE_ROW,
+    min_opset=8,
+)
 def gather_one_row(g: Graph, table: Weight, i: Computed, axis: int, out: Tensor) -> Tensor | None:
     """table[i] = Expand(table[c]), when every index is c"""
     if (index := g.get_uniform(i)) is None:

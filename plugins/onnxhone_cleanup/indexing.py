@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
 from onnxhone.analysis import Cut
 from onnxhone.captures import Integral, Op, Tensor, one_of, reshaped, sliced, where
+from onnxhone_cleanup import layout_examples
 from onnxhone_cleanup.gathers import is_embedding
 from onnxhone_cleanup.grids import box_of, grid_of, run_of
 
@@ -65,6 +66,7 @@ def scatter_scatter(x: Tensor, i: Tensor, new: Tensor) -> Tensor:
 @rule(
     lambda x, low, above: op.either(op.bind(above, x >= low), x < low),
     name="GridComparison",
+    examples=layout_examples.GRID_COMPARISON,
     min_opset=11,
 )
 def grid_comparison(g: Graph, x: Integral, low: int, above: Tensor, out: Tensor) -> Tensor | None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of
+from onnxhone_cleanup import layout_examples
 
 _ENDLESS = 2**31 - 1  # How exporters write "to the end" with 32-bit indices.
 _FIRST = 4  # A benefit above that of the small rewrites that would rebuild such a node.
@@ -67,7 +68,7 @@ def pad_no_op(f: Annotated[Op, one_of("Pad")], x: Tensor, pads: list[int]) -> Te
     return x
 
 
-@rule(lambda f, x: f(x), name="SplitNoOp", benefit=_FIRST)
+@rule(lambda f, x: f(x), name="SplitNoOp", examples=layout_examples.SPLIT_NO_OP, benefit=_FIRST)
 def split_no_op(f: Annotated[Op, one_of("Split")], x: Tensor) -> Tensor:
     """Split(x) into one part = x"""
     require(len(f.node.outputs) == 1, "it has several outputs")

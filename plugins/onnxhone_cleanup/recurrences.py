@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, prefer
+from onnxhone_cleanup import layout_examples
 
 _STATES = (5, 6)  # The positions of initial_h and initial_c.
 
@@ -11,8 +12,8 @@ class ZeroState(PatternOptimization):
     """LSTM, GRU or RNN that starts from a state of zeros = the same without that state"""
 
     roots = ("LSTM", "GRU", "RNN")
-    examples = """g (float[2,1,2] x, float[1,2,2] w) => (float[2,1,1,2] y)
-        <float[1,1,2] h = {0,0}> { y = RNN<hidden_size=2>(x, w, w, "", "", h) }"""
+    assumes = "finite"  # Without a state, a runtime may skip the product of 0 and an infinite R.
+    examples = layout_examples.ZERO_STATE
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         inputs = [

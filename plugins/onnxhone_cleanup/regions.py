@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, ops, require
 from onnxhone.analysis import count, in_rank, inverse
 from onnxhone.captures import Weight
-from onnxhone_cleanup import views
+from onnxhone_cleanup import layout_examples, views
 
 _MOST_NODES = 48  # A larger region is moved a part at a time.
 _MOST_NEIGHBOURS = 16
@@ -223,6 +223,7 @@ class TransposeRegion(_MoveRegion):
     """f(Transpose(x), ...) = Transpose(f(x, ...)) over a whole region, where Transposes cancel"""
 
     roots = ("Transpose",)
+    examples = layout_examples.TRANSPOSE_REGION
 
     def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
         perm = g.get_attribute(node, "perm")
@@ -239,6 +240,7 @@ class ReshapeRegion(_MoveRegion):
     """f(Reshape(x), ...) = Reshape(f(x, ...)) over a whole region, where Reshapes cancel"""
 
     roots = ops.RESHAPING
+    examples = layout_examples.RESHAPE_REGION
 
     def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
         shapes = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from onnxhone import Graph, PatternOptimization, Priority, dims, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, constant_target, reshapes_freely
 from onnxhone.captures import Op, Reshaping, Tensor, one_of, reshaped, where
+from onnxhone_cleanup import layout_examples
 
 Computed = Annotated[Tensor, where("computed", lambda g, x: not g.is_constant(x))]
 Unranked = Annotated[Tensor, where("of unknown rank", lambda g, x: not g.has_shape(x))]
@@ -27,7 +28,11 @@ def _never_zero(g: Graph, sizes: Any) -> bool:
     return sizes is not None and all(size == -1 or g.at_least(size, 1) for size in sizes)
 
 
-@rule(lambda x, given, **rest: op.Reshape(x, given, **rest), name="ConstantReshape")
+@rule(
+    lambda x, given, **rest: op.Reshape(x, given, **rest),
+    name="ConstantReshape",
+    examples=layout_examples.CONSTANT_RESHAPE,
+)
 def constant_reshape(g: Graph, x: Tensor, given: Computed, out: Tensor, **rest: int) -> Tensor:
     """Reshape(x, computed sizes) = Reshape(x, a target with 0 and -1), where that always agrees"""
     source = x.shape if g.has_shape(x) else ()
@@ -65,7 +70,11 @@ def _skipping(axis: int, added: list[int]) -> int:
     return axis
 
 
-@rule(lambda x, f, a, h, b: h(f(x, axes=a), axes=b), name="UnitAxes")
+@rule(
+    lambda x, f, a, h, b: h(f(x, axes=a), axes=b),
+    name="UnitAxes",
+    examples=layout_examples.UNIT_AXES,
+)
 def unit_axes(x: Unranked, f: Squeezing, a: list[int], h: Squeezing, b: list[int]) -> Tensor:
     """Two of Unsqueeze and Squeeze = one or none, even if the rank of the input is not known"""
     if f.name != h.name:
@@ -80,6 +89,7 @@ def unit_axes(x: Unranked, f: Squeezing, a: list[int], h: Squeezing, b: list[int
 @rule(
     lambda axis, shape, *parts: op.optional(reshaped(op.Concat(*parts, axis=axis), shape)),
     name="ReshapeStack",
+    examples=layout_examples.RESHAPE_STACK,
     priority=Priority.FINISH,
     only_if_smaller=True,
 )
@@ -87,7 +97,8 @@ def reshape_stack(g: Graph, axis: int, out: Tensor, *parts: Reshaped) -> Tensor:
     """Concat(Reshape(a), Reshape(b)) = Reshape(Concat(a, b)), when the outer axes stay"""
     sources = [node.inputs[0] for node in map(g.node_before, parts) if node]
     source, part, axis = g.get_shape(sources[0]), parts[0].shape, axis % parts[0].rank
-    prefer(len(parts) > 1 and axis < len(source), "there is one part, or the new axis is the last")
+    prefer(len(parts) > 1, "there is one part")
+    require(axis < len(source), "the new axis is the last")
     require(source[:axis] == part[:axis], "the outer axes change")
     require(all(g.get_shape(x) == source for x in sources), "the shapes differ")
     return reshaped(op.Concat(*sources, axis=axis), out.shape)

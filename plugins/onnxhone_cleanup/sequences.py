@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of, reshaped
+from onnxhone_cleanup import layout_examples
 
 _EDITS = ("SequenceInsert", "SequenceErase")
 _LONGEST = 1024  # A longer sequence is not spelled out, nor copied for each of its users.
@@ -22,6 +23,7 @@ class SequenceEdits(PatternOptimization):
     """SequenceInsert and SequenceErase on a known sequence = SequenceConstruct of what is left"""
 
     roots = _EDITS
+    examples = layout_examples.SEQUENCE_EDITS
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         later = g.next_node(node.outputs[0], *_EDITS)

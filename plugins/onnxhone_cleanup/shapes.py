@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, dims, prefer, require
+from onnxhone_cleanup import layout_examples
 
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32)
 _MOST_READERS = 16
@@ -59,15 +60,16 @@ class ShapeFromInputs(PatternOptimization):
     """Parts of an inner tensor's shape are read from an input, which frees the tensor for fusion"""
 
     roots = ("Shape",)
+    examples = layout_examples.SHAPE_FROM_INPUTS
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         shape = node.outputs[0]
         prefer(g.node_before(node.inputs[0]), "it is not the shape of an inner tensor")
         prefer(not g.is_output(shape) and not g.is_used_by_subgraph(shape), "all of it is needed")
         readers = g.next_nodes(shape)
-        prefer(0 < len(readers) <= _MOST_READERS, "it has too many readers")
-        prefer(all(n.op_type in ("Gather", "Slice") for n in readers), "all of it is needed")
-        prefer(all(n.inputs[0] is shape for n in readers), "it serves as indices")
+        require(0 < len(readers) <= _MOST_READERS, "it has too many readers")
+        require(all(n.op_type in ("Gather", "Slice") for n in readers), "all of it is needed")
+        require(all(n.inputs[0] is shape for n in readers), "it serves as indices")
         parts = [g.get_symbolic_value(reader.outputs[0]) for reader in readers]
         wanted = {size for part in parts for size in _listed(part)}
         require(any(wanted <= set(given) for given in _input_shapes(g)), "no input has the sizes")

@@ -20,6 +20,7 @@ from onnxhone import (
     require,
 )
 from onnxhone.analysis import cuts_of, make_reshape
+from onnxhone_cleanup import layout_examples
 
 SHORTEST_ROW = Option("gather_row", 16, "Gather copies rows of fewer elements too slowly.")
 OPTIONS = [SHORTEST_ROW]
@@ -81,6 +82,7 @@ class ShuffleGather(PatternOptimization):
     """Slices, Concats, Reshapes and Transposes that only reorder the rows of x = one Gather"""
 
     roots = ("Concat",)
+    examples = layout_examples.SHUFFLE_GATHER
     priority = Priority.FINISH
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:

@@ -27,6 +27,7 @@ from onnxhone.analysis import (
     spans,
     splits_freely,
 )
+from onnxhone_cleanup import layout_examples
 
 
 class Tile(NamedTuple):
@@ -80,6 +81,7 @@ class SlicesSplit(PatternOptimization):
     """Sibling Slices that tile one axis of x = Split(x)"""
 
     roots = ("Slice",)
+    examples = layout_examples.SLICES_SPLIT
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x = node.inputs[0]
@@ -110,6 +112,7 @@ class SplitSplit(PatternOptimization):
     """Splitting a part of a Split again along the same axis = one Split"""
 
     roots = ("Split",)
+    examples = layout_examples.SPLIT_SPLIT
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         axis, nodes, parts = g.get_axis(node), [node], list[ir.Value]()
@@ -152,6 +155,7 @@ class UnbindGathers(PatternOptimization):
     """A Split into single positions that are each squeezed = a Gather for each"""
 
     roots = ("Split",)
+    examples = layout_examples.UNBIND_GATHERS
     priority = Priority.FINISH
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
@@ -170,7 +174,7 @@ class UnbindGathers(PatternOptimization):
             for index, squeeze in squeezes.items():
                 g.make_node("Gather", [x, index], squeeze.outputs, axis=axis)
 
-        prefer(squeezes, "no part is used")
+        require(squeezes, "no part is used")
         return MatchResult(self, [node, *squeezes.values()], apply)
 
 

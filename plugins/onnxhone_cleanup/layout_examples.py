@@ -1,0 +1,104 @@
+"""Small graphs for the prover to vary, for the patterns that random ones would rarely meet."""
+
+SPLIT_NO_OP = "(float[2,3] x) => (y) <int64[1] n = {3}> { y = Split<axis=1>(x, n) }"
+SHAPE_FROM_INPUTS = """(float[N,M] x) => (n, m) <int64 i = {0}, int64[1] a = {1}, int64[1] b = {2}>
+    { t = Transpose(x) s = Shape(t) n = Gather(s, i) m = Slice(s, a, b) }"""
+
+CONSTANT_RESHAPE = (
+    """(float[N,4] x) => (y) <int64[2] c = {2,-1}>
+    { n = Shape<end=1>(x) s = Concat<axis=0>(n, c) y = Reshape(x, s) }""",
+    """(float[N,1,2,M] x) => (y) <int64[1] c = {2}>
+    { n = Shape<end=1>(x) m = Shape<start=3>(x) s = Concat<axis=0>(n, c, m) y = Reshape(x, s) }""",
+    """(float[N,M,K] x) => (y) { n = Shape<end=1>(x) m = Shape<start=1, end=2>(x)
+    k = Shape<start=2>(x) s = Concat<axis=0>(n, k, m) y = Reshape<allowzero=1>(x, s) }""",
+)
+# A Squeeze without axes hides the rank.
+UNIT_AXES = tuple(
+    f"""(float[N,2,3] x) => (y) <int64[1] a = {{{a}}}, int64[1] b = {{{b}}}>
+    {{ s = Squeeze(x) t = Unsqueeze(s, a) y = {last}(t, b) }}"""
+    for a, last, b in ((1, "Unsqueeze", 0), (-1, "Unsqueeze", -2), (0, "Squeeze", 0))
+)
+RESHAPE_STACK = (
+    """(float[2,3] a, float[2,3] b) => (y) <int64[1] i = {1}>
+    { u = Unsqueeze(a, i) v = Unsqueeze(b, i) y = Concat<axis=1>(u, v) }""",
+    """(float[2,2,3] a, float[2,2,3] b) => (y) <int64[2] s = {2,6}>
+    { u = Reshape(a, s) v = Reshape(b, s) t = Concat<axis=1>(u, v) y = Flatten<axis=0>(t) }""",
+)
+
+_INNER = (
+    "s = Mul(a, c) r = Relu(s)",
+    "s = Mul(a, c) r = Concat<axis=-1>(a, s)",
+    "s = Mul(a, c) m = ReduceMax(s, i) r = Sub(a, m)",
+    "s = Slice(c, j, i) t = Pad(a, p) u = Softmax(t) r = Add(u, s)",
+)
+_OPERANDS = "float[2] c = {1,-2}, int64[1] i = {-1}, int64[1] j = {0}, int64[6] p = {0,0,1,0,0,0}"
+TRANSPOSE_REGION = (
+    *(
+        f"""(float[2,2,3] x) => (y) <{_OPERANDS}>
+        {{ a = Transpose<perm=[2,0,1]>(x) {inner} y = Transpose<perm=[1,2,0]>(r) }}"""
+        for inner in _INNER
+    ),
+    """(float[2,3,2] x) => (y) <int64[2] i = {1,2}>
+    { a = Transpose<perm=[0,2,1]>(x) y = ReduceSum<keepdims=0>(a, i) }""",
+)
+RESHAPE_REGION = (
+    *(
+        f"""(float[6,2] x) => (y) <{_OPERANDS}, int64[3] q = {{2,3,2}}>
+        {{ a = Reshape(x, q) {inner} y = Flatten<axis=2>(r) }}"""
+        for inner in _INNER
+    ),
+    """(float[1,4] x) => (y, z) <int64[1] i = {0}>
+    { a, b = Split<axis=1, num_outputs=2>(x) y = Squeeze(a, i) z = Squeeze(b, i) }""",
+)
+
+GATHER_ONE_ROW = tuple(
+    f"""(float[N,2] x) => (y) <float[3,2] table = {{1,2,3,4,5,6}}> {{ s = Shape(x)
+    i = ConstantOfShape<value=int64[1]{{-2}}>(s) y = Gather<axis={axis}>(table, i) }}"""
+    for axis in (0, 1)
+)
+GRID_COMPARISON = tuple(
+    f"""(float[N] x) => (y) <int64 a = {{{a}}}, int64 d = {{{d}}}, int64 low = {{0}}> {{ n = Size(x)
+    m = Mul(n, d) r = Range(a, m, d) y = {test}(r, low) }}"""
+    for a, d, test in ((0, 1, "GreaterOrEqual"), (1, 1, "Less"), (0, -1, "Less"), (-1, 1, "Less"))
+)
+
+CONCAT_CONCAT = """(float[2,N] a, float[2,2] b) => (y)
+    { t = Concat<axis=1>(a, b) u = Concat<axis=1>(b, t) y = Concat<axis=-1>(u, a) }"""
+CONCAT_ADJACENT = (
+    """(float[2,3] x) => (y)
+    { a, b, c = Split<axis=1, num_outputs=3>(x) y = Concat<axis=1>(b, c, a) }""",
+    """(float[4] x) => (y) <int64[1] i = {1}, int64[1] j = {2}, int64[1] k = {2}, int64[1] l = {-1}>
+    { a = Slice(x, i, j) b = Slice(x, k, l) y = Concat<axis=0>(a, b) }""",
+)
+SPLIT_CONCAT = """(float[N,2] a, float[N,3] b) => (y, z) <int64[2] s = {2,3}>
+    { t = Concat<axis=1>(a, b) y, z = Split<axis=-1>(t, s) }"""
+SHUFFLE_GATHER = (
+    """(float[N,3,2] x) => (y) <int64[2] s = {1,2}> { a, b = Split<axis=1>(x, s)
+    y = Concat<axis=1>(b, a) }""",
+    """(float[N,4,2] x) => (y)
+    <int64[1] i = {0}, int64[1] j = {1}, int64[1] k = {2}, int64[1] n = {4}>
+    { a = Slice(x, i, n, j, k) b = Slice(x, j, n, j, k) t = Concat<axis=1>(b, a)
+    y = Transpose<perm=[0,1,2]>(t) }""",
+)
+SLICES_SPLIT = """(float[N,4] x) => (y, z)
+    <int64[1] i = {0}, int64[1] j = {1}, int64[1] k = {-3}, int64[1] l = {9}, int64[1] a = {1}>
+    { y = Slice(x, i, j, a) z = Slice(x, k, l, a) }"""
+SPLIT_SPLIT = """(float[2,4] x) => (a, b, c)
+    { h, c = Split<axis=1, num_outputs=2>(x) a, b = Split<axis=-1, num_outputs=2>(h) }"""
+UNBIND_GATHERS = """(float[N,3,1] x) => (y, z) <int64[1] i = {1}>
+    { a, b, c = Split<axis=1, num_outputs=3>(x) y = Squeeze(a, i) z = Squeeze(c, i) }"""
+SEQUENCE_EDITS = """(float[1] a, float[2] b, float[3] c) => (y) <int64 i = {0}, int64 j = {-1}> {
+    s = SequenceConstruct(a) t = SequenceInsert(s, b, j) u = SequenceInsert(t, c)
+    v = SequenceErase(u, i) y = ConcatFromSequence<axis=0>(v) }"""
+
+RESHAPED_DILATED_CONV = """(float[1,6,1] x) => (y) <float[2,1,2] w = {1,2,3,-1},
+    int64[4] s = {1,3,2,1}, int64[3] t = {2,1,3}, int64[4] u = {2,1,2,2}, int64[3] v = {1,4,2}> {
+    a = Reshape(x, s) b = Transpose<perm=[2,0,3,1]>(a) c = Reshape(b, t) d = Conv(c, w)
+    e = Reshape(d, u) f = Transpose<perm=[1,3,0,2]>(e) y = Reshape(f, v) }"""
+FORCED_BRANCH = """(float[2,C,3] x) => (y) <int64[1] one = {1}> {
+    n = Shape<start=1, end=2>(x) c = Equal(n, one)
+    q = If(c) <then_branch = t () => (float[] a) { a = Squeeze(x, one) },
+               else_branch = e () => (float[] b) { b = Identity(x) }>
+    y = Transpose<perm=[1,0]>(q) }"""
+ZERO_STATE = """(float[2,1,2] x, float[1,2,2] w) => (y) <float[1,1,2] h = {0,0}>
+    { y = RNN<hidden_size=2>(x, w, w, "", "", h) }"""
