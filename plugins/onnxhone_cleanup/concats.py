@@ -218,13 +218,13 @@ class SplitConcat(PatternOptimization):
 @rule(
     lambda parts, axis, i, along: op.Gather(op.shared(concatenated(parts, axis)), i, axis=along),
     name="GatherConcat",
+    examples=layout_examples.GATHER_CONCAT,
 )
 def gather_concat(g: Graph, parts: Parts, axis: int, i: Constant, along: int) -> Tensor:
     """Gather(Concat(xs), i) = Gather of one part, for constant indices that all fall in it"""
     require(along in (axis, axis - g.get_rank(parts[0])), "the axes differ")
     require(i.size, "nothing is taken")
     low, high = int(i.min()), int(i.max())
-    require(low >= 0 or high < 0, "the indices are counted from both ends")
     origin = spans(g, parts, axis)[-1].stop if low < 0 else 0
     (part, first, last), *_ = _pieces_within(g, parts, axis, Cut(origin + low, origin + high + 1))
     require(last - first == high + 1 - low, "it takes several parts")

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of, padded
+from onnxhone_cleanup import layout_examples
 from onnxhone_cleanup.pads import Widths
 
 Conv = Annotated[Op, one_of("Conv")]
@@ -44,7 +45,7 @@ def pad_transpose_conv(g: Graph, f: Conv, x: Tensor, widths: Widths, perm: list[
     return f(op.Transpose(x, perm=perm), pads=pads, auto_pad=None)
 
 
-@rule(_window_on_zeros, aliases="PadWindow", benefit=2)
+@rule(_window_on_zeros, aliases="PadWindow", examples=layout_examples.PAD_AVERAGE, benefit=2)
 def pad_average(g: Graph, f: AveragePool, x: Tensor, widths: Widths) -> Tensor:
     """AveragePool of x padded with zeros = AveragePool of x, with larger pads that count"""
     pads = _widened(g, f, widths)
@@ -53,6 +54,8 @@ def pad_average(g: Graph, f: AveragePool, x: Tensor, widths: Widths) -> Tensor:
     require(set(f["dilations"]) == {1}, "the window is dilated")
     require(all(p < k for p, k in zip(pads, f["kernel_shape"] * 2)), "a pad would fill the window")
     require(all(g.at_least(size, 1) for size in x.shape[2:]), "pooling refuses an empty image")
+    room = zip(x.shape[2:], pads, pads[len(pads) // 2 :], f["kernel_shape"])
+    require(all(g.at_least(n + a + b, k) for n, a, b, k in room), "the window may overhang")
     return f(x, pads=pads, auto_pad=None, count_include_pad=1)
 
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxhone import Graph, Option, PatternOptimization, Priority, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, count, in_rank
 from onnxhone.captures import Broadcasting, Op, Tensor, extractor, one_of, reshaped
+from onnxhone_cleanup import layout_examples
 from onnxhone_cleanup.reshapes import is_static, sizes_in
 
 # Engines broadcast run by run: on a large tensor, short runs are slower than an Expand.
@@ -70,7 +71,11 @@ def _least_target(source: Shape, shape: Shape) -> Shape:
     return [1 if had == size else size for had, size in zip(in_rank(source, len(shape)), shape)]
 
 
-@rule(lambda f, e, x, s, y, z: _on(f, op.bind(e, stretched(x, s)), y, z), name="NeedlessExpand")
+@rule(
+    lambda f, e, x, s, y, z: _on(f, op.bind(e, stretched(x, s)), y, z),
+    name="NeedlessExpand",
+    examples=layout_examples.ZERO_DIVISOR,
+)
 def needless_expand(g: Graph, f: Broadcasting, e: Tensor, x: Tensor, out: Tensor) -> Tensor:
     """f(Expand(x), y) = f(x, y), when broadcasting with y gives the same shape"""
     shapes = [x.shape if operand is e else operand.shape for operand in f.inputs]
@@ -110,7 +115,7 @@ def _expand_first(f: Any, e: Any, x: Tensor, target: Tensor, y: Tensor, z: Tenso
     return op.either(f(e), _on(f, e, y, z))
 
 
-@rule(_expand_first, name="ExpandLast")
+@rule(_expand_first, name="ExpandLast", examples=layout_examples.EXPAND_LAST)
 def expand_last(g: Graph, f: Elementwise, e: Tensor, x: Tensor, target: Tensor) -> Tensor:
     """f(Expand(x), y) = Expand(f(x, y)) if x or y is a scalar, so that f works on fewer elements"""
     others = (other.shape for other in f.inputs if other is not None and other is not e)

@@ -23,7 +23,7 @@ def _shortening(x: Tensor, cuts: dict[int, Cut]) -> dict[int, Cut]:
     return {axis: cut for axis, cut in cuts.items() if cut != (0, x.shape[axis], 1)}
 
 
-@rule(lambda f, x, i: f(x, i), name="GatherSlice")
+@rule(lambda f, x, i: f(x, i), name="GatherSlice", examples=layout_examples.GATHER_SLICE)
 def gather_slice(g: Graph, f: Gathering, x: Data, i: Tensor, out: Tensor) -> Tensor:
     """Gather or GatherND of evenly spaced positions = a Slice, reshaped"""
     prefer(not is_embedding(g, x), "quantizers need the Gather")

@@ -23,12 +23,14 @@ RESHAPE_STACK = (
     { u = Unsqueeze(a, i) v = Unsqueeze(b, i) y = Concat<axis=1>(u, v) }""",
     """(float[2,2,3] a, float[2,2,3] b) => (y) <int64[2] s = {2,6}>
     { u = Reshape(a, s) v = Reshape(b, s) t = Concat<axis=1>(u, v) y = Flatten<axis=0>(t) }""",
+    """(float[2,2,3] a, float[2,3,2] b) => (y) <int64[2] s = {2,6}>
+    { u = Reshape(a, s) v = Reshape(b, s) y = Concat<axis=1>(u, v) }""",
 )
 
 _INNER = (
     "s = Mul(a, c) r = Relu(s)",
     "s = Mul(a, c) r = Concat<axis=-1>(a, s)",
-    "s = Mul(a, c) m = ReduceMax(s, i) r = Sub(a, m)",
+    "s = Mul(a, c) m = ReduceSum(s, i) r = Sub(a, m)",
     "s = Slice(c, j, i) t = Pad(a, p) u = Softmax(t) r = Add(u, s)",
 )
 _OPERANDS = "float[2] c = {1,-2}, int64[1] i = {-1}, int64[1] j = {0}, int64[6] p = {0,0,1,0,0,0}"
@@ -51,6 +53,15 @@ RESHAPE_REGION = (
     { a, b = Split<axis=1, num_outputs=2>(x) y = Squeeze(a, i) z = Squeeze(b, i) }""",
 )
 
+ZERO_DIVISOR = """(int64[0] x, int64[1] d) => (y) <int64[1] s = {0}>
+    { e = Expand(d, s) y = Div(x, e) }"""
+EXPAND_LAST = (
+    "(int64[1] x, int64[1] d) => (y) <int64[1] s = {0}> { e = Expand(d, s) y = Div(x, e) }",
+    "(float[2] x, float b) => (y) <int64[1] s = {1}> { e = Expand(b, s) y = Clip(x, e) }",
+)
+
+GATHER_SLICE = """(float[2,2,2] x) => (y) <int64[2,1] i = {0,1}>
+    { y = GatherND<batch_dims=1>(x, i) }"""
 GATHER_ONE_ROW = tuple(
     f"""(float[N,2] x) => (y) <float[3,2] table = {{1,2,3,4,5,6}}> {{ s = Shape(x)
     i = ConstantOfShape<value=int64[1]{{-2}}>(s) y = Gather<axis={axis}>(table, i) }}"""
@@ -70,6 +81,10 @@ CONCAT_ADJACENT = (
     """(float[4] x) => (y) <int64[1] i = {1}, int64[1] j = {2}, int64[1] k = {2}, int64[1] l = {-1}>
     { a = Slice(x, i, j) b = Slice(x, k, l) y = Concat<axis=0>(a, b) }""",
 )
+GATHER_CONCAT = tuple(
+    f"(float[N] a, float[2] b) => (y) <{i}> {{ t = Concat<axis=0>(a, b) y = Gather(t, i) }}"
+    for i in ("int64[2] i = {-1,-2}", "int64[0] i = {}")
+)
 SPLIT_CONCAT = """(float[N,2] a, float[N,3] b) => (y, z) <int64[2] s = {2,3}>
     { t = Concat<axis=1>(a, b) y, z = Split<axis=-1>(t, s) }"""
 SHUFFLE_GATHER = (
@@ -87,10 +102,16 @@ SPLIT_SPLIT = """(float[2,4] x) => (a, b, c)
     { h, c = Split<axis=1, num_outputs=2>(x) a, b = Split<axis=-1, num_outputs=2>(h) }"""
 UNBIND_GATHERS = """(float[N,3,1] x) => (y, z) <int64[1] i = {1}>
     { a, b, c = Split<axis=1, num_outputs=3>(x) y = Squeeze(a, i) z = Squeeze(c, i) }"""
-SEQUENCE_EDITS = """(float[1] a, float[2] b, float[3] c) => (y) <int64 i = {0}, int64 j = {-1}> {
+SEQUENCE_EDITS = """(float[1] a, float[2] b, float[3] c) => (y) <int64 j = {-1}> {
     s = SequenceConstruct(a) t = SequenceInsert(s, b, j) u = SequenceInsert(t, c)
-    v = SequenceErase(u, i) y = ConcatFromSequence<axis=0>(v) }"""
+    v = SequenceErase(u, j) y = ConcatFromSequence<axis=0>(v) }"""
 
+PAD_AVERAGE = tuple(
+    f"""<ir_version: 10, opset_import: ["": 19]> g (float[1,1,4] x) => (y)
+    <int64[6] p = {{0,0,0,0,0,1}}>
+    {{ t = Pad(x, p) y = AveragePool<kernel_shape=[2], {more}>(t) }}"""
+    for more in ("strides=[2], ceil_mode=1", "dilations=[2]")
+)
 RESHAPED_DILATED_CONV = """(float[1,6,1] x) => (y) <float[2,1,2] w = {1,2,3,-1},
     int64[4] s = {1,3,2,1}, int64[3] t = {2,1,3}, int64[4] u = {2,1,2,2}, int64[3] v = {1,4,2}> {
     a = Reshape(x, s) b = Transpose<perm=[2,0,3,1]>(a) c = Reshape(b, t) d = Conv(c, w)

@@ -32,9 +32,7 @@ def slice_pad(
         if g.at_least(0, left) and g.at_least(0, right) and g.at_least(stop, before):
             kept[axis], inner[axis] = (0, 0), Cut(-left, size + right, step)
             continue
-        require(
-            isinstance(left, int) and isinstance(right, int), "the padding that it takes varies"
-        )
+        prefer(isinstance(left, int) and isinstance(right, int), "the new pads would vary")
         require(g.at_least(left, 0) and g.at_least(right, 0), "it takes only some of the data")
         require(step == 1, "it skips some of the padding")
         kept[axis] = left, right  # type: ignore[assignment]

@@ -39,6 +39,7 @@ def test_an_average_counts_the_zeros():
         padded(POOL.format(""), pads=(0, 1, 0, 0, 0, 0, 0, 0)),
         padded(POOL.format(""), pads=(0, 0, 3, 0, 0, 0, 0, 0)),
         padded(POOL.format(", pads=[1,1,0,0]")),
+        padded("AveragePool<kernel_shape=[9,3], strides=[2,2]>(t)"),
         padded(POOL.format(", ceil_mode=1, strides=[2,2]")),
         at_opset(9, padded("Conv(t, w)", "Pad<pads=[0,0,1,0,0,0,2,1], value=1.0>(x)")),
     ],
