@@ -223,6 +223,7 @@ class TransposeRegion(_MoveRegion):
     """f(Transpose(x), ...) = Transpose(f(x, ...)) over a whole region, where Transposes cancel"""
 
     roots = ("Transpose",)
+    assumes = "no_overflow"  # A reduction adds its terms in another order.
     examples = layout_examples.TRANSPOSE_REGION
 
     def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
