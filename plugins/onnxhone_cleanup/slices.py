@@ -19,7 +19,7 @@ class Bounds(NamedTuple):
     step: int
 
 
-@extractor("Slice")
+@extractor("Slice", shallow=True)
 def bounded(g: Graph, node: ir.Node) -> tuple[ir.Value | None, dict[int, Bounds]]:
     """`bounded(x, bounds)`: a Slice with constant `Bounds` for each axis that it names."""
     names = "axes", "starts", "ends", "steps"
