@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, PatternOptimization, analysis, op, require
 from onnxhone.captures import Integral, Op, Tensor, one_of
-from onnxhone_lowering.elements import Real, is_finite
+from onnxhone_lowering.elements import Real, cast, is_finite
 from onnxhone_lowering.positions import is_natural
 from onnxhone_lowering.stage import SECOND_CHOICE, lowering
 
@@ -67,16 +67,19 @@ def _remainder(x: Any, y: Any, fmod: Any) -> Tensor:
 
 
 @lowering(_remainder, min_opset=10)
-def lower_mod(g: Graph, x: Integral, y: Integral, fmod: Any) -> Tensor:
+def lower_mod(g: Graph, x: Integral, y: Integral, fmod: Any) -> Any:
     """x % y = x - x / y * y, where Div drops the fraction; and y more if the signs must agree"""
-    rest = x - x / y * y
-    if fmod or (is_natural(g, x) and is_natural(g, y)):
-        return rest
-    return rest + y * op.Cast(_opposed(g, rest, y), to=x.dtype)
+    # Few opsets and engines divide narrower integers.
+    wide = x.dtype if x.dtype.bitwidth >= 32 else ir.DataType.INT32
+    a, b = cast(x, x.dtype, wide), cast(y, y.dtype, wide)
+    rest = a - a / b * b
+    if not fmod and not (is_natural(g, x) and is_natural(g, y)):
+        rest = rest + b * op.Cast(_opposed(rest, b, is_natural(g, y)), to=wide)
+    return cast(rest, wide, x.dtype)
 
 
-def _opposed(g: Graph, rest: Tensor, y: Tensor) -> Tensor:
-    if analysis.range_of(g, y).floor >= 0:
+def _opposed(rest: Tensor, y: Tensor, natural: bool) -> Tensor:
+    if natural:
         return rest < 0
     return op.Or(op.And(rest < 0, y > 0), op.And(rest > 0, y < 0))
 
@@ -84,7 +87,7 @@ def _opposed(g: Graph, rest: Tensor, y: Tensor) -> Tensor:
 def _signed(g: Graph, size: Tensor, x: Tensor, y: Tensor, fmod: int) -> Tensor:
     """The remainder of x by y, from that of their magnitudes."""
     rest = op.Where(x < 0, -size, size)
-    return rest if fmod else op.Where(_opposed(g, rest, y), rest + y, rest)
+    return rest if fmod else op.Where(_opposed(rest, y, is_natural(g, y)), rest + y, rest)
 
 
 @lowering(_remainder, min_opset=10)
