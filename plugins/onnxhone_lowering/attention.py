@@ -23,10 +23,12 @@ class LowerAttention(Lowering):
     """Attention(Q, K, V, mask) = Softmax(scale * Q @ K^T + mask) @ V, and 0 in a masked row
 
     As in ONNX Runtime, a row is also masked if it holds only the type's lowest number.
+    Scores that are not finite give NaN, as specified, where that runtime may give 0.
     """
 
     roots = ("Attention",)
     min_opset = 23
+    assumes = "finite"
     examples = (
         _HEADER + "g (float[1,1,2,1] q, float[1,1,2,1] k, float[1,1,2,1] v, bool[2,2] m) => (y)"
         "{ y = Attention(q, k, v, m) }",
