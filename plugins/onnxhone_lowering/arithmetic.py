@@ -41,16 +41,19 @@ def lower_reciprocal(x: Real) -> Tensor:
 
 
 @lowering(lambda x, low=None, high=None: op.Clip(x, low, high))
-def lower_clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+def lower_clip(g: Graph, x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     """Clip(x, low, high) = Min(Max(x, low), high)"""
     require(all(b is None or b.rank <= x.rank for b in (low, high)), "a bound raises the rank")
-    # Where there is no bound, an infinity still becomes the last finite number.
-    real, dtype = x.dtype.is_floating_point(), x.dtype
-    if low is not None or real:
-        x = op.Max(x, float(dtype.min) if low is None else low)
-    if high is not None or real:
-        x = op.Min(x, float(dtype.max) if high is None else high)
-    return x
+    y, dtype = x, x.dtype
+    for bound, last, pick, beyond in (
+        (low, dtype.min, op.Max, op.Less),
+        (high, dtype.max, op.Min, op.Greater),
+    ):
+        if bound is not None:  # One that is NaN bounds nothing.
+            y = pick(y, bound) if is_finite(g, bound) else op.Where(beyond(y, bound), bound, y)
+        elif dtype.is_floating_point():  # An infinity still becomes the last finite number.
+            y = pick(y, float(last))
+    return y
 
 
 @lowering(lambda f, x, *more: f(x, *more), min_opset=11)

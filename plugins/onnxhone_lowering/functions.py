@@ -7,12 +7,17 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, PatternOptimization, ops, prefer, require
+from onnxhone.captures import reshaped
 from onnxhone_lowering.copying import Copier
 from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
 
+# Their bodies overflow, cancel, loop or keep an infinity where kernels do not. Each has a rule.
+_UNLIKE_KERNELS = ("Clip", "LayerNormalization", "Range", "ReduceL2", "ReduceLogSumExp", "Softplus")
+
 
 def _has_body(schema: Any) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)
+    defined = schema.has_function or schema.has_context_dependent_function
+    return bool(defined) and schema.name not in _UNLIKE_KERNELS
 
 
 class LowerFunction(Lowering):
@@ -44,8 +49,13 @@ class LowerFunction(Lowering):
         last = [value.producer() for value in results]
         stuck = any(n and n.op_type in ops.QUANTIZATION and g.refusal(n) for n in last)
         prefer(not stuck, "its body quantizes too")
-        prefer(not any(n and n.op_type == "Loop" and g.refusal(n) for n in last), "its body loops")
-        return results
+        return [_in_rank_of(g, old, new) for old, new in zip(node.outputs, results)]
+
+
+def _in_rank_of(g: Graph, old: ir.Value, new: ir.Value) -> Any:
+    """Some bodies hold their numbers as vectors, and so make one of a scalar."""
+    raised = g.has_rank(old) and g.has_rank(new) and not g.get_rank(old) and g.get_rank(new)
+    return reshaped(new, ()) if raised else new
 
 
 def _function(g: Graph, node: ir.Node, schema: Any) -> ir.Function:

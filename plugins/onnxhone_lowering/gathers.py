@@ -8,9 +8,14 @@ from onnxhone_lowering.positions import element_numbers, row_numbers, rows_of
 from onnxhone_lowering.stage import lowering
 
 
-@lowering(lambda x, at, batch: op.GatherND(x, at, batch_dims=batch), min_opset=11)
+@lowering(
+    lambda x, at, batch: op.GatherND(x, at, batch_dims=batch), min_opset=11, assumes="non_empty"
+)
 def lower_gather_nd(g: Graph, x: Tensor, at: Integral, batch: Any) -> Tensor:
-    """GatherND(x, at) = Gather(the rows of x, Sum(at * strides))"""
+    """GatherND(x, at) = Gather(the rows of x, Sum(at * strides))
+
+    On an empty tensor, an index that is out of range now fails; the runtime let it pass.
+    """
     if at.shape[-1] == 1 and not batch:
         return op.Gather(x, op.Squeeze(at, axes=[at.rank - 1]))
     pairs = zip(x.shape[:batch], at.shape)

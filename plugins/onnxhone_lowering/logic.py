@@ -1,5 +1,6 @@
 """Comparisons, tests for NaN and infinity, and choices."""
 
+import math
 from typing import Annotated, Any
 
 from onnxhone import Graph, PatternOptimization, op, ops, require
@@ -23,12 +24,12 @@ def lower_is_nan_by_order(g: Graph, x: Real) -> Tensor:
     return op.Not(x >= x if g.main_opset >= 12 else abs(x) > -1)
 
 
-@lowering(lambda x, low, high: op.IsInf(x, detect_negative=low, detect_positive=high), min_opset=10)
+@lowering(lambda x, low, high: op.IsInf(x, detect_negative=low, detect_positive=high), min_opset=11)
 def lower_is_inf(x: Real, low: Any, high: Any) -> Tensor:
-    """IsInf(x) = (|x| > the largest finite number)"""
+    """IsInf(x) = (|x| >= infinity)"""
     if not low and not high:
         return x > x
-    return (abs(x) if low and high else -x if low else x) > float(x.dtype.max)
+    return (abs(x) if low and high else -x if low else x) >= math.inf
 
 
 @lowering(lambda f, x, y: f(x, y), benefit=SECOND_CHOICE)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, PatternOptimization, op, prefer, require
+from onnxhone import Builder, Graph, NoMatch, PatternOptimization, op, require
 from onnxhone_lowering.copying import Copier, truth
 from onnxhone_lowering.stage import Lowering, operands
 
-_MOST_NODES = 50_000
+_MOST_NODES = 20_000
 _NOT_FIXED = "the number of trips is not fixed; --input-shape or --input-value may fix it"
 
 
@@ -21,7 +21,8 @@ class _Unrolling(Lowering):
 
 
 def _check_size(body: ir.Graph, trips: int) -> None:
-    prefer(trips * (len(body) + 1) <= _MOST_NODES, f"it would take over {_MOST_NODES} nodes")
+    if trips * (len(body) + 1) > _MOST_NODES:  # No guard, for a proof must not go on either.
+        raise NoMatch(f"it would take over {_MOST_NODES} nodes")
 
 
 def _stacked(items: Sequence[ir.Value], axis: int = 0) -> Any:

@@ -31,6 +31,7 @@ class LowerLayerNormalization(Lowering):
     """LayerNormalization(x, scale, bias) = (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
 
     roots = ("LayerNormalization",)
+    assumes = "finite"
     examples = (
         "g (float[2,2] x, float[2] s, float[2] b) => (y) { y = LayerNormalization(x, s, b) }",
         "g (float[1,2,2] x, float[2,2] s) => (y, m, r)"
@@ -62,7 +63,10 @@ def _per_channel(vector: Tensor, rank: int) -> Any:
     return unsqueezed(vector, range(1, rank - 1))
 
 
-@lowering(lambda x, scale, bias, epsilon: op.InstanceNormalization(x, scale, bias, epsilon=epsilon))
+@lowering(
+    lambda x, scale, bias, epsilon: op.InstanceNormalization(x, scale, bias, epsilon=epsilon),
+    assumes="finite",
+)
 def lower_instance_normalization(x: Real, scale: Tensor, bias: Tensor, epsilon: Any) -> Any:
     """InstanceNormalization standardizes each channel of each sample, then scales and shifts it"""
     require(x.rank > 2, "there is no axis to normalize")
@@ -75,6 +79,8 @@ def lower_instance_normalization(x: Real, scale: Tensor, bias: Tensor, epsilon: 
         x, scale, bias, num_groups=groups, epsilon=epsilon
     ),
     min_opset=21,
+    examples='<ir_version: 10, opset_import: ["": 21]> g (float[1,4,1] x, float[4] s, float[4] b)'
+    "=> (y) { y = GroupNormalization<num_groups = 2>(x, s, b) }",
 )
 def lower_group_normalization(
     x: Real, scale: Tensor, bias: Tensor, groups: Any, epsilon: Any
@@ -90,7 +96,8 @@ def lower_group_normalization(
 @lowering(
     lambda x, scale, bias, mean, variance, epsilon, momentum: op.BatchNormalization(
         x, scale, bias, mean, variance, epsilon=epsilon, momentum=momentum
-    )
+    ),
+    assumes="finite",
 )
 def lower_batch_normalization(
     g: Graph,

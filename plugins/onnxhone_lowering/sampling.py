@@ -51,7 +51,8 @@ def _pixel(place: Tensor, size: Any, padding: str, corners: int) -> Tensor:
     min_opset=16,
     assumes="finite",
     examples=[
-        f"g (float[1,1,2,2] x, float[1,1,1,2] at) => (y) {{ y = GridSample<{given}>(x, at) }}"
+        "g (float[1,1,2,2] x) => (y) <float[1,1,2,2] at = {0.25, -0.5, -1.25, 0.75}>"
+        f"{{ y = GridSample<{given}>(x, at) }}"
         for given in ("align_corners = 1", 'mode = "nearest"', 'padding_mode = "reflection"')
     ],
 )

@@ -8,7 +8,7 @@ from tests.plugins.lowering.checks import lowered, parse, run
 
 
 def model(node, dtype="float"):
-    return f"""g ({dtype}[4,6] x, {dtype}[6] z) => (y)
+    return f"""g ({dtype}[4,6] x, {dtype}[6] z, {dtype} given) => (y)
         <{dtype} one = {{1}}, {dtype} three = {{3}}, {dtype} four = {{4}}> {{ y = {node} }}"""
 
 
@@ -21,6 +21,7 @@ def model(node, dtype="float"):
         ("lower_reciprocal", "Reciprocal(x)", "float", "Div"),
         ("lower_clip", "Clip(x, one)", "float", "Max Min"),
         ("lower_clip", 'Clip(x, "", one)', "int64", "Min"),
+        ("lower_clip", "Clip(x, one, given)", "float", "Max Greater Where"),
         ("lower_extreme", "Max(x, z)", "float", "Greater IsNaN Or Where"),
         ("lower_extreme", "Min(x, z, one)", "int64", "Greater Where Greater Where"),
         ("lower_mod", "Mod<fmod = 1>(x, three)", "int64", "Div Mul Sub"),

@@ -54,5 +54,13 @@ def test_several_outputs():
     lowered(text, "DynamicQuantizeLinear", edges=False, empty=False)
 
 
+def test_a_scalar_stays_one():
+    lowered("g (float x) => (y) { y = Celu(x) }", "Celu")
+
+
+def test_a_body_that_would_overflow():
+    assert_unchanged(LowerFunction(), parse(model("Softplus(x)")))
+
+
 def test_an_opset_that_has_no_body_for_it():
     assert_unchanged(LowerFunction(), parse(model("Softmax(x)"), 11))

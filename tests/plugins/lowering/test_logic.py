@@ -14,7 +14,7 @@ def model(node, dtype="float"):
     [
         ("lower_is_nan", "IsNaN(x)", "float", "Equal Not"),
         ("lower_is_nan_by_order", "IsNaN(x)", "float", "GreaterOrEqual Not"),
-        ("lower_is_inf", "IsInf(x)", "float", "Abs Greater"),
+        ("lower_is_inf", "IsInf(x)", "float", "Abs GreaterOrEqual"),
         ("lower_order_by_mirror", "Less(x, z)", "float", "Greater"),
         ("lower_weak_order", "LessOrEqual(x, z)", "float", "Greater Equal Or"),
         ("lower_weak_order", "GreaterOrEqual(x, z)", "int64", "Greater Not"),

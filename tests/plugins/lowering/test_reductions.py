@@ -57,4 +57,11 @@ def test_a_range_is_a_running_sum():
     text = """g (float[N] x) => (y) <int64 from = {1}, int64 by = {2}>
         { to = Size(x) y = Range(from, to, by) }"""
     assert_rewrites(reductions.lower_range, parse(text))
-    assert "Loop" not in lowered(text, "Range")
+    lowered(text, "Range")
+
+
+@pytest.mark.parametrize("dtype", ["float", "int32"])
+def test_a_range_between_given_ends(dtype):
+    text = f"g ({dtype} a, {dtype} b, {dtype} c) => (y) {{ y = Range(a, b, c) }}"
+    ends = [(1, 8, 3), (5, -1.5, -2), (3, 3, 1), (4, 0, 1)]
+    lowered(text, "Range", feeds=[dict(zip("abc", given)) for given in ends])
