@@ -82,6 +82,7 @@ def _of_value(g: Graph, value: ir.Value | None) -> tuple[Any, int | None]:
 
 def _line(g: Graph, vector: Any, length: Size, size: Size) -> Line:
     start: Any = None
+    counted: Any
     if isinstance(vector, np.ndarray):
         if (np.diff(vector) == 1).all() and (vector[0] >= 0 or vector[-1] < 0):
             start = int(vector[0]) + (size if vector[0] < 0 else 0)

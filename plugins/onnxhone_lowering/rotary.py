@@ -15,6 +15,16 @@ from onnxhone_lowering.stage import lowering
         x, cos, sin, ids, num_heads=heads, rotary_embedding_dim=width, interleaved=interleaved
     ),
     min_opset=23,
+    examples=[
+        '<ir_version: 11, opset_import: ["": 23]>' + model
+        for model in (
+            "g (float[1,2,2,2] x, float[1,2,1] c, float[1,2,1] s) => (y)"
+            "{ y = RotaryEmbedding(x, c, s) }",
+            "g (float[1,1,6] x, float[2,2] c, float[2,2] s) => (y) <int64[1,1] i = {1}> {"
+            "y = RotaryEmbedding<num_heads = 1, interleaved = 1, rotary_embedding_dim = 4>"
+            "(x, c, s, i) }",
+        )
+    ],
 )
 def lower_rotary_embedding(
     x: Real, cos: Tensor, sin: Tensor, ids: Tensor | None, heads: Any, width: Any, interleaved: Any

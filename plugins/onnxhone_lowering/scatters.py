@@ -9,6 +9,7 @@ from onnxhone import Graph, PatternOptimization, analysis, op, prefer, require
 from onnxhone.analysis import Cut, Shape
 from onnxhone.captures import Integral, Tensor, reshaped, sliced
 from onnxhone.dims import Size
+from onnxhone_lowering.elements import REALS
 from onnxhone_lowering.lines import Line, line_of, lines_of
 from onnxhone_lowering.positions import (
     element_numbers,
@@ -31,6 +32,13 @@ _COMBINE: Mapping[str, Callable[..., Tensor]] = {
 _MOST_PAIRS = 1 << 26  # Of an element and an update, which are compared at run time.
 
 
+def _check_reduction(x: Tensor, how: str) -> None:
+    numbers = x.dtype in REALS or x.dtype.is_integer()
+    require(how == "none" or (numbers and how in _COMBINE), f"no operator does its {how}")
+    # A scatter lets a NaN win or lose by the order of its operands.
+    require(how not in ("max", "min") or x.dtype.is_integer(), "a NaN may meet a number")
+
+
 def _scatter_nd(x: Tensor, at: Tensor, updates: Tensor, how: Any) -> Tensor:
     return op.ScatterND(x, at, updates, reduction=how)
 
@@ -38,6 +46,7 @@ def _scatter_nd(x: Tensor, at: Tensor, updates: Tensor, how: Any) -> Tensor:
 @lowering(_scatter_nd, min_opset=11)
 def lower_scatter_block(g: Graph, x: Tensor, at: Integral, updates: Tensor, how: str) -> Any:
     """x[a:b] = u gives Concat(x[:a], u, x[b:]), and likewise for any positions on several axes"""
+    _check_reduction(x, how)
     lines = lines_of(g, at, x.shape)
     block = reshaped(updates, [*(line.length for line in lines), *x.shape[len(lines) :]])
     return _written(x, x.shape, dict(enumerate(lines)), block, how)
@@ -47,7 +56,7 @@ def _written(data: Any, shape: Shape, lines: dict[int, Line], block: Any, how: s
     if not lines:
         return block if how == "none" else _COMBINE[how](data, block)
     (axis, line), *later = lines.items()
-    require(how == "none" or (line.distinct and how in _COMBINE), "updates may meet")
+    require(how == "none" or line.distinct, "several updates may meet in one element")
     old = sliced(data, {axis: line.cut}) if line.cut else op.Gather(data, line.positions, axis=axis)
     return _joined(data, _written(old, shape, dict(later), block, how), axis, shape[axis], line)
 
@@ -89,6 +98,7 @@ def _scattered(x: Tensor, leading: int, targets: Any, updates: Tensor, how: str)
         both = op.Concat(rows_of(x, x.shape, leading), rows, axis=0)
         return op.Gather(both, _sources(targets, count, x.shape[:leading]))
     require(how == "add", "it combines the updates in another way than by adding them")
+    _check_reduction(x, how)
     _check_cost(analysis.count(x.shape) * count)
     hits = op.Equal(unsqueezed(places(x.shape[:leading]), [leading]), targets)
     if not x.dtype.is_floating_point():  # Runtimes sum large integers as floats, but not here.
@@ -121,6 +131,7 @@ def lower_scatter_slices(
     g: Graph, x: Tensor, at: Integral, updates: Tensor, axis: Any, how: str
 ) -> Any:
     """x[:, i] = u gives Concat(x[:, :i], u, x[:, i + 1 :]), and likewise for several positions"""
+    _check_reduction(x, how)
     axis %= x.rank
     whole = all(x.shape[a] == at.shape[a] for a in range(x.rank) if a != axis)
     require(whole, "the updates are not whole slices")

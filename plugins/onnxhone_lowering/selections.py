@@ -144,7 +144,7 @@ class LowerMaskedUpdate(PatternOptimization):
         nonzero: ir.Node | None = node
         if node.op_type != "NonZero":
             turn = g.node_before(node.inputs[1], "Transpose")
-            nonzero = g.node_before(turn and turn.inputs[0], "NonZero")
+            nonzero = g.node_before(turn.inputs[0] if turn else None, "NonZero")
         require(nonzero is not None, "the indices are not those of a mask")
         assert nonzero is not None
         selection = _Selection(g, nonzero)
@@ -174,7 +174,7 @@ def _written(g: Graph, selection: _Selection, scatter: ir.Node) -> Tensor:
 def _of_whole_rows(g: Graph, selection: _Selection) -> list[_Selection]:
     """Those by a mask which this one only repeats along the last axes."""
     expand = g.node_before(selection.mask, "Expand")
-    unsqueeze = g.node_before(expand and expand.inputs[0], *ops.RESHAPING)
+    unsqueeze = g.node_before(expand.inputs[0] if expand else None, *ops.RESHAPING)
     if unsqueeze is None:
         return []
     shape, longer = g.get_shape(unsqueeze.inputs[0]), g.get_shape(unsqueeze.outputs[0])
