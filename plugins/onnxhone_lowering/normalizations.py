@@ -52,6 +52,7 @@ class LowerLayerNormalization(Lowering):
         x, scale, axis=axis, epsilon=epsilon, stash_type=stash
     ),
     min_opset=23,
+    assumes="no_overflow",
 )
 def lower_rms_normalization(g: Graph, x: Real, scale: Real, axis: Any, epsilon: Any) -> Any:
     """RMSNormalization(x, scale) = x / Sqrt(Mean(x * x) + epsilon) * scale"""
@@ -79,6 +80,7 @@ def lower_instance_normalization(x: Real, scale: Tensor, bias: Tensor, epsilon: 
         x, scale, bias, num_groups=groups, epsilon=epsilon
     ),
     min_opset=21,
+    assumes="finite",
     examples='<ir_version: 10, opset_import: ["": 21]> g (float[1,4,1] x, float[4] s, float[4] b)'
     "=> (y) { y = GroupNormalization<num_groups = 2>(x, s, b) }",
 )

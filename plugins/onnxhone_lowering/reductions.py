@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
-import onnx_ir as ir
 
 from onnxhone import Graph, PatternOptimization, analysis, op, prefer, require
 from onnxhone.analysis import Cut
-from onnxhone.captures import Op, Tensor, one_of, padded, sliced
+from onnxhone.captures import Integral, Op, Tensor, one_of, padded, sliced
 from onnxhone.dims import Size
-from onnxhone_lowering.elements import INT64, Real, cast, is_finite, widened
+from onnxhone_lowering.elements import Real, cast, is_finite, widened
 from onnxhone_lowering.positions import positions, size_as, unsqueezed
 from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, lowering
 
@@ -138,14 +137,10 @@ def lower_cum_sum_by_mask(g: Graph, x: Tensor, along: Tensor, exclusive: Any, re
 
 
 @lowering(lambda start, stop, step: op.Range(start, stop, step), min_opset=11)
-def lower_range(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
-    """Range(start, stop, step) = start + the running sum of as many steps as fit"""
-    require(start.dtype.bitwidth >= 32, "the type is too narrow to count in")
-    require(start.rank == stop.rank == step.rank == 0, "an operand is no scalar")
-    low, high, by = (cast(x, x.dtype, ir.DataType.DOUBLE) for x in (start, stop, step))
-    count = op.Cast(op.Max(op.Ceil((high - low) / by), 0), to=INT64)
-    steps = op.Expand(step, op.Unsqueeze(count, axes=[0]))
-    return op.CumSum(steps, np.int64(0), exclusive=1) + start
+def lower_range(start: Integral, step: Tensor, out: Tensor) -> Tensor:
+    """Range(start, stop, step) = start + the running sum of steps"""
+    require(start.rank == step.rank == 0, "an operand is no scalar")
+    return op.CumSum(op.Expand(step, list(out.shape)), np.int64(0), exclusive=1) + start
 
 
 PATTERNS: list[PatternOptimization] = [

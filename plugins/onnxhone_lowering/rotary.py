@@ -15,6 +15,7 @@ from onnxhone_lowering.stage import lowering
         x, cos, sin, ids, num_heads=heads, rotary_embedding_dim=width, interleaved=interleaved
     ),
     min_opset=23,
+    assumes="no_overflow",
     examples=[
         '<ir_version: 11, opset_import: ["": 23]>' + model
         for model in (

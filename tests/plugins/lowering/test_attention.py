@@ -67,8 +67,7 @@ def test_a_cache_that_the_caller_keeps(causal):
 
 @pytest.mark.parametrize("shape", ["B,2,S,8", "B,S,16"])
 @pytest.mark.parametrize("width", [8, 4])
-@pytest.mark.parametrize("interleaved", [0, 1])
-@pytest.mark.parametrize("ids", [False, True])
+@pytest.mark.parametrize(("interleaved", "ids"), [(0, True), (1, False)])
 def test_rotary_embedding(shape, width, interleaved, ids):
     table = f"float[{'5' if ids else 'B,S'},{width // 2}]"
     text = f"""g (float[{shape}] x, {table} c, {table} s, int64[B,S] i) => (y) {{

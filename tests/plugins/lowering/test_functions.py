@@ -1,8 +1,9 @@
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_lowering.functions import LowerFunction
-from tests.plugins.lowering.checks import lowered, parse
+from tests.plugins.lowering.checks import assert_same, draw, lowered, parse, run
 
 
 def model(node, outputs="y"):
@@ -64,3 +65,23 @@ def test_a_body_that_would_overflow():
 
 def test_an_opset_that_has_no_body_for_it():
     assert_unchanged(LowerFunction(), parse(model("Softmax(x)"), 11))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "GreaterOrEqual(x, z)",
+        "Celu(x)",
+        'Einsum<equation = "ij,kj->ik">(x, z)',
+        "Trilu(x)",
+        "HardSwish(x)",
+        "Gelu(x)",
+        "Mish(x)",
+        "LayerNormalization(x, w)",
+    ],
+)
+def test_going_down_to_an_opset_that_lacks_the_operator(node):
+    model = parse(f"g (float[N,4] x, float[N,4] z, float[4] w) => (y) {{ y = {node} }}", 20)
+    result = onnxhone.optimize(model, patterns="lowering", target_opset=11, strict=True)
+    assert result.opset_import[0].version == 11
+    assert_same(lambda feeds: run(model, feeds), result, draw(model, lambda name: 3))

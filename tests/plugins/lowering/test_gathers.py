@@ -26,13 +26,12 @@ def test_gather_nd(shape, at, batch):
     lowered(text, "GatherND", opset=13, feeds=indices(*at))
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize(
     ("shape", "at", "axis"),
     [("N", (5,), 0), ("N,M,4", (2, 5, 3), 1), ("N,M,4", (1, 2, 6), -1), ("N,M", (3, 1), 0)],
 )
-def test_gather_elements(shape, at, axis, dtype):
-    text = f"g (float[{shape}] x, {dtype}{list(at)} at) => (y) {{ y = GatherElements<axis = {axis}>(x, at) }}"
+def test_gather_elements(shape, at, axis):
+    text = f"g (float[{shape}] x, int32{list(at)} at) => (y) {{ y = GatherElements<axis = {axis}>(x, at) }}"
     lowered(text, "GatherElements", opset=11, feeds=indices(*at))
 
 

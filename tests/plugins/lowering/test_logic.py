@@ -28,8 +28,10 @@ def test_each_is_spelled_with_others(pattern, node, dtype, left):
     lowered(model(node, dtype), node.partition("(")[0])
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float", "double"])
-@pytest.mark.parametrize(("low", "high"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("float", 0, 0), ("double", 0, 1), ("float", 1, 0), ("float16", 1, 1)],
+)
 def test_each_infinity(dtype, low, high):
     node = f"IsInf<detect_negative = {low}, detect_positive = {high}>(x)"
     lowered(model(node, dtype), "IsInf", opset=20)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
@@ -8,6 +9,13 @@ from tests.plugins.lowering.checks import lowered, parse
 def model(node, dtype="float", outputs="y"):
     return f"""g ({dtype}[N,4,6] x, {dtype}[6] s, {dtype}[6] b, {dtype}[4,6] w, {dtype}[4] c, {dtype}[4] d)
         => ({outputs}) {{ v = Abs(d) {outputs} = {node} }}"""
+
+
+def instance(x, scale, bias, epsilon):
+    """The kernel folds the mean into the bias, which cancels badly where nothing varies."""
+    rest = x - x.mean(2, keepdims=True)
+    deviation = np.sqrt((rest * rest).mean(2, keepdims=True) + epsilon)
+    return (rest / deviation * scale[:, None] + bias[:, None]).astype(x.dtype)
 
 
 CASES = [
@@ -21,7 +29,7 @@ CASES = [
 
 @pytest.mark.parametrize(("pattern", "node"), CASES)
 def test_a_norm_is_spelled_out(pattern, node):
-    assert_rewrites(pattern, parse(model(node), 23))
+    assert_rewrites(pattern, parse(model(node), 23), reference={"InstanceNormalization": instance})
     name = node.partition("(")[0].partition("<")[0]
     for dtype in ("float", "float16"):
         lowered(model(node, dtype), name, opset=23, edges=False, empty=False)

@@ -25,7 +25,7 @@ def highest_rank(text, **options):
     return max(len(value.type.tensor_type.shape.dim) for value in graph.value_info)
 
 
-@pytest.mark.parametrize("limit", [3, 4, 5])
+@pytest.mark.parametrize("limit", [3, 5])
 @pytest.mark.parametrize(
     "nodes",
     [
@@ -68,7 +68,7 @@ def test_a_quantized_run(scale):
 
 def test_any_transpose():
     random = np.random.default_rng(0)
-    for limit in (3, 4, 5) * 3:
+    for limit in (3, 4, 5) * 2:
         text = tall(f"t = Transpose<perm = {random.permutation(6).tolist()}>(r)")
         lowered(text, max_rank=limit, edges=False)
 

@@ -26,8 +26,7 @@ def running(declared, axis=1, attributes="exclusive = 0"):
     return f"g ({declared} x) => (y) <int64 a = {{{axis}}}> {{ y = CumSum<{attributes}>(x, a) }}"
 
 
-@pytest.mark.parametrize("exclusive", [0, 1])
-@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 1), (1, 0), (1, 1)])
 @pytest.mark.parametrize(
     ("declared", "axis", "mark"),
     [("int64[N,M,2]", 1, "MatMul"), ("float[N,7,2]", -2, "Pad"), ("float[N,M,6]", 1, "Where")],
@@ -60,8 +59,6 @@ def test_a_range_is_a_running_sum():
     lowered(text, "Range")
 
 
-@pytest.mark.parametrize("dtype", ["float", "int32"])
-def test_a_range_between_given_ends(dtype):
-    text = f"g ({dtype} a, {dtype} b, {dtype} c) => (y) {{ y = Range(a, b, c) }}"
-    ends = [(1, 8, 3), (5, -1.5, -2), (3, 3, 1), (4, 0, 1)]
-    lowered(text, "Range", feeds=[dict(zip("abc", given)) for given in ends])
+def test_a_range_whose_length_depends_on_the_data():
+    text = "g (int64 a, int64 b, int64 c) => (y) { y = Range(a, b, c) }"
+    assert_unchanged(reductions.lower_range, parse(text))

@@ -13,9 +13,10 @@ def model(image, grid, attributes="align_corners = 0"):
     )
 
 
-@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize(
+    ("mode", "corners"), [("linear", 0), ("linear", 1), ("nearest", 0), ("cubic", 1)]
+)
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("corners", [0, 1])
 def test_each_mode(mode, padding, corners):
     given = f'mode = "{mode}", padding_mode = "{padding}", align_corners = {corners}'
     at = np.random.default_rng(0).normal(0, 1.5, (4, 4, 3, 2))

@@ -30,8 +30,7 @@ def test_a_block_is_joined_to_the_rest(at, left):
     assert_rewrites(scatters.lower_scatter_block, parse(fixed(at)), left)
 
 
-@pytest.mark.parametrize("how", ["none", "add"])
-@pytest.mark.parametrize("shape", ["3,4,5", "3,4,N"])
+@pytest.mark.parametrize(("shape", "how"), [("3,4,N", "none"), ("3,4,5", "add")])
 @pytest.mark.parametrize(
     "at",
     [

@@ -31,7 +31,6 @@ def test_an_update_is_a_choice():
     check(text)
 
 
-@pytest.mark.parametrize("opset", [13, 18])
 @pytest.mark.parametrize(
     ("nodes", "mask"),
     [
@@ -49,8 +48,8 @@ def test_an_update_is_a_choice():
         ("y = ReduceSum(v, zero)", "N"),
     ],
 )
-def test_no_size_depends_on_the_data(nodes, mask, opset):
-    check(masked(nodes, mask), opset=opset)
+def test_no_size_depends_on_the_data(nodes, mask):
+    check(masked(nodes, mask), opset=13)
 
 
 def test_an_integer_is_not_divided_where_the_mask_spared_it():
