@@ -15,7 +15,7 @@ def lower_hard_sigmoid(x: Real, alpha: Any, beta: Any) -> Tensor:
     return op.Clip(x * alpha + beta, 0, 1)
 
 
-@lowering(lambda x: op.HardSwish(x), min_opset=14)
+@lowering(lambda x: op.HardSwish(x))
 def lower_hard_swish(x: Real) -> Tensor:
     """HardSwish(x) = x * HardSigmoid(x), with a slope of 1/6"""
     return x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
@@ -43,7 +43,7 @@ def lower_relu(x: Tensor) -> Tensor:
     return op.Max(x, 0)
 
 
-@lowering(lambda x, form: op.Gelu(x, approximate=form), min_opset=20)
+@lowering(lambda x, form: op.Gelu(x, approximate=form))
 def lower_gelu(x: Real, form: str) -> Tensor:
     """Gelu(x) = x * (Erf(x / sqrt(2)) + 1) / 2, or its stated approximation by Tanh"""
     return gelu(x, form == "tanh")
@@ -55,7 +55,7 @@ def gelu(x: Tensor, by_tanh: bool) -> Tensor:
     return x * 0.5 * (step + 1)
 
 
-@lowering(lambda x: op.Mish(x), min_opset=18)
+@lowering(lambda x: op.Mish(x))
 def lower_mish(x: Real) -> Tensor:
     """Mish(x) = x * Tanh(Softplus(x))"""
     return x * op.Tanh(op.Softplus(x))

@@ -27,7 +27,7 @@ class LowerAttention(Lowering):
     """
 
     roots = ("Attention",)
-    min_opset = 23
+    min_opset = 11
     assumes = "finite"
     examples = (
         _HEADER + "g (float[1,1,2,1] q, float[1,1,2,1] k, float[1,1,2,1] v, bool[2,2] m) => (y)"

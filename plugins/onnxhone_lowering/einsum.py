@@ -23,7 +23,7 @@ class LowerEinsum(Lowering):
     """Einsum is MatMul, Mul and ReduceSum between Transposes"""
 
     roots = ("Einsum",)
-    min_opset = 12
+    min_opset = 11
     examples = (
         'g (float[2,1,2] a, float[2,2,2] b) => (y) { y = Einsum<equation = "bik,bjk->bji">(a, b) }',
         'g (float[2,2] a, float[2] b) => (y) { y = Einsum<equation = "...i,i">(a, b) }',

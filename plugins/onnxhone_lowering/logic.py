@@ -38,7 +38,7 @@ def lower_order_by_mirror(f: Order, x: Tensor, y: Tensor) -> Any:
     return getattr(op, ops.MIRRORED[f.name])(y, x)
 
 
-@lowering(lambda f, x, y: f(x, y), min_opset=12)
+@lowering(lambda f, x, y: f(x, y), min_opset=11)
 def lower_weak_order(g: Graph, f: WeakOrder, x: Tensor, y: Tensor) -> Tensor:
     """(x >= y) = (x > y or x == y); without NaN, not (y > x)"""
     exact = is_finite(g, x) and is_finite(g, y)

@@ -33,14 +33,14 @@ def _outside(x: Tensor, k: Tensor | None, upper: int) -> Tensor:
     return diagonal < edge if upper else diagonal > edge
 
 
-@lowering(lambda x, upper, k=None: op.Trilu(x, k, upper=upper), min_opset=14)
+@lowering(lambda x, upper, k=None: op.Trilu(x, k, upper=upper), min_opset=11)
 def lower_trilu(x: Tensor, k: Tensor | None, upper: Any) -> Tensor:
     """Trilu(x, k) = Where(column - row lies beyond k, 0, x)"""
     require(x.dtype.is_floating_point() or x.dtype.is_integer(), "it does not hold numbers")
     return op.Where(_outside(x, k, upper), 0, x)
 
 
-@lowering(lambda x, upper, k=None: op.Trilu(x, k, upper=upper), min_opset=14, benefit=SECOND_CHOICE)
+@lowering(lambda x, upper, k=None: op.Trilu(x, k, upper=upper), min_opset=11, benefit=SECOND_CHOICE)
 def lower_trilu_by_product(g: Graph, x: Tensor, k: Tensor | None, upper: Any) -> Tensor:
     """Trilu(x, k) = x * a triangle of ones, for finite x"""
     require(is_finite(g, x), "an element may be infinite or NaN")

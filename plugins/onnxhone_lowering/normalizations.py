@@ -51,7 +51,7 @@ class LowerLayerNormalization(Lowering):
     lambda x, scale, axis, epsilon, stash: op.RMSNormalization(
         x, scale, axis=axis, epsilon=epsilon, stash_type=stash
     ),
-    min_opset=23,
+    min_opset=11,
     assumes="no_overflow",
 )
 def lower_rms_normalization(g: Graph, x: Real, scale: Real, axis: Any, epsilon: Any) -> Any:
@@ -79,15 +79,16 @@ def lower_instance_normalization(x: Real, scale: Tensor, bias: Tensor, epsilon: 
     lambda x, scale, bias, groups, epsilon: op.GroupNormalization(
         x, scale, bias, num_groups=groups, epsilon=epsilon
     ),
-    min_opset=21,
+    min_opset=11,
     assumes="finite",
     examples='<ir_version: 10, opset_import: ["": 21]> g (float[1,4,1] x, float[4] s, float[4] b)'
     "=> (y) { y = GroupNormalization<num_groups = 2>(x, s, b) }",
 )
 def lower_group_normalization(
-    x: Real, scale: Tensor, bias: Tensor, groups: Any, epsilon: Any
+    g: Graph, x: Real, scale: Tensor, bias: Tensor, groups: Any, epsilon: Any
 ) -> Any:
     """GroupNormalization standardizes each group of channels, then scales and shifts a channel"""
+    require(g.main_opset >= 21, "this opset's weights are one for each group")
     batch, channels, *space = x.shape
     grouped = [batch, groups, channels // groups * (space[0] if space else 1), *space[1:]]
     y, _, _ = standardized(reshaped(x, grouped), x.dtype, range(2, len(grouped)), epsilon)

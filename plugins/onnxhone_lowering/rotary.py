@@ -14,7 +14,7 @@ from onnxhone_lowering.stage import lowering
     lambda x, cos, sin, width, interleaved, heads=None, ids=None: op.RotaryEmbedding(
         x, cos, sin, ids, num_heads=heads, rotary_embedding_dim=width, interleaved=interleaved
     ),
-    min_opset=23,
+    min_opset=11,
     assumes="no_overflow",
     examples=[
         '<ir_version: 11, opset_import: ["": 23]>' + model

@@ -48,7 +48,7 @@ def _pixel(place: Tensor, size: Any, padding: str, corners: int) -> Tensor:
     lambda x, grid, mode, padding, corners: op.GridSample(
         x, grid, mode=mode, padding_mode=padding, align_corners=corners
     ),
-    min_opset=16,
+    min_opset=11,
     assumes="finite",
     examples=[
         "g (float[1,1,2,2] x) => (y) <float[1,1,2,2] at = {0.25, -0.5, -1.25, 0.75}>"

@@ -11,6 +11,7 @@ from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority,
 # Benefits. A rule of one node has 1.
 LAST_RESORT, SECOND_CHOICE, FIRST_CHOICE = 0.25, 0.5, 1.0
 
+# A `min_opset` here is what the replacement needs: the node may be on its way to a lower opset.
 lowering = functools.partial(rule, priority=Priority.LOWER, min_opset=9)
 
 

@@ -78,10 +78,11 @@ def test_an_opset_that_has_no_body_for_it():
         "Gelu(x)",
         "Mish(x)",
         "LayerNormalization(x, w)",
+        "RMSNormalization(x, w)",
     ],
 )
 def test_going_down_to_an_opset_that_lacks_the_operator(node):
-    model = parse(f"g (float[N,4] x, float[N,4] z, float[4] w) => (y) {{ y = {node} }}", 20)
+    model = parse(f"g (float[N,4] x, float[N,4] z, float[4] w) => (y) {{ y = {node} }}", 23)
     result = onnxhone.optimize(model, patterns="lowering", target_opset=11, strict=True)
     assert result.opset_import[0].version == 11
     assert_same(lambda feeds: run(model, feeds), result, draw(model, lambda name: 3))
