@@ -25,12 +25,9 @@ _TINY = 512  # Elements. Starting a node then costs more than its work.
 _fusion = functools.partial(rule, priority=Priority.FUSE, assumes="no_overflow")
 
 
-@extractor(*ops.RESHAPING)
+@extractor(*ops.RESHAPING, shallow=True)
 def _any_shape(g: Graph, node: ir.Node) -> Any:
     return node.inputs[:1]
-
-
-_any_shape.shallow = True
 
 
 def _mean_square(x: Any, axes: Any) -> Tensor:
