@@ -61,7 +61,7 @@ def lower_mish(x: Real) -> Tensor:
     return x * op.Tanh(op.Softplus(x))
 
 
-@lowering(lambda x: op.Softplus(x))
+@lowering(lambda x: op.Softplus(x), assumes="no_overflow")
 def lower_softplus(x: Real) -> Tensor:
     """Softplus(x) = Relu(x) + Log(1 + Exp(-|x|))"""
     small = op.Exp(-abs(x))
@@ -77,9 +77,12 @@ def lower_sigmoid(x: Real) -> Tensor:
     return 1 / (op.Exp(-x) + 1)
 
 
-@lowering(lambda f, x: f(x))
+@lowering(lambda f, x: f(x), assumes="finite")
 def lower_softmax(g: Graph, f: Annotated[Op, one_of("Softmax", "LogSoftmax")], x: Real) -> Any:
-    """Softmax(x) = e / Sum(e), where e = Exp(x - Max(x)); and likewise its logarithm"""
+    """Softmax(x) = e / Sum(e), where e = Exp(x - Max(x)); and likewise its logarithm
+
+    Only a row with +inf may change, as kernels differ on it. A mask of -inf works as before.
+    """
     axes = [f["axis"]] if g.main_opset >= 13 else list(range(g.get_axis(f.node), x.rank))
     wide = cast(x, x.dtype, widened(x.dtype))
     shifted = wide - op.ReduceMax(wide, axes=axes)

@@ -12,7 +12,15 @@ from onnxhone_lowering.copying import Copier
 from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
 
 # Their bodies overflow, cancel, loop or keep an infinity where kernels do not. Each has a rule.
-_UNLIKE_KERNELS = ("Clip", "LayerNormalization", "Range", "ReduceL2", "ReduceLogSumExp", "Softplus")
+_UNLIKE_KERNELS = (
+    "Clip",
+    "LayerNormalization",
+    "LogSoftmax",
+    "Range",
+    "ReduceL2",
+    "ReduceLogSumExp",
+    "Softplus",
+)
 
 
 def _has_body(schema: Any) -> bool:
@@ -39,6 +47,10 @@ class LowerFunction(Lowering):
     def check(self, g: Graph, node: ir.Node) -> None:
         defined = _has_body(onnx.defs.get_schema(node.op_type, g.main_opset))
         require(defined, f"no function defines it in opset {g.main_opset}")
+        rounds = node.op_type in ("Gemm", "Shrink") and g.get_type(node.inputs[0]).is_integer()
+        turns = node.op_type == "Celu" and g.get_attribute(node, "alpha") <= 0
+        require(not turns, "its body holds for a positive alpha only")
+        require(not rounds, "its body would turn a factor or a bound into an integer")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         schema = onnx.defs.get_schema(node.op_type, g.main_opset)

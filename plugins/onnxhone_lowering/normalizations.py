@@ -6,10 +6,12 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, PatternOptimization, op, require
-from onnxhone.captures import Tensor, reshaped
-from onnxhone_lowering.elements import Real, cast, widened
+from onnxhone.captures import Tensor
+from onnxhone_lowering.elements import Real, cast, is_finite, widened
 from onnxhone_lowering.positions import unsqueezed
 from onnxhone_lowering.stage import Lowering, lowering, operands
+
+_LEAST_EPSILON = 1e-9
 
 
 def standardized(
@@ -68,32 +70,16 @@ def _per_channel(vector: Tensor, rank: int) -> Any:
     lambda x, scale, bias, epsilon: op.InstanceNormalization(x, scale, bias, epsilon=epsilon),
     assumes="finite",
 )
-def lower_instance_normalization(x: Real, scale: Tensor, bias: Tensor, epsilon: Any) -> Any:
+def lower_instance_normalization(
+    g: Graph, x: Real, scale: Tensor, bias: Tensor, epsilon: Any
+) -> Any:
     """InstanceNormalization standardizes each channel of each sample, then scales and shifts it"""
     require(x.rank > 2, "there is no axis to normalize")
+    require(not g.is_constant(scale) or is_finite(g, scale), "the scale is not finite")
+    # With a smaller one, a flat channel comes out as the kernel happens to round it.
+    require(epsilon >= _LEAST_EPSILON, "epsilon is tiny", rounding=True)
     y, _, _ = standardized(x, x.dtype, range(2, x.rank), epsilon)
     return y * _per_channel(scale, x.rank) + _per_channel(bias, x.rank)
-
-
-@lowering(
-    lambda x, scale, bias, groups, epsilon: op.GroupNormalization(
-        x, scale, bias, num_groups=groups, epsilon=epsilon
-    ),
-    min_opset=11,
-    assumes="finite",
-    examples='<ir_version: 10, opset_import: ["": 21]> g (float[1,4,1] x, float[4] s, float[4] b)'
-    "=> (y) { y = GroupNormalization<num_groups = 2>(x, s, b) }",
-)
-def lower_group_normalization(
-    g: Graph, x: Real, scale: Tensor, bias: Tensor, groups: Any, epsilon: Any
-) -> Any:
-    """GroupNormalization standardizes each group of channels, then scales and shifts a channel"""
-    require(g.main_opset >= 21, "this opset's weights are one for each group")
-    batch, channels, *space = x.shape
-    grouped = [batch, groups, channels // groups * (space[0] if space else 1), *space[1:]]
-    y, _, _ = standardized(reshaped(x, grouped), x.dtype, range(2, len(grouped)), epsilon)
-    scale, bias = (_per_channel(cast(v, v.dtype, x.dtype), x.rank) for v in (scale, bias))
-    return reshaped(y, x.shape) * scale + bias
 
 
 @lowering(
@@ -127,6 +113,5 @@ PATTERNS: list[PatternOptimization] = [
     LowerLayerNormalization(),
     lower_rms_normalization,
     lower_instance_normalization,
-    lower_group_normalization,
     lower_batch_normalization,
 ]

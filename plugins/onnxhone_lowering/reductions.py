@@ -64,7 +64,7 @@ def lower_reduce_min(f: Annotated[Op, one_of("ReduceMin")], x: Real) -> Tensor:
     return -op.ReduceMax(-x, axes=_axes(f), keepdims=f["keepdims"])
 
 
-@lowering(lambda f, x: f(x), assumes="no_nan")
+@lowering(lambda f, x: f(x), assumes="finite")
 def lower_global_pool(
     f: Annotated[Op, one_of("GlobalAveragePool", "GlobalMaxPool")], x: Real
 ) -> Tensor:

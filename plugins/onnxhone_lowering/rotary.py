@@ -35,6 +35,7 @@ def lower_rotary_embedding(
     size = cast(int, x.shape[-1] if x.rank == 4 else x.shape[-1] // heads)
     require(isinstance(size, int), "the size of a head is not fixed; --input-shape can fix it")
     width = width or size
+    require(width % 2 == 0 and width <= size, "the features do not pair up")
     split = x if x.rank == 4 else reshaped(x, [*x.shape[:2], heads, size])
     cos, sin = (
         op.Unsqueeze(table if ids is None else table[ids], axes=[1 if x.rank == 4 else 2])

@@ -59,6 +59,14 @@ def test_a_scalar_stays_one():
     lowered("g (float x) => (y) { y = Celu(x) }", "Celu")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "node"), [("int32", "Shrink<bias = 0.75>"), ("float", "Celu<alpha = -0.5>")]
+)
+def test_a_body_that_would_misread_an_attribute(dtype, node):
+    text = f"g ({dtype}[2] x) => (y) {{ y = {node}(x) }}"
+    assert_unchanged(LowerFunction(), parse(text))
+
+
 def test_a_body_that_would_overflow():
     assert_unchanged(LowerFunction(), parse(model("Softplus(x)")))
 

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 from onnxhone.testing import assert_rewrites, assert_unchanged
@@ -11,25 +10,17 @@ def model(node, dtype="float", outputs="y"):
         => ({outputs}) {{ v = Abs(d) {outputs} = {node} }}"""
 
 
-def instance(x, scale, bias, epsilon):
-    """The kernel folds the mean into the bias, which cancels badly where nothing varies."""
-    rest = x - x.mean(2, keepdims=True)
-    deviation = np.sqrt((rest * rest).mean(2, keepdims=True) + epsilon)
-    return (rest / deviation * scale[:, None] + bias[:, None]).astype(x.dtype)
-
-
 CASES = [
     (normalizations.LowerLayerNormalization(), "LayerNormalization(x, s, b)"),
     (normalizations.lower_rms_normalization, "RMSNormalization<axis = 1, epsilon = 0.5>(x, w)"),
     (normalizations.lower_instance_normalization, "InstanceNormalization<epsilon = 0.01>(x, c, d)"),
-    (normalizations.lower_group_normalization, "GroupNormalization<num_groups = 2>(x, c, d)"),
     (normalizations.lower_batch_normalization, "BatchNormalization(x, c, d, c, v)"),
 ]
 
 
 @pytest.mark.parametrize(("pattern", "node"), CASES)
 def test_a_norm_is_spelled_out(pattern, node):
-    assert_rewrites(pattern, parse(model(node), 23), reference={"InstanceNormalization": instance})
+    assert_rewrites(pattern, parse(model(node), 23))
     name = node.partition("(")[0].partition("<")[0]
     for dtype in ("float", "float16"):
         lowered(model(node, dtype), name, opset=23, edges=False, empty=False)
@@ -44,3 +35,13 @@ def test_the_statistics_of_a_layer(dtype):
 def test_a_batch_in_training():
     text = model("BatchNormalization<training_mode = 1>(x, c, d, c, v)", outputs="y, m, r")
     assert_unchanged(normalizations.lower_batch_normalization, parse(text))
+
+
+def test_an_epsilon_that_leaves_the_result_to_rounding():
+    text = model("InstanceNormalization<epsilon = 1e-12>(x, c, d)")
+    assert_unchanged(normalizations.lower_instance_normalization, parse(text))
+
+
+def test_groups_are_normalized_by_the_function_body():
+    text = model("GroupNormalization<num_groups = 2>(x, c, d)")
+    lowered(text, "GroupNormalization", opset=21, edges=False, empty=False)
