@@ -7,7 +7,7 @@ from onnxhone.analysis import Affine, read_affine
 from onnxhone.captures import extractor
 
 
-@extractor(*ops.AFFINE)
+@extractor(*ops.AFFINE, shallow=True)
 def by_constant(g: Graph, node: ir.Node) -> tuple[ir.Value, Affine] | None:
     """`by_constant(x, step)`: as `affine`, with the map in one piece, and not a part of a GELU."""
     step = read_affine(g, node)
@@ -15,9 +15,6 @@ def by_constant(g: Graph, node: ir.Node) -> tuple[ir.Value, Affine] | None:
         return None
     prefer(not is_half_of_gelu(g, node), "the factor belongs to a GELU")
     return step.x, step
-
-
-by_constant.shallow = True
 
 
 def is_half_of_gelu(g: Graph, node: ir.Node) -> bool:

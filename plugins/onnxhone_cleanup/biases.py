@@ -33,6 +33,8 @@ _Moves: TypeAlias = Annotated[Op, one_of(ops.LAYOUT, "Mul", "Div")]
 _Steps: TypeAlias = Annotated[Op, one_of(ops.RESHAPING, "Add", "Mul", "Div")]
 _Softmax: TypeAlias = Annotated[Op, one_of("Softmax")]
 _Attention: TypeAlias = Annotated[Op, one_of("Attention")]
+_ATTEND = "Attention<q_num_heads=2, kv_num_heads=2>"
+_PROJECT = "u = MatMul(o, a) y = Add(u, p)"
 _LONGEST_RUN = 8
 _LARGEST_TERM = 1 << 16  # Elements.
 
@@ -96,9 +98,7 @@ def _keeps_rows(g: Graph, step: Op) -> bool:
     priority=Priority.FINISH,
     min_opset=23,
     assumes="finite",
-    examples=examples(
-        "t = Add(k, b) y = Attention<q_num_heads=2, kv_num_heads=2>(q, t, v)", opset=23
-    ),
+    examples=examples(f"t = Add(k, b) y = {_ATTEND}(q, t, v)", opset=23),
 )
 def attention_key_bias(
     g: Graph, attend: _Attention, q: Tensor, moves: _Moves, k: Tensor, b: Affine
@@ -126,7 +126,8 @@ def _stands_alone(attend: Op) -> bool:
     priority=Priority.FINISH,
     benefit=1,
     examples=examples(
-        "t = Add(n, b) r = Softmax(m) o = MatMul(r, t) u = MatMul(o, a) y = Add(u, p)"
+        f"t = Add(n, b) r = Softmax(m) o = MatMul(r, t) {_PROJECT}",
+        f"t = Add(n, c) r = Softmax(m) z = MatMul(r, t) o = Transpose(z) {_PROJECT}",
     ),
 )
 def value_bias(
@@ -149,8 +150,10 @@ def value_bias(
     min_opset=23,
     assumes=("non_empty", "finite"),
     examples=examples(
-        "t = Add(v, b) o = Attention<q_num_heads=2, kv_num_heads=2>(q, k, t) "
-        "u = MatMul(o, a) y = Add(u, p)",
+        f"t = Add(v, b) o = {_ATTEND}(q, k, t) {_PROJECT}",
+        f"t = Add(v, b) z = Less(m, s) o = {_ATTEND}(q, k, t, z) {_PROJECT}",
+        f"t = Add(v, c) z = {_ATTEND}(q, k, t) o = Transpose<perm=[0,2,1]>(z) {_PROJECT}",
+        f"t = Add(v, b) o, l, r = {_ATTEND}(q, k, t, , past, past) {_PROJECT}",
         opset=23,
     ),
 )

@@ -3,7 +3,7 @@
 import re
 
 _INPUTS = {"x": "float[1,2,3]", "m": "float[2,2]", "n": "float[2,2]", "i": "int32[2]"}
-_INPUTS |= dict.fromkeys("qkv", "float[1,2,2]")
+_INPUTS |= dict.fromkeys("qkv", "float[1,2,2]") | {"past": "float[1,2,1,1]"}
 _CONSTANTS = {
     "s": "float s = {2}",
     "zero": "float zero = {0}",
