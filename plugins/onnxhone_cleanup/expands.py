@@ -28,10 +28,10 @@ Shaping = Annotated[Op, one_of(ops.LAYOUT, "Slice", "Tile")]
 
 @extractor("Expand", "ConstantOfShape")
 def stretched(g: Graph, node: ir.Node) -> Sequence[Any]:
-    """`stretched(x, target)`: Expand, or ConstantOfShape, whose x is an array."""
+    """`stretched(x, target, result)`: Expand, or ConstantOfShape, whose x is an array."""
     if node.op_type == "Expand":
-        return node.inputs
-    return g.get_attribute(node, "value").reshape(()), node.inputs[0]
+        return *node.inputs, node.outputs[0]
+    return g.get_attribute(node, "value").reshape(()), node.inputs[0], node.outputs[0]
 
 
 def _on(f: Any, e: Tensor, y: Tensor, z: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _least_target(source: Shape, shape: Shape) -> Shape:
 
 
 @rule(
-    lambda f, e, x, s, y, z: _on(f, op.bind(e, stretched(x, s)), y, z),
+    lambda f, e, x, s, y, z: _on(f, stretched(x, s, e), y, z),
     name="NeedlessExpand",
     examples=layout_examples.ZERO_DIVISOR,
 )
@@ -111,17 +111,18 @@ def needless_leading_axes(g: Graph, f: Batched, h: Lifting, x: Tensor, y: Tensor
 
 
 def _expand_first(f: Any, e: Any, x: Tensor, target: Tensor, y: Tensor, z: Tensor) -> Tensor:
-    e = op.alone(op.bind(e, stretched(x, target)))
-    return op.either(f(e), _on(f, e, y, z))
+    operand = stretched(x, target, e)
+    return op.either(f(operand), _on(f, operand, y, z))
 
 
 @rule(_expand_first, name="ExpandLast", examples=layout_examples.EXPAND_LAST)
 def expand_last(g: Graph, f: Elementwise, e: Tensor, x: Tensor, target: Tensor) -> Tensor:
     """f(Expand(x), y) = Expand(f(x, y)) if x or y is a scalar, so that f works on fewer elements"""
+    prefer(not g.is_used_more_than_once(e), "the Expand would stay")
     others = (other.shape for other in f.inputs if other is not None and other is not e)
     scalar = set(x.shape) <= {1} or all(set(shape) <= {1} for shape in others)
     prefer(scalar, "neither it nor the other operands are scalars")
-    require(f.name != "Clip" or f.inputs[0] is e, "it is a bound")
+    require(f.name != "Clip" or all(bound is not e for bound in f.inputs[1:]), "it is a bound")
     require(f.output.dtype <= ir.DataType.BFLOAT16, "Expand takes none of the later types")
     require(not _may_hide_zero_divisor(g, f), "a divisor may be 0")
     return op.Expand(_with(f, e, x), target)
@@ -138,7 +139,7 @@ def expand_target(g: Graph, x: Tensor, given: Tensor, out: Tensor) -> Tensor:
     return op.if_smaller(op.Expand(x, target), when=not is_static(target))
 
 
-@rule(lambda x, first, given: op.Expand(stretched(x, first), given), name="ExpandExpand")
+@rule(lambda x, s, e, given: op.Expand(stretched(x, s, e), given), name="ExpandExpand")
 def expand_expand(g: Graph, x: Tensor, given: Tensor, out: Tensor) -> Tensor:
     """Expand(Expand(x)) = Expand(x)"""
     sizes = g.get_symbolic_value(given)
