@@ -107,3 +107,181 @@ def test_a_size_reaches_into_expressions_and_must_fit_them_and_defaults():
         onnxhone.optimize(model, [], input_shape=["k:2", "x:3", "z:1"])
     with pytest.raises(onnxhone.Error, match="p=3 contradicts the default of 'k'"):
         onnxhone.optimize(model, [], dim="p=3")
+
+
+def exported_at_one(shape, result, constants, body, **weights):
+    text = f"g (float{list(shape)} x) => (float{list(result)} y) <{constants}> {{ {body} }}"
+    return with_weights(parse(text), **weights)
+
+
+AT_ONE = {
+    "a target that flattens": exported_at_one(
+        (1, 3, 2),
+        (1, 5),
+        "int64[2] to = {1, -1}",
+        "f = Reshape(x, to) y = MatMul(f, w)",
+        w=normal(6, 5),
+    ),
+    "heads merged with the batch": exported_at_one(
+        (1, 2, 6),
+        (1, 12),
+        "int64[3] heads = {2, 2, 3}, int64[2] back = {1, 12}",
+        "h = Reshape(x, heads) s = Softmax(h) y = Reshape(s, back)",
+    ),
+    "the sizes of a Resize": exported_at_one(
+        (1, 1, 2, 3), (1, 1, 4, 6), "int64[4] to = {1, 1, 4, 6}", 'y = Resize(x, "", "", to)'
+    ),
+    "a class token": exported_at_one(
+        (1, 2, 3), (1, 3, 3), "float[1,1,3] token = {1, 2, 3}", "y = Concat<axis=1>(token, x)"
+    ),
+    "an initial state": exported_at_one(
+        (1, 4, 3),
+        (1, 1, 2),
+        "float[1,1,2] state = {0.5, -1}",
+        't = Transpose<perm=[1, 0, 2]>(x) all, h = RNN<hidden_size=2>(t, w, r, "", "", state) y = Transpose<perm=[1, 0, 2]>(h)',
+        w=normal(1, 2, 3),
+        r=normal(1, 2, 2),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error::onnxhone.ModelWarning")
+@pytest.mark.parametrize("batch", [3, "N"])
+@pytest.mark.parametrize("kind", AT_ONE)
+def test_a_model_of_batch_1_takes_another_and_agrees_row_by_row(kind, batch):
+    model = AT_ONE[kind]
+    rest = declared(model.graph.input)["x"][1:]
+    result, x = onnxhone.optimize(model, [], input_shape={"x": [batch, *rest]}), normal(3, *rest)
+    onnx.checker.check_model(result, full_check=True)
+    rows = np.concatenate([run(model, x=row[None])[0] for row in x])
+    np.testing.assert_allclose(run(result, x=x)[0], rows, 1e-5, 1e-6, strict=True)
+    assert declared(result.graph.output)["y"] == [batch, *rows.shape[1:]]
+
+
+@pytest.mark.parametrize("sizes", [[6, 10], ["H", "W"]])
+def test_a_model_of_fixed_resolution_takes_another(sizes):
+    def head(height, width):
+        return exported_at_one(
+            (1, 2, height, width),
+            (1, 2, height * width),
+            f"int64[4] up = {{1, 2, {height}, {width}}}, int64[3] flat = {{1, 2, {height * width}}}",
+            'p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x) u = Resize(p, "", "", up) a = Add(u, x) y = Reshape(a, flat)',
+        )
+
+    result = onnxhone.optimize(head(8, 8), [], input_shape={"x": [1, 2, *sizes]})
+    assert_same(head(6, 10), result, x=normal(1, 2, 6, 10))
+
+
+@pytest.mark.parametrize("length", [7, "S"])
+def test_a_position_table_fixes_the_length(length):
+    model = exported_at_one(
+        (1, 5, 2), (1, 5, 2), "", "[place] y = Add(x, table)", table=normal(1, 5, 2)
+    )
+    with pytest.raises(onnxhone.Error, match="contradicts the model: Add node 'place'"):
+        onnxhone.optimize(model, [], input_shape={"x": [1, length, 2]})
+
+
+def test_a_cut_behind_an_operator_of_onnx_runtime():
+    text = "g (float[N,3] x) => (float[N,3] y) { q = com.microsoft.QuickGelu(x) n = Neg(q) y = Sin(n) }"
+    result = onnxhone.optimize(parse(text, domains=["com.microsoft"]), [], inputs="q", outputs="n")
+    assert declared([*result.graph.input, *result.graph.output]) == {"q": ["N", 3], "n": ["N", 3]}
+    np.testing.assert_array_equal(run(result, q=normal(2, 3))[0], -normal(2, 3))
+
+
+SWITCHED = """g (float[N,2] x, int32 rate, bool on, float[2] gain, float[K] free) => (float[N,2] y, float[K] z) <int32 high = {44100}> {
+    e = Equal(rate, high) c = And(e, on) z = Neg(free)
+    y = If(c) <then_branch = t () => (float[N,2] a) { a = Mul(x, gain) }, else_branch = f () => (float[N,2] b) { b = Sin(x) }>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("values", "gain"),
+    [
+        ({"rate": 44100, "on": True, "gain": np.array([2, 3])}, [2, 3]),
+        (["rate=44100", "on=true", "gain=[2, -0.5]"], [2, -0.5]),
+        (["rate=44100", "on=1", "gain=4"], [4, 4]),
+    ],
+)
+def test_an_input_with_a_value_becomes_a_constant(values, gain):
+    result = onnxhone.optimize(parse(SWITCHED), [], input_value=values, verify=True)
+    assert (sorted(ops(result)), list(declared(result.graph.input))) == (
+        ["Mul", "Neg"],
+        ["x", "free"],
+    )
+    x = normal(3, 2)
+    np.testing.assert_array_equal(run(result, x=x, free=normal(1))[0], x * np.float32(gain))
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("rat=1", "no input 'rat'; did you mean 'rate'"),
+        ("rate", "not of the form NAME=VALUE"),
+        ("rate=1.5", "of type int32 cannot hold"),
+        ("rate=3000000000", "cannot hold"),
+        ("rate=fast", "cannot hold"),
+        ("on=2", "cannot hold"),
+        ("gain=1e60", "cannot hold"),
+        ("gain=[1, 2, 3]", r"has the shape \[2\], not \[3\]"),
+        ("free=1", r"has the shape \[K\], not \[\]"),
+        (["rate=1", "rate=2"], "given both 1 and 2"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_named(value, cause):
+    with pytest.raises(onnxhone.Error, match=cause):
+        onnxhone.optimize(parse(SWITCHED), [], input_value=value)
+
+
+SCORES = 'g (float[B,S,4] x) => (float[B,S,4] "out:0", float[B,S,4] z) { "out:0" = Tanh(x) z = Neg("out:0") }'
+
+
+@pytest.mark.parametrize(
+    ("part", "index", "shape"),
+    [
+        (":, -1", np.s_[:, -1], ["B", 4]),
+        ("..., 1:3", np.s_[..., 1:3], ["B", "S", 2]),
+        ("0, ..., ::-2", np.s_[0, ..., ::-2], ["S", 2]),
+        (":, :, -9:9,", np.s_[:], ["B", "S", 4]),
+        (":", np.s_[:], ["B", "S", 4]),
+        ("-1, -2, 3", np.s_[-1, -2, 3], []),
+    ],
+)
+def test_an_output_is_sliced_as_in_numpy_and_its_other_readers_get_it_whole(part, index, shape):
+    result = onnxhone.optimize(parse(SCORES), [], slice_output=f"out:0[{part}]")
+    onnx.checker.check_model(result, full_check=True)
+    assert declared(result.graph.output) == {"out:0": shape, "z": ["B", "S", 4]}
+    (whole, z), (got, same) = (run(m, x=normal(2, 3, 4)) for m in (parse(SCORES), result))
+    np.testing.assert_array_equal(got, whole[index], strict=True)
+    np.testing.assert_array_equal(same, z)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("out:1[0]", "no output 'out:1'; did you mean 'out:0'"),
+        ("z[0, 0, 0, 0]", "the output has 3 axes"),
+        ("z[..., 4]", "4 is past the end of an axis of size 4"),
+        *(
+            (text, "is not an output and a part of it")
+            for text in ("z", "z[]", "z[:, -1", "z[n]", "z[::0]", "z[1:2:3:4]", "z[..., ...]")
+        ),
+    ],
+)
+def test_a_bad_slice_is_one_line(command, tmp_path, text, cause):
+    onnx.save(parse(SCORES), tmp_path / "in.onnx")
+    flags = ["--patterns", "none", "--slice-output", text]
+    status, _, err = command(tmp_path / "in.onnx", tmp_path / "out.onnx", *flags)
+    assert (status, err.count("\n")) == (2, 1)
+    assert cause in err
+
+
+def test_verification_compares_the_slice_with_the_same_part_of_the_original():
+    wrong = onnxhone.rule(lambda x: onnxhone.op.Tanh(x))(lambda x: onnxhone.op.Erf(x))
+    options = {"slice_output": ["z[:, -1:]"], "verify": True}
+    assert run(onnxhone.optimize(parse(SCORES), [], **options), x=normal(2, 3, 4))[1].shape == (
+        2,
+        1,
+        4,
+    )
+    with pytest.raises(onnxhone.VerificationError):
+        onnxhone.optimize(parse(SCORES), [wrong], **options)

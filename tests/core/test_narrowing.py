@@ -162,3 +162,168 @@ def test_the_options_combine(transformer, opset):
 def test_the_axes_of_pad_stay_as_the_checker_wants_them():
     text = 'g (int64[N,4] x) => (int64[N,7] y) <int64[2] p = {1, 2}, int64[1] last = {-1}> { y = Pad(x, p, "", last) }'
     assert types(narrow(parse(text), max_signed_type="int32"))["last"] == INT64
+
+
+def run_in_true_float16(model, **feeds):
+    """Node by node, so that the CPU provider cannot keep a float16 value in float32."""
+    opened, found = onnx.ModelProto(), types(model)
+    opened.CopyFrom(model)
+    values = dict(feeds)
+    for node in model.graph.node:
+        del opened.graph.node[:], opened.graph.input[:], opened.graph.output[:]
+        del opened.graph.value_info[:]
+        opened.graph.node.append(node)
+        read = {name: values[name] for name in node.input if name in values}
+        opened.graph.input.extend(
+            onnx.helper.make_tensor_value_info(n, found[n], None) for n in read
+        )
+        opened.graph.output.extend(
+            onnx.helper.make_tensor_value_info(n, found[n], None) for n in node.output
+        )
+        values.update(zip(node.output, run(opened, **read)))
+    return [values[output.name] for output in model.graph.output]
+
+
+def floats(*rows):
+    return np.array(rows, np.float32)
+
+
+OUT_OF_RANGE = {
+    "exp under log": (
+        "(float[N,2] x) => (float[N,1] y) <int64[1] last = {1}> { e = Exp(x) s = ReduceSum(e, last) y = Log(s) }",
+        {"x": floats([14, 18], [-25, -21])},
+    ),
+    "the sums of linear attention": (
+        """(float[S,2] x) => (float[S,2] y) <int64[1] first = {0}, float eps = {1e-6}> {
+            k = Relu(x) t = Transpose(k) kv = MatMul(t, x) top = MatMul(k, kv)
+            total = ReduceSum(k, first) u = Transpose(total) low = MatMul(k, u) safe = Add(low, eps) y = Div(top, safe)
+        }""",
+        {"x": np.abs(normal(2000, 2)) * 5},
+    ),
+    "boxes moved apart by class": (
+        """(float[1,3,4] x, int64[1,3,1] kind, float[1,1,3] score) => (int64[?,3] y)
+        <float apart = {4096}, int64[1] most = {5}, float[1] overlap = {0.45}> {
+            k = Cast<to=1>(kind) shift = Mul(apart, k) b = Add(shift, x) y = NonMaxSuppression(b, score, most, overlap)
+        }""",
+        {
+            "x": floats([[0, 0, 9, 9], [1, 0, 10, 9], [20, 20, 26, 26]]),
+            "kind": np.full((1, 3, 1), 79),
+            "score": floats([[0.6, 0.9, 0.3]]),
+        },
+    ),
+    "a mean over a size": (
+        """(float[N] x) => (float[1] y) {
+            p = Abs(x) s = ReduceSum(p) n = Shape(x) f = Cast<to=1>(n) y = Div(s, f)
+        }""",
+        {"x": normal(100_000)},
+    ),
+    "an index as a float": (
+        """(float[N] x) => (float[2] y) <float[1] start = {4100}> {
+            i = ArgMax(x) f = Cast<to=1>(i) d = Sub(f, start) m = ReduceMax(x) y = Concat<axis=0>(d, m)
+        }""",
+        {"x": np.eye(1, 5000, 4101, np.float32)[0]},
+    ),
+    "the sums of MatMulInteger": (
+        """(uint8[N,3] x) => (float[N,1] y) <int8[3,1] w = {127, 100, 125}, float scale = {0.001}> {
+            m = MatMulInteger(x, w) f = Cast<to=1>(m) y = Mul(f, scale)
+        }""",
+        {"x": np.full((1, 3), 250, np.uint8)},
+    ),
+    "factors that merge to a huge one": (
+        """(float[N] x) => (float[N] y) <float a = {500}, float b = {400}> { t = Mul(x, a) y = Mul(t, b) }""",
+        {"x": floats(0.001, -0.002)},
+    ),
+    "a factor that merges into a small weight": (
+        """(float[N,2] x) => (float[N,1] y) <float full = {50000}, float[2,1] w = {0.0007, 0.0011}> {
+            t = Div(x, full) y = MatMul(t, w)
+        }""",
+        {"x": floats([30000, 9000])},
+    ),
+    **{
+        f"a variance of {variance}": (
+            f"""(float[N,1] x) => (float[N,1] y) <float[1] one = {{1}}, float[1] zero = {{0}}, float[1] v = {{{variance}}}> {{
+                y = BatchNormalization<epsilon=1e-14>(x, one, zero, zero, v)
+            }}""",
+            {"x": floats([1], [-4]) * np.float32(variance**0.5)},
+        )
+        for variance in (1e-8, 4e8)
+    },
+    "one small factor among ordinary ones": (
+        "(float[N,2] x) => (float[N,2] y) <float[2] c = {2e-8, 0.5}> { y = Mul(x, c) }",
+        {"x": floats([50000, 0.002])},
+    ),
+    "a large divisor, which is no mask": (
+        "(float[N] x) => (float[N] y) <float c = {-1e9}> { y = Div(x, c) }",
+        {"x": floats(60000, -45000)},
+    ),
+    "a large offset, which is no mask": (
+        "(float[N] x) => (float[N] y) <float c = {-1e9}> { y = Add(x, c) }",
+        {"x": floats(1, 2)},
+    ),
+    "a mask over scores from outside": (
+        """(float[2,2] x, bool[2,2] keep) => (float[2,2] y) <float low = {-3.4e38}, float zero = {0}> {
+            m = Where(keep, zero, low) a = Add(x, m) y = Softmax(a)
+        }""",
+        {"x": floats([-40, -90], [1, 2]), "keep": np.array([[0, 0], [1, 0]], bool)},
+    ),
+    "a body with float32 constants": (
+        "(float[N,2] x) => (float[N,2] y) { y = MeanVarianceNormalization<axes=[0]>(x) }",
+        {"x": normal(5, 2)},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", OUT_OF_RANGE)
+def test_what_float16_cannot_hold_stays_wide(kind):
+    text, feeds = OUT_OF_RANGE[kind]
+    model = parse(f"g {text}")
+    (want,) = run(model, **feeds)
+    (got,) = run_in_true_float16(narrow(model, "cleanup", max_float_type="float16"), **feeds)
+    np.testing.assert_allclose(got, want, 1e-2, strict=True)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(1, HALF), (400, FLOAT)])
+def test_measured_ranges_take_the_place_of_unknown_ones(size, expected):
+    model = parse("g (float[N] x, float[N] z) => (float[N] y) { p = Mul(x, z) y = Tanh(p) }")
+    feeds = {"x": floats(size, 1), "z": floats(size, -1)}
+    assert types(narrow(model, max_float_type="float16", feeds=feeds))["p"] == expected
+
+
+def test_the_summary_says_what_stayed_wide_and_why(command, tmp_path):
+    text = "g (float[N] x) => (float[N] y) <float c = {1e6}> { t = Tanh(x) y = Mul(t, c) }"
+    onnx.save(parse(text), tmp_path / "in.onnx")
+    out = command(tmp_path / "in.onnx", tmp_path / "out.onnx", "--max-float-type", "float16")[1]
+    assert "kept wide (may overflow float16): 'y'" in out
+
+
+def test_an_operator_of_onnx_runtime_is_narrowed_too():
+    text = "g (float[N,8] x) => (float[N,8] y) { a = com.microsoft.FastGelu(x) y = MatMul(a, w) }"
+    model = with_weights(parse(text, domains=["com.microsoft"]), w=normal(8, 8))
+    result = narrow(model, max_float_type="float16")
+    assert (ops(result), types(result)["w"]) == (["Cast", "FastGelu", "MatMul", "Cast"], HALF)
+    assert_same(model, result, 1e-2, x=normal(2, 8))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Mul(x, prime) y = Mod(p, buckets)",
+        "p = Mul(x, x) y = Div(p, x)",
+        "p = Add(x, x) y = Div(p, buckets)",
+        "p = ReduceSum(x) y = Div(p, buckets)",
+        "p = CumSum(x, zero) y = Mod(p, buckets)",
+    ],
+)
+def test_products_and_sums_of_inputs_that_fit_do_not_wrap(body):
+    constants = "<int64 prime = {1000003}, int64 buckets = {97}, int64 zero = {0}>"
+    model = parse(f"g (int64[N] x) => (int64[?] y) {constants} {{ {body} }}")
+    result = narrow(model, max_signed_type="int32")
+    assert_same(model, result, 0, x=np.array([2_000_000_000, 1_500_000_000]))
+
+
+def test_what_follows_matmulinteger_does_not_wrap():
+    model = parse(
+        "g (uint8[1,3] x, uint8[3,1] w) => (int32[1,1] y) { m = MatMulInteger(x, w) y = Neg(m) }"
+    )
+    feeds = {"x": np.full((1, 3), 200, np.uint8), "w": np.full((3, 1), 200, np.uint8)}
+    assert run(narrow(model, max_signed_type="int16"), **feeds)[0].item() == -120_000

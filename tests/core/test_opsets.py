@@ -4,7 +4,7 @@ import pytest
 
 import onnxhone
 from onnxhone import Pipeline, passes
-from tests.models import assert_same, normal, ops, parse
+from tests.models import assert_same, normal, ops, parse, run
 
 CONSTANTS = """<int64[1] last = {-1}, int64[2] pads = {1, 2}, float[4] twice = {1, 1, 2, 2}, float[1] two = {2},
     float[4] shrink = {1, 1, 0.6, 0.6}, float[2] pair = {2, 3}, float[4] four = {1, 2, 3, 4}, float[5] five = {1, 2, 3, 4, 5},
@@ -171,3 +171,80 @@ def test_a_norm_of_doubles_keeps_its_precision_when_it_is_spelled_out(norm):
     given = parse(f"g (double[N,4] x, double[4] w) => (double[N,4] y) {{ y = {norm}(x, w) }}", 23)
     feeds = {"x": normal(2, 4).astype(float) / 3, "w": normal(4).astype(float) / 3}
     assert_same(given, convert(given, 13), 1e-10, **feeds)
+
+
+@pytest.mark.parametrize(("target", "version"), [(11, 6), (12, 7), (17, 8), (19, 9)])
+def test_going_down_lowers_the_ir_version(target, version):
+    given = model(
+        "a, b = Split<axis=1, num_outputs=2>(x) s = ReduceSum(a, last) y = Softmax<axis=1>(s)", 21
+    )
+    result = convert(given, target)
+    assert result.ir_version == version
+    assert_same(given, result, x=normal(2, 4, 3, 5))
+
+
+def test_a_dropout_with_a_mask_goes_up():
+    given = model("d, mask = Dropout<ratio=0.2>(x) y = Neg(d)", 9)
+    assert_same(given, convert(given, 17), x=normal(2, 4, 3, 5))
+
+
+@pytest.mark.parametrize("pool", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
+def test_a_window_that_starts_in_the_padding_stays_away_below_opset_22(pool):
+    given = parse(
+        f"""g (float[N,1,3,6] x) => (float[N,1,2,4] y) {{
+            y = {pool}kernel_shape=[2, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1>(x)
+        }}""",
+        22,
+    )
+    assert_same(given, convert(given, 17), x=normal(2, 1, 3, 6))
+
+
+def test_a_lowered_layer_norm_keeps_its_statistics_at_a_large_mean():
+    given = parse("""g (float[N,5] x, float[5] w) => (float[N,5] y, float[N,1] mean, float[N,1] inverse) {
+        y, mean, inverse = LayerNormalization(x, w)
+    }""")
+    x = normal(2, 5) + 3000
+    y, mean, inverse = run(convert(given, 13), x=x, w=np.ones(5, np.float32))
+    exact = x.astype(float)
+    np.testing.assert_allclose(mean, exact.mean(1, keepdims=True), 1e-6)
+    np.testing.assert_allclose(inverse, 1 / exact.std(1, keepdims=True), 1e-3)
+    np.testing.assert_allclose(y, (exact - mean) * inverse, atol=1e-5)
+
+
+def test_a_target_that_comes_from_outside_loses_allowzero_with_a_warning():
+    given = parse(
+        "g (float[N,M] x, int64[2] s) => (float[?,?] y) { [turn] y = Reshape<allowzero=1>(x, s) }"
+    )
+    with pytest.warns(onnxhone.ModelWarning, match="'turn'.*lost allowzero"):
+        onnxhone.optimize(given, "cleanup", target_opset=13)
+
+
+needs_opset_29 = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs opset 29")
+
+
+@needs_opset_29
+def test_scatters_mean_is_not_carried_below_opset_29():
+    text = 'g (float[3] x, int64[2] i, float[2] u) => (float[3] y) { [put] y = ScatterElements<reduction="mean">(x, i, u) }'
+    with pytest.raises(onnxhone.Error, match=r"'put'.*no reduction mean"):
+        convert(parse(text, 29), 23)
+
+
+@needs_opset_29
+@pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
+def test_a_hamming_window_keeps_its_coefficients_across_opset_29():
+    text, n = "g (int64 n) => (float[?] y) { y = HammingWindow(n) }", np.array(8)
+    cosine = np.cos(2 * np.pi * np.arange(8) / 8)
+    raised = convert(parse(text, 17), 29)
+    stated = {attribute.name: attribute.f for attribute in raised.graph.node[0].attribute}
+    assert stated == pytest.approx({"alpha": 25 / 46, "beta": 21 / 46})
+    for given, alpha in ((raised, 25 / 46), (parse(text, 29), 0.54)):
+        (window,) = run(convert(given, 17), n=n)
+        np.testing.assert_allclose(window, alpha - (1 - alpha) * cosine, atol=1e-5)
+
+
+def test_doubles_that_lose_their_kernel_are_lowered_for_the_backend_and_else_warned_of():
+    given = parse("g (double[N] x) => (double[N] y) { [leak] y = LeakyRelu<alpha=0.25>(x) }", 16)
+    with pytest.warns(onnxhone.ModelWarning, match="'leak'.*no kernel"):
+        convert(given, 22)
+    result = onnxhone.optimize(given, [], target_opset=22, backend="onnxruntime", strict=True)
+    assert run(result, x=np.array([-4.0, 3.0]))[0].tolist() == [-1, 3]

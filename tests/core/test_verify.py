@@ -141,3 +141,73 @@ def test_inputs_reach_beyond_small_numbers_and_nan_alone_proves_nothing():
     assert not onnxhone.verify(a, b).agree
     with pytest.raises(onnxhone.Error, match="only NaN"):
         onnxhone.verify(*pair("a = Abs(x) n = Neg(a) y = Sqrt(n)", "Sqrt", "Log"))
+
+
+@pytest.mark.parametrize("mask", ["-1e9", "-1e4", "-3.4e38"])
+def test_a_mask_in_an_output_hides_no_error_beside_it(mask):
+    constants = f"<float c = {{0.125}}, float[4] mask = {{0, 0, 0, {mask}}}>"
+    body = "s = Mul(x, c) y = Add(s, mask)"
+    assert not onnxhone.verify(*pair(body, "0.125", "1", constants=constants)).agree
+    assert onnxhone.verify(*pair(body, "0.125", "0.12500002", constants=constants)).agree
+
+
+def branching(condition, second="int64 k"):
+    return f"""g (float[N,4] x, {second}) => (float[N,4] y) <int64 rate = {{16000}}, float far = {{500}}> {{
+        {condition}
+        [choice] y = If(c) <then_branch = t () => (float[N,4] a) {{ a = Erf(x) }},
+                            else_branch = e () => (float[N,4] b) {{ b = Sin(x) }}>
+    }}"""
+
+
+@pytest.mark.parametrize("side", ["Erf", "Sin"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        branching("c = Not(k)", "bool k"),
+        branching("c = Equal(k, rate)"),
+        branching("m = ReduceMax<keepdims=0>(k) c = Greater(m, far)", "float[3] k"),
+    ],
+    ids=["a flag", "one number", "a threshold"],
+)
+def test_both_branches_are_driven(text, side):
+    assert not onnxhone.verify(parse(text), parse(text.replace(side, "Tanh"))).agree
+    assert "not checked" not in str(onnxhone.verify(parse(text), parse(text)))
+
+
+def test_a_wrong_rule_in_a_rare_branch_is_named(install):
+    install("wrong", WRONG)
+    with pytest.raises(onnxhone.VerificationError, match="erf_is_tanh"):
+        onnxhone.optimize(parse(branching("c = Equal(k, rate)")), "wrong", verify=True)
+
+
+def test_a_branch_that_did_not_run_is_named():
+    model, x = parse(branching("c = Equal(k, rate)")), normal(2, 4)
+    rare, usual = ({"x": x, "k": np.array(k)} for k in (16000, 8000))
+    assert onnxhone.verify(model, model, feeds=usual).notes == [
+        "not checked, since it did not run on any inputs: the then branch of If node 'choice'"
+    ]
+    assert onnxhone.verify(model, model, feeds=[usual, rare]).notes == []
+
+
+@pytest.mark.parametrize(
+    ("size", "cause"),
+    [(3, None), (300, "Mul node 'square' reaches 9e+04"), (1e-4, "Mul node 'square' stays below")],
+)
+def test_float16_is_held_to_its_range_though_the_cpu_provider_is_not(size, cause):
+    text = """g (float[2] x) => (float[2] y) {{
+        h = Cast<to={}>(x) [square] s = Mul(h, h) r = Sqrt(s) y = Cast<to=1>(r)
+    }}"""
+    wide, half, x = parse(text.format(1)), parse(text.format(10)), np.full(2, size, np.float32)
+    verification = onnxhone.verify(wide, half, feeds={"x": x})
+    assert verification.agree == (cause is None)
+    assert cause is None or f"within float16's range: {cause}" in str(verification)
+    # An overflow that the original has too is no difference.
+    assert onnxhone.verify(half, half, feeds={"x": x}).agree
+
+
+def test_a_long_verification_shows_its_stages(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxhone._cli.progress._PATIENCE", -1)
+    onnx.save(pair("y = Tanh(x)", "", "")[0], path := tmp_path / "m.onnx")
+    stages = command("verify", path, path)[2].splitlines()
+    assert stages[0] == "verifying: loading the original"
+    assert stages[-1] == "verifying: the second model, input set 4 of 4"
