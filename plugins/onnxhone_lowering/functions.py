@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, PatternOptimization, ops, prefer, require
 from onnxhone.captures import reshaped
 from onnxhone_lowering.copying import Copier
+from onnxhone_lowering.elements import FLOAT, HALVES, REALS
 from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
 
 # Their bodies overflow, cancel, loop or keep an infinity where kernels do not. Each has a rule.
@@ -21,6 +22,7 @@ _UNLIKE_KERNELS = (
     "ReduceLogSumExp",
     "Softplus",
 )
+_ONLY_FOR = {"Gemm": REALS, "Shrink": (*HALVES, FLOAT)}
 
 
 def _has_body(schema: Any) -> bool:
@@ -47,10 +49,11 @@ class LowerFunction(Lowering):
     def check(self, g: Graph, node: ir.Node) -> None:
         defined = _has_body(onnx.defs.get_schema(node.op_type, g.main_opset))
         require(defined, f"no function defines it in opset {g.main_opset}")
-        rounds = node.op_type in ("Gemm", "Shrink") and g.get_type(node.inputs[0]).is_integer()
+        types = _ONLY_FOR.get(node.op_type)
+        fits = types is None or g.get_type(node.inputs[0]) in types
+        require(fits, "its body computes in another type than kernels do")
         turns = node.op_type == "Celu" and g.get_attribute(node, "alpha") <= 0
         require(not turns, "its body holds for a positive alpha only")
-        require(not rounds, "its body would turn a factor or a bound into an integer")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         schema = onnx.defs.get_schema(node.op_type, g.main_opset)

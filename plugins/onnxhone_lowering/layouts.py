@@ -22,7 +22,7 @@ _BEFORE_MERGING_AXES = 1e9  # A benefit.
 @lowering(lambda x, axes: op.Unsqueeze(x, axes=axes))
 def lower_unsqueeze_by_axis(x: Tensor, axes: list[int]) -> Tensor:
     """Unsqueeze on several axes = Unsqueeze on each, from the front"""
-    require(len(axes) > 1, "it has one axis")
+    prefer(len(axes) > 1, "it has one axis")
     rank = x.rank + len(axes) if min(axes) < 0 else 0
     places = sorted(axis + rank if axis < 0 else axis for axis in axes)
     return functools.reduce(lambda y, axis: op.Unsqueeze(y, axes=[axis]), places, x)

@@ -78,8 +78,12 @@ def lower_instance_normalization(
     require(not g.is_constant(scale) or is_finite(g, scale), "the scale is not finite")
     # With a smaller one, a flat channel comes out as the kernel happens to round it.
     require(epsilon >= _LEAST_EPSILON, "epsilon is tiny", rounding=True)
-    y, _, _ = standardized(x, x.dtype, range(2, x.rank), epsilon)
-    return y * _per_channel(scale, x.rank) + _per_channel(bias, x.rank)
+    wide = widened(x.dtype)
+    _, mean, deviation = standardized(x, x.dtype, range(2, x.rank), epsilon)
+    scale, bias = (_per_channel(cast(v, x.dtype, wide), x.rank) for v in (scale, bias))
+    # One factor and one shift for a channel, as in kernels: that spares a pass over x.
+    factor = 1 / deviation * scale
+    return cast(cast(x, x.dtype, wide) * factor + (bias - mean * factor), wide, x.dtype)
 
 
 @lowering(
