@@ -65,3 +65,18 @@ def test_the_command_says_when_nothing_can_match(command, tmp_path):
         "needs opset 23"
         in command("explain", tmp_path / "m.onnx", "fusions:Attention", "--patterns", "none")[1]
     )
+
+
+def test_a_pattern_that_would_match_at_a_higher_opset():
+    @rule(lambda x: op.Tanh(op.Softplus(x)) * x, min_opset=18)
+    def mish(x):
+        return op.Mish(x)
+
+    model = parse(
+        "g (float[2] x) => (float[2] y) { s = Softplus(x) t = Tanh(s) y = Mul(t, x) }", 13
+    )
+    assert str(onnxhone.explain(model, mish, patterns=[])).splitlines() == [
+        "user:mish did not fire",
+        "it needs opset 18, and the model has 13; try --target-opset",
+    ]
+    assert len(onnxhone.explain(model, mish, patterns=[], target_opset=18).fired) == 1

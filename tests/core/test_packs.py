@@ -1,9 +1,11 @@
 import json
 import sys
 
+import onnx
 import pytest
 
 import onnxhone
+from onnxhone._operators.call import shape_rule
 from tests.models import ops, parse
 
 MODEL = "g (float[N] x) => (float[N] y) { i = Identity(x) n = Neg(i) y = Cos(n) }"
@@ -102,3 +104,147 @@ def test_a_pack_hears_of_each_rewrite(install):
 def test_an_unknown_name_suggests_the_nearest(options, nearest):
     with pytest.raises(onnxhone.Error, match=f"did you mean '{nearest}'"):
         optimize(**options)
+
+
+SETTINGS = """
+import onnxhone
+from onnxhone import Option, op, rule
+
+FACTOR, TURN = Option("factor", 1.0, "What to multiply by"), Option("turn", False)
+
+@rule(lambda x: op.Cos(x))
+def scaled(g, x):
+    return op.Sin(x) * (g.get_option(FACTOR) * (-1 if g.get_option(TURN) else 1))
+
+@onnxhone.hookimpl
+def onnxhone_patterns():
+    return [scaled]
+
+@onnxhone.hookimpl
+def onnxhone_options():
+    return [FACTOR, TURN]
+"""
+ADVISING = onnxhone.Backend("npu", options={"knobs": {"factor": 5}, "knobs.turn": True})
+
+
+@pytest.mark.parametrize(
+    ("options", "factor"),
+    [
+        ({}, 1),
+        ({"option": {"knobs.factor": 3}}, 3),
+        ({"option": ["knobs.factor=0.5", "knobs.turn=true"]}, -0.5),
+        ({"backend": ADVISING}, -5),
+        ({"backend": ADVISING, "option": "knobs.turn=no"}, 5),
+    ],
+)
+def test_an_option_comes_from_the_user_or_the_backend_or_its_default(install, options, factor):
+    install("knobs", SETTINGS)
+    (weight,) = onnxhone.optimize(parse(MODEL), "knobs", **options).graph.initializer
+    assert onnx.numpy_helper.to_array(weight) == factor
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("knobs.facter=2", "did you mean 'knobs.factor'"),
+        ("knob.factor=2", "did you mean 'knobs.factor'"),
+        ("knobs.factor=much", "is of type float, unlike 'much'"),
+        ({"knobs.turn": 2}, "is of type bool"),
+        ("knobs.turn", "PACK.NAME=VALUE"),
+    ],
+)
+def test_a_slip_in_an_option_is_named(install, option, cause):
+    install("knobs", SETTINGS)
+    with pytest.raises(onnxhone.Error, match=cause):
+        optimize("knobs", option=option)
+
+
+def test_options_are_listed(install, command):
+    install("knobs", SETTINGS)
+    row = {"name": "knobs.factor", "default": 1.0, "help": "What to multiply by"}
+    assert row in json.loads(command("patterns", "--options", "--json")[1])
+
+
+DESCRIBING = """
+import onnxhone
+from onnxhone import Operator, TensorInfo, op, rule
+
+def same(inputs, attributes):
+    return [TensorInfo(inputs[0].dtype, inputs[0].shape)]
+
+def scale(arrays, attributes):
+    return [(arrays[0] - attributes["offset"][0]) * attributes["scale"][0]]
+
+@rule(lambda x: op.Cos(x))
+def make(x):
+    return op.domain("com.example").Cosine(x)
+
+@rule(lambda x: op.domain("com.example").Cosine(-x))
+def find(x):
+    return op.domain("com.example").Cosine(x)
+
+@onnxhone.hookimpl
+def onnxhone_patterns():
+    return [make, find]
+
+@onnxhone.hookimpl
+def onnxhone_operators():
+    return [Operator("com.example::Cosine", same, version=4), Operator("ai.onnx.ml::Scaler", same, scale)]
+"""
+
+
+def test_a_described_domain_is_imported_at_its_version(install):
+    install("vendor", DESCRIBING)
+    result = onnxhone.optimize(parse(MODEL), "vendor+IdentityNoOp")
+    assert ops(result) == ["Cosine"]
+    assert {i.domain: i.version for i in result.opset_import} == {"": 18, "com.example": 4}
+
+
+def test_a_pack_folds_an_operator_of_ai_onnx_ml(install):
+    install("vendor", DESCRIBING)
+    text = """g (float[2] x) => (float[2] y) <float[2] c = {3, 5}> {
+        s = ai.onnx.ml.Scaler<offset=[1.0], scale=[10.0]>(c) y = Add(x, s)
+    }"""
+    result = onnxhone.optimize(parse(text, domains=["ai.onnx.ml"]), "vendor")
+    assert ops(result) == ["Add"]
+    assert onnx.numpy_helper.to_array(result.graph.initializer[0]).tolist() == [20, 40]
+
+
+@pytest.mark.parametrize("place", ["Cosine(-x)", "Cosine(x)"], ids=["looked for", "built"])
+def test_a_misspelt_operator_of_a_described_domain_is_named(install, place):
+    install("vendor", DESCRIBING.replace(place, place.replace("Cosine", "Cosnie")))
+    with pytest.raises(onnxhone.Error, match=r"Cosnie.*did you mean 'Cosine'"):
+        optimize("vendor", strict=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["y = Gelu(x)", "d = Div(x, r) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)"],
+)
+def test_a_rule_and_a_bundled_fusion_that_undo_each_other_are_both_named(body):
+    @onnxhone.rule(lambda x: onnxhone.op.Gelu(x))
+    def spelled(x):
+        return x * (onnxhone.op.Erf(x / 2**0.5) + 1.0) * 0.5
+
+    constants = "<float r = {1.4142135}, float one = {1}, float half = {0.5}>"
+    model = parse(f"g (float[N] x) => (float[N] y) {constants} {{ {body} }}", 20)
+    with pytest.warns(onnxhone.PackWarning, match=r"user:spelled and fusions:\w+ undo each other"):
+        result = onnxhone.optimize(model, ["fusions", spelled])
+    assert ops(result) == ["Div", "Erf", "Add", "Mul", "Mul"]
+
+
+def test_a_fault_in_a_packs_inference_is_an_error_under_strict(install):
+    install("vendor", DESCRIBING.replace("inputs[0].shape", "inputs[7].shape"))
+    model = parse(MODEL.replace("Cos", "com.example.Cosine"), domains=["com.example"])
+    with pytest.warns(onnxhone.PackWarning, match="IndexError"):
+        assert ops(onnxhone.optimize(model, "vendor", skip="find"))[-1] == "Cosine"
+    with pytest.raises(onnxhone.Error, match=r"Cosine.*IndexError"):
+        onnxhone.optimize(model, "vendor", skip="find", strict=True)
+
+
+def test_a_fault_in_the_cores_inference_is_an_error_under_strict(monkeypatch):
+    monkeypatch.setitem(shape_rule, "Transpose", lambda call: [][0])
+    text = "g (float[2,3] x) => (float[?,?] y) { [turn] y = Transpose(x) }"
+    assert ops(onnxhone.optimize(parse(text), [])) == ["Transpose"]
+    with pytest.raises(onnxhone.Error, match="inference fails on Transpose node 'turn'"):
+        onnxhone.optimize(parse(text), [], strict=True)

@@ -6,7 +6,7 @@ import pytest
 
 import onnxhone
 from onnxhone import Pipeline, passes
-from tests.models import assert_same, normal, ops, parse, with_weights
+from tests.models import assert_same, normal, ops, parse, run, with_weights
 
 
 def model():
@@ -102,3 +102,29 @@ def test_an_ir_model_with_strings_can_be_serialized_afterwards():
     }""")
     result = ir.to_proto(onnxhone.optimize(ir.from_proto(given), []))
     assert list(result.graph.initializer[0].string_data) == ["größe".encode(), b"", b"x"]
+
+
+def test_rewrite_is_a_pass_of_onnx_irs_manager_and_says_when_it_is_done():
+    rounds = []
+
+    class Counting(ir.passes.InPlacePass):
+        def call(self, model):
+            rounds.append(len(model.graph))
+            return ir.passes.PassResult(model, modified=False)
+
+    manager = ir.passes.PassManager([Counting(), passes.Rewrite("cleanup"), Counting()], steps=5)
+    result = manager(ir.from_proto(model()))
+    assert (result.modified, rounds) == (True, [3, 1, 1, 1])
+    assert_same(model(), ir.to_proto(result.model), x=normal(2, 64))
+
+
+def test_a_pipeline_takes_a_backend_and_the_new_interface():
+    given = parse("g (float[N,4] x, float k) => (float[N,4] y) { m = Mul(x, k) y = HardSwish(m) }")
+    steps = [
+        passes.FixInputs({"k": 2}),
+        passes.SliceOutputs("y[:, 0]"),
+        passes.Rewrite([], backend=onnxhone.Backend("npu", unsupported=["HardSwish"])),
+    ]
+    result, x = Pipeline(steps).run(given), np.float32([[-0.5] * 4, [2] * 4])
+    assert ("HardSwish" in ops(result.model), result.report.backend) == (False, "npu")
+    np.testing.assert_allclose(run(result.model, x=x)[0], [-1 / 3, 4], 1e-6)

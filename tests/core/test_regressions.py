@@ -1,15 +1,20 @@
 """Faults that real graphs have shown in the core."""
 
+import numpy as np
 import onnx.parser
 
 import onnxhone
+from tests.models import assert_same, normal, ops, run
 
 
 def test_an_explanation_without_a_rewrite_can_be_shown():
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
     )
-    assert "did not fire" in str(onnxhone.explain(model, "transpose_transpose"))
+    assert str(onnxhone.explain(model, "transpose_transpose", patterns=[])).splitlines() == [
+        "cleanup:transpose_transpose did not fire",
+        "it starts from Transpose, and no such node is in the model",
+    ]
 
 
 def test_the_rank_is_known_after_stft_of_a_matrix():
@@ -18,7 +23,9 @@ def test_the_rank_is_known_after_stft_of_a_matrix():
         spectrum = STFT(x, step, "", length)
         y = Shape<start = 3>(spectrum)
     }""")
-    assert "STFT" not in {node.op_type for node in onnxhone.optimize(model).graph.node}
+    result = onnxhone.optimize(model, "cleanup")
+    assert "STFT" not in ops(result)
+    assert run(result, x=normal(1, 40))[0].tolist() == [2]
 
 
 def test_uses_are_counted_without_listing_them():
@@ -39,7 +46,12 @@ def test_a_branch_without_declared_types_may_fold_to_a_constant():
     g (bool c) => (float[1] y) <float[1] w = {1}> {
         y = If<then_branch=t () => (a) { a = Neg(w) }, else_branch=e () => (b) { b = Exp(w) }>(c)
     }""")
-    onnx.checker.check_model(onnxhone.optimize(model, "none"), full_check=True)
+    result = onnxhone.optimize(model, "none")
+    onnx.checker.check_model(result, full_check=True)
+    assert not {"Neg", "Exp"} & set(ops(result))
+    np.testing.assert_allclose(
+        [run(result, c=np.array(c))[0] for c in (True, False)], [[-1], [np.e]], 1e-6
+    )
 
 
 def test_text_that_is_not_utf8_is_escaped(tmp_path):
@@ -62,6 +74,8 @@ def test_a_second_run_does_not_depend_on_the_order_in_which_uses_arose():
     }""")
     once = onnxhone.optimize(model, "cleanup")
     assert onnxhone.optimize(once, "cleanup") == once
+    assert ops(once).count("Add") == 1
+    assert_same(model, once, x=normal(3, 1, 8), past=normal(3, 1, 1, 8, seed=1))
 
 
 def test_a_factor_that_widens_the_gemm_of_a_vector_stays():
@@ -69,7 +83,10 @@ def test_a_factor_that_widens_the_gemm_of_a_vector_stays():
     g (float[2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}, float[1,2] s = {2, 3}> {
         product = Gemm(x, w)  y = Mul(product, s)
     }""")
-    assert onnxhone.optimize(model, "cleanup").graph.node[-1].op_type == "Mul"
+    result = onnxhone.optimize(model, "cleanup")
+    assert ops(result) == ["Gemm", "Mul"]
+    held = [onnx.numpy_helper.to_array(tensor).tolist() for tensor in result.graph.initializer]
+    assert held == [[[1, 2], [3, 4]], [[2, 3]]]
 
 
 def test_an_old_loop_keeps_a_carried_value():
@@ -78,4 +95,6 @@ def test_an_old_loop_keeps_a_carried_value():
         last, y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] v)
             => (bool d, float[2] w, float[2] s) { d = Identity(c)  w = Neg(v)  s = Exp(x) }>
     }""")
-    onnx.checker.check_model(onnxhone.optimize(model, "none"), full_check=True)
+    result, x = onnxhone.optimize(model, "none"), normal(2)
+    onnx.checker.check_model(result, full_check=True)
+    np.testing.assert_allclose(run(result, n=np.array(3), x=x)[0], [np.exp(x)] * 3, 1e-6)
