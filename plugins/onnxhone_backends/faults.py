@@ -55,11 +55,12 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
 
 def has_negative(g: Graph, value: ir.Value | None) -> bool:
     """Whether it is a constant with a negative element."""
-    return g.is_constant(value) and bool((g.get_computed_constant(value) < 0).any())
+    numbers = g.get_computed_constant(value) if g.is_constant(value) else None
+    return numbers is not None and bool((numbers < 0).any())
 
 
 def crops(g: Graph, pad: ir.Node) -> bool:
-    return min(g.get_constant_or_attribute(pad, "pads") or [0]) < 0
+    return any(width < 0 for width in g.get_constant_or_attribute(pad, "pads") or ())
 
 
 def has_broadcast_weights(g: Graph, norm: ir.Node) -> bool:

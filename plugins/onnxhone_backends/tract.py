@@ -55,7 +55,7 @@ def _in_blocks(g: Graph, node: ir.Node) -> bool:
 
 @SIZE_FAULTS.of("Range", "tract cannot compute with a length that depends on an input's values")
 def _of_computed_length(g: Graph, node: ir.Node) -> bool:
-    inputs, seen, waiting = set(g.inputs), set(), list(node.inputs)
+    inputs, seen, waiting = set(g.inputs), set[ir.Value | None](), list(node.inputs)
     while waiting and len(seen) < _MOST_STEPS:
         value = waiting.pop()
         if value in inputs:

@@ -13,14 +13,12 @@ from onnxhone import (
     PatternOptimization,
     Priority,
     op,
-    prefer,
     require,
     rule,
 )
 from onnxhone.captures import Constant, Floating, Integral, Op, Scalar, Tensor, one_of
 
 _LOWER = Priority.LOWER
-_MOST_FACTORS = 3
 
 
 @rule(lambda x, *more: op.Mean(x, *more), priority=_LOWER)
@@ -29,24 +27,17 @@ def mean_as_sum(x: Floating, more: Any) -> Tensor:
     return op.Sum(x, *more) / (1 + len(more)) if more else x
 
 
-@rule(lambda x, y: op.Pow(x, y), priority=_LOWER)
+@rule(
+    lambda x, y: op.Pow(x, y),
+    priority=_LOWER,
+    examples="""g (float[2] x) => (y) <int64 n = {2}> { y = Pow(x, n) }""",
+)
 def pow_in_one_type(x: Floating, y: Constant) -> Tensor:
     """x ** y = x ** Cast(y), where the type of x holds the constant y exactly"""
     require(y.dtype != x.dtype.numpy(), "they have one type")
     require(np.abs(y).max(initial=0) <= 256, "the exponent is large")
     require((y.astype(x.dtype.numpy()) == y).all(), "the exponent would be rounded")
     return op.Pow(x, y.astype(x.dtype.numpy()))
-
-
-@rule(lambda x, n: op.Pow(x, n), priority=_LOWER, assumes="no_overflow")
-def pow_as_product(x: Integral, n: Scalar) -> Tensor:
-    """x ** n = x * ... * x, for integers"""
-    require(n >= 1 and n == int(n), "the exponent is no count")
-    prefer(n <= _MOST_FACTORS, "there would be many factors")
-    product = x
-    for _ in range(int(n) - 1):
-        product = product * x
-    return product
 
 
 @rule(lambda f, x: f(x), priority=_LOWER, min_opset=13)
@@ -64,7 +55,7 @@ def softmax_on_last_axis(f: Annotated[Op, one_of("LogSoftmax", "Softmax")], x: T
 )
 def pool_of_padded(x: Tensor, pads: list[int], rest: dict[str, Any]) -> Tensor:
     """AveragePool(x, pads), which counts its padding = AveragePool(Pad(x, pads))"""
-    require(any(pads), "it does not pad")
+    require(any(pads) and rest.get("auto_pad", "NOTSET") == "NOTSET", "it does not pad by them")
     half = len(pads) // 2
     return op.AveragePool(op.Pad(x, pads=[0, 0, *pads[:half], 0, 0, *pads[half:]]), **rest)
 
@@ -72,6 +63,8 @@ def pool_of_padded(x: Tensor, pads: list[int], rest: dict[str, Any]) -> Tensor:
 @rule(
     lambda x, pads, axes, fill=None, **rest: op.Pad(x, pads, fill, axes, **rest),
     priority=_LOWER,
+    examples="""g (float[2,2] x) => (y) <int64[2] p = {1, 2}, int64[1] a = {-1}>
+    { y = Pad(x, p, , a) }""",
     min_opset=18,
 )
 def pad_every_axis(
@@ -96,6 +89,7 @@ def pad_then_crop(x: Tensor, pads: list[int], fill: Tensor | None) -> Tensor:
         x, None, scales, sizes, axes=axes, **rest
     ),
     priority=_LOWER,
+    examples="""g (float[2,2] x) => (y) <float[1] s = {2}> { y = Resize<axes = [1]>(x, , s) }""",
     min_opset=18,
 )
 def resize_every_axis(
@@ -128,6 +122,7 @@ def resize_every_axis(
         x, scale, bias, axis=axis, **rest
     ),
     priority=_LOWER,
+    examples="""g (float[2,2] x, float[1] s) => (y) { y = LayerNormalization(x, s) }""",
     min_opset=17,
     assumes="no_overflow",
 )
@@ -140,7 +135,7 @@ def norm_with_full_weights(
     given = [scale] if bias is None else [scale, bias]
     require(any(weight.shape != shape for weight in given), "the weights have those sizes")
     ones = np.ones(shape, x.dtype.numpy())
-    scaled = op.LayerNormalization(x, ones, axis=axis, **rest) * scale
+    scaled: Tensor = op.LayerNormalization(x, ones, axis=axis, **rest) * scale
     return scaled if bias is None else scaled + bias
 
 
@@ -156,6 +151,7 @@ def gelu_halved_last(
 @rule(
     lambda x, roi=None, scales=None, sizes=None, **rest: op.Resize(x, roi, scales, sizes, **rest),
     priority=_LOWER,
+    examples="""g (float[1,1,2] x) => (y) <float[3] s = {1, 1, 2}> { y = Resize(x, , s) }""",
     min_opset=11,
     assumes="finite",  # An infinity that has no weight gives NaN in some kernels only.
 )
@@ -244,7 +240,6 @@ class SplitByLengths(PatternOptimization):
 PATTERNS = [
     mean_as_sum,
     pow_in_one_type,
-    pow_as_product,
     softmax_on_last_axis,
     pool_of_padded,
     pad_every_axis,

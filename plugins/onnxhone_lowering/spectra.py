@@ -21,7 +21,7 @@ def stft_as_conv(
     """STFT(x) = Conv(x, the window times each cosine and sine), for a real signal"""
     require(x.rank == 2 or (x.rank == 3 and x.shape[2] == 1), "the signal may be complex")
     require(window is not None or length is not None, "the frames have no length")
-    size = len(window) if window is not None else int(np.ravel(length)[0])
+    size = len(window) if window is not None else int(np.asarray(length).item())
     prefer(0 < size <= _LONGEST_FRAME, "the frames are long")
     bins = size // 2 + 1 if onesided else size
     turns = np.outer(np.arange(bins), np.arange(size)) % size / size

@@ -63,6 +63,8 @@ _TEXTS = {
         y = Mul(u, w_8_1) }"""),
     "instance norm of a signal": (18, """(float[1,8,9] x) => (float[1,8,9] y) {
         c = Conv<kernel_shape = [1]>(x, w_8_8_1) y = InstanceNormalization(c, w_8, w_8) }"""),
+    "sequence": (18, _ROWS + """<int64 n = {20}> { parts = SplitToSequence<axis = 1>(x, n)
+        a = SequenceAt(parts, first) b = SequenceAt(parts, back) y = Mul(a, b) }"""),
     "lstm": (18, "(float[3,1,8] x) => (float[3,1,1,8] y) { y = LSTM<hidden_size = 8>(x, w_1_32_8, w_1_32_8) }"),
     "spectrum": (18, """(float[1,40,1] x) => (float[1,9,5,2] y) <int64 hop = {4}> { y = STFT(x, hop, w_8) }"""),
     "reversed rows": (18, _ROWS + """{ s = Shape(x) n = Gather(s, first) end = Add(n, back)
