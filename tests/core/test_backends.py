@@ -385,3 +385,9 @@ def test_the_opset_is_brought_into_range_unless_the_user_names_one():
     with pytest.warns(onnxhone.ModelWarning, match="takes opsets 13 to 17, not 18"):
         result = onnxhone.optimize(model, [], backend=backend, target_opset=18)
     assert result.opset_import[0].version == 18
+
+
+@pytest.mark.parametrize("text", ['unsupported = ["ai.onnx::Sin"]', '[operators."ai.onnx::Sin"]'])
+def test_a_standard_operator_with_its_domain_is_not_silently_ignored(toml, text):
+    with pytest.raises(onnxhone.Error, match="write 'Sin' without its domain"):
+        onnxhone.optimize(graph("y = Sin(x)"), [], backend=toml(f'name = "n"\n{text}'))

@@ -285,3 +285,22 @@ def test_verification_compares_the_slice_with_the_same_part_of_the_original():
     )
     with pytest.raises(onnxhone.VerificationError):
         onnxhone.optimize(parse(SCORES), [wrong], **options)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "f = Reshape(x, flat) [odd] s = Softmax(f) y = Reshape(s, row)",
+        "f = Reshape(x, column) [odd] s = Softmax<axis=0>(f) y = Reshape(s, row)",
+        "f = Flatten<axis=0>(x) [odd] y = Softmax(f)",
+        "[odd] m = ReduceMax(x) y = Sub(x, m)",
+        "[odd] y = GatherElements<axis=1>(x, order)",
+        "[odd] y = ScatterND(x, place, five)",
+    ],
+)
+def test_a_node_that_would_not_treat_each_sample_alone_is_named(body):
+    constants = """int64[1] flat = {4}, int64[2] row = {1, 4}, int64[2] column = {4, 1},
+        int64[1,4] order = {3, 1, 2, 0}, int64[1,2] place = {0, 1}, float[1] five = {5}"""
+    model = exported_at_one((1, 4), (1, 4), constants, body)
+    with pytest.warns(onnxhone.ModelWarning, match="'odd'.*check the result at the new size"):
+        onnxhone.optimize(model, [], input_shape="x:N,4")

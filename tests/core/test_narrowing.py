@@ -200,6 +200,10 @@ OUT_OF_RANGE = {
         }""",
         {"x": np.abs(normal(2000, 2)) * 5},
     ),
+    "squares that a MatMul sums": (
+        "(float[N,2] x) => (float[N,N] y) { t = Transpose(x) p = MatMul(x, t) y = Sqrt(p) }",
+        {"x": floats([600, 400], [3, 4])},
+    ),
     "boxes moved apart by class": (
         """(float[1,3,4] x, int64[1,3,1] kind, float[1,1,3] score) => (int64[?,3] y)
         <float apart = {4096}, int64[1] most = {5}, float[1] overlap = {0.45}> {

@@ -220,3 +220,9 @@ def test_what_cannot_be_timed_says_why(backend, cause):
 )
 def test_a_gain_must_be_steady_and_worth_having(new, wins):
     assert _tuning.wins([1.0] * len(new), new) == wins
+
+
+def test_an_input_that_is_a_sequence(engine):
+    model = parse("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }")
+    onnxhone.optimize(model, [], backend="engine", tune=True, feeds={"x": [normal(2)] * 3})
+    assert {len(fed["x"]) for fed in engine.fed} == {3}
