@@ -11,7 +11,7 @@ from onnxhone._packs.selection import Entry
 from onnxhone._patterns.nearby import nearby, operands
 from onnxhone._patterns.rule import Rule
 
-_FEW_RULES = 8  # With more left on a node, looking further around it first pays.
+_FEW_RULES = 24  # With more left on a node, looking further around it first pays.
 
 
 class Index:
@@ -34,9 +34,13 @@ class Index:
         self._by_surroundings: dict[Hashable, list[Entry]] = {}
 
     def candidates(self, g: Graph, node: ir.Node) -> list[Entry]:
-        root = node.domain, node.op_type
+        root, rules = (node.domain, node.op_type), self._rules
         if root not in self._ruled:
             return self._rooted.get(root, self._anywhere)
+        g._scope = node.graph  # type: ignore[assignment]
+        return [e for e in self._by_kind(g, node, root) if e not in rules or e.item._may_match(g, node)]
+
+    def _by_kind(self, g: Graph, node: ir.Node, root: tuple[str, str]) -> list[Entry]:
         key = root, read = root, operands(g, node)
         if key not in self._by_operands:
             name = operator_name(node)

@@ -51,10 +51,13 @@ class Scheduler:
         self._runaways, self._stopped = Runaways(editor.position, selection.patterns), set[Entry]()
         self._blames = True
 
-    def run(self, entries: Sequence[Entry]) -> None:
-        """Apply these patterns and the core steps until nothing changes."""
+    def run(self, entries: Sequence[Entry], afresh: bool = True) -> None:
+        """Apply these patterns and the core steps until nothing changes.
+
+        Unless it starts `afresh`, it follows a run of this scheduler, and keeps to what that knew.
+        """
         editor, run = self._editor, self._run
-        inferred_at = self._start_over()
+        inferred_at = self._start_over() if afresh else editor.version
         active, quiet = self._index([]), True
         for stage in sorted({entry.item.priority for entry in entries}):
             joining = self._index([e for e in entries if e.item.priority == stage])
@@ -66,6 +69,12 @@ class Scheduler:
                 matches, quiet = matches or self._survey(joining), True
             active = self._index([e for e in entries if e.item.priority <= stage])
             quiet = not self._converge(matches, active) and quiet
+        if not afresh:
+            while not quiet:
+                quiet = not self._converge(self._survey(active), active)
+            if editor.version != inferred_at:
+                editor.sort()
+            return
         # The last sweep starts from fresh inference, as a later run on the result would.
         while editor.version != inferred_at and not run.stopped:
             editor.sort()

@@ -139,7 +139,7 @@ class Rewriting(Pass):
             editor.sort()
             scheduler.run(early)
         if self.last and (adapting := self.stage(model, Priority.ADAPT, Priority.LOWER)):
-            scheduler.run(adapting)
+            scheduler.run(adapting, afresh=False)
         if self.last and not run.stopped:
             run.report.hints += hints
             if self.target:

@@ -1,5 +1,6 @@
 """Finding a rule's expression in the graph."""
 
+from onnxhone._patterns.sieve import sieve
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -50,7 +51,6 @@ class Matcher:
         self.g, self._explains = g, explains
         self.furthest: tuple[int, str, str] | None = None
         self._steps = 0
-        self._fitting: dict[tuple[Any, Any], bool] = {}
 
     def search(
         self, outputs: Sequence[Any], root: ir.Node
@@ -58,7 +58,10 @@ class Matcher:
         """Each way to match, with the values that the outputs stand for."""
         for value in root.outputs:
             for found in self._value(outputs[0], value, {}, ""):
-                yield from self._siblings(outputs[1:], found, [value])
+                if len(outputs) == 1:
+                    yield found, [value]
+                else:
+                    yield from self._siblings(outputs[1:], found, [value])
 
     def _siblings(
         self, outputs: Sequence[Any], found: Bindings, values: list[ir.Value]
@@ -91,28 +94,6 @@ class Matcher:
                 break
         return [node.outputs[expr.position] for node in nodes if expr.position < len(node.outputs)]
 
-    def _fits(self, expr: Any, value: ir.Value | None) -> bool:
-        """Whether the operators alone allow a match. Remembered, so no order is tried twice."""
-        if isinstance(expr, Choice):
-            return any(self._fits(option, value) for option in expr.options)
-        if isinstance(expr, Marked):
-            return self._fits(expr.inner, value)
-        if not isinstance(expr, Output):
-            free = isinstance(expr, Chain) or (isinstance(expr, Capture) and not expr.kind.constant)
-            return free or value is None or self.g.is_constant(value)
-        key = expr, value
-        if (fits := self._fitting.get(key)) is None:
-            node, application = self.g.node_before(value), expr.application
-            if node is None or operator_name(node) not in application.operators:
-                fits = False
-            elif application.variadic or isinstance(application.via, Extractor):
-                fits = True
-            else:
-                orders = _orders(application, node)
-                fits = any(all(map(self._fits, application.inputs, order)) for order in orders)
-            self._fitting[key] = fits
-        return fits
-
     def _value(
         self, expr: Any, value: ir.Value | None, found: Bindings, where: str
     ) -> Iterator[Bindings]:
@@ -123,7 +104,7 @@ class Matcher:
             if (bound := self._capture(expr, value, found, where)) is not None:
                 yield bound
         elif isinstance(expr, Output):
-            if self._explains or self._fits(expr, value):
+            if self._explains or sieve(expr)(self.g, value):
                 yield from self._output(expr, value, found)
         elif isinstance(expr, Choice):
             for option in expr.options:
@@ -244,6 +225,12 @@ class Matcher:
         self, application: Application, values: Sequence[Any], position: int, found: Bindings
     ) -> Iterator[Bindings]:
         wanted = application.inputs
+        # Plain captures bind in one way, so they need no search.
+        while position < len(wanted) and type(expr := wanted[position]) is Capture and not expr.variadic:
+            value = values[position] if position < len(values) else None
+            if (bound := self._capture(expr, value, found, application.location)) is None:
+                return
+            found, position = bound, position + 1
         if position == len(wanted):
             yield found
             return

@@ -1,5 +1,6 @@
 """`@rule`: a pattern written as the expression to find and a body that gives its replacement."""
 
+from onnxhone._patterns.sieve import sieve
 import functools
 import inspect
 import sys
@@ -135,6 +136,10 @@ class Rule(PatternOptimization):
     def _reads(self, root: str, operands: tuple[str, ...]) -> bool:
         """Whether a match is possible at a root whose inputs come from these operators."""
         return could_read(self._outputs[0], root, operands)
+
+    def _may_match(self, g: Graph, node: ir.Node) -> bool:
+        test, outputs = sieve(self._outputs[0]), node.outputs
+        return test(g, outputs[0]) if len(outputs) == 1 else any(test(g, x) for x in outputs)
 
     def _admits(self, nearby: frozenset[Any]) -> bool:
         """Whether a match is possible, given the operators and numbers just upstream of a root."""
