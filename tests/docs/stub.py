@@ -1,11 +1,11 @@
 """Writes the signatures of `op.`, for editors and mypy: `python -m tests.docs.stub`."""
 
-from onnxhone._operators.signatures import attribute_names
 import keyword
 from pathlib import Path
 
 import onnx
 
+from onnxhone._operators.signatures import attribute_names
 from onnxhone._patterns import vocabulary
 
 PATH = Path(vocabulary.__file__).with_name("standard.pyi")

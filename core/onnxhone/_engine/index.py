@@ -38,7 +38,9 @@ class Index:
         if root not in self._ruled:
             return self._rooted.get(root, self._anywhere)
         g._scope = node.graph  # type: ignore[assignment]
-        return [e for e in self._by_kind(g, node, root) if e not in rules or e.item._may_match(g, node)]
+        return [
+            e for e in self._by_kind(g, node, root) if e not in rules or e.item._may_match(g, node)
+        ]
 
     def _by_kind(self, g: Graph, node: ir.Node, root: tuple[str, str]) -> list[Entry]:
         key = root, read = root, operands(g, node)

@@ -1,4 +1,4 @@
-"""Inputs on which wrong rewrites show: zeros, halves, NaN, the extremes, the graph's own numbers."""
+"""Inputs that show wrong rewrites: zeros, halves, NaN, extremes, the graph's own numbers."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping

@@ -32,7 +32,7 @@ _RING = ops.MOVING | {"Add", "Sub", "Mul", "Neg", "CumSum", "Concat", "Where"}
 
 
 class Precision:
-    """`unfit` values keep their type, and `delicate` nodes compute in float32; each has its reason."""
+    """`unfit` values keep their type and `delicate` nodes compute in float32, each for a reason."""
 
     def __init__(
         self, g: Graph, limits: Mapping[str, ir.DataType], measured: Mapping[ir.Value, Range]
@@ -65,7 +65,7 @@ class Precision:
                 self.unfit[value] = f"may not fit in {narrow.name.lower()}"
 
     def _indices(self) -> set[ir.Value]:
-        """Sums and products that only become indices. Those fit, so wrapping on the way is harmless."""
+        """Sums and products that only become indices. Those fit, so they may wrap on the way."""
         found = set[ir.Value]()
 
         def is_index(user: ir.Node, position: int) -> bool:

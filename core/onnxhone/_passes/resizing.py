@@ -35,7 +35,7 @@ class _Factor(NamedTuple):
 
 
 def resize(knowledge: Knowledge, before: Mapping[ir.Value, Fact], run: Run) -> None:
-    """`knowledge` is of the model with its new inputs, and `before` holds the facts with the old."""
+    """`knowledge` is of the model with its new inputs; `before` holds the facts with the old."""
     model = knowledge.model
     annotation.strip(model)
     for graph in traversal.graphs(model.graph)[1:]:

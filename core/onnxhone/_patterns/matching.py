@@ -1,6 +1,5 @@
 """Finding a rule's expression in the graph."""
 
-from onnxhone._patterns.sieve import sieve
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ from onnxhone._patterns.expressions import (
     Tensor,
 )
 from onnxhone._patterns.extractors import Extractor
+from onnxhone._patterns.sieve import sieve
 from onnxhone._patterns.syntax import END
 
 # Captures by name, and nodes by the application or chain that they match.
@@ -226,7 +226,11 @@ class Matcher:
     ) -> Iterator[Bindings]:
         wanted = application.inputs
         # Plain captures bind in one way, so they need no search.
-        while position < len(wanted) and type(expr := wanted[position]) is Capture and not expr.variadic:
+        while (
+            position < len(wanted)
+            and type(expr := wanted[position]) is Capture
+            and not expr.variadic
+        ):
             value = values[position] if position < len(values) else None
             if (bound := self._capture(expr, value, found, application.location)) is None:
                 return

@@ -1,6 +1,5 @@
 """`@rule`: a pattern written as the expression to find and a body that gives its replacement."""
 
-from onnxhone._patterns.sieve import sieve
 import functools
 import inspect
 import sys
@@ -34,6 +33,7 @@ from onnxhone._patterns.protocol import (
     first_line,
     listener,
 )
+from onnxhone._patterns.sieve import sieve
 from onnxhone._patterns.staging import stage
 from onnxhone._patterns.vocabulary import op
 

@@ -40,7 +40,9 @@ def _test(expr: Any, depth: int, made: dict[tuple[Application, int], Test]) -> T
         start, names = _test(expr.inner, depth, made), expr.step.operators
         if start is None and not expr.least:
             return None
-        return lambda g, x: bool(g.node_before(x, *names) or (not expr.least and start and start(g, x)))
+        return lambda g, x: bool(
+            g.node_before(x, *names) or (not expr.least and start and start(g, x))
+        )
     if isinstance(expr, Output):
         key = expr.application, depth
         if depth and key not in made:
@@ -72,8 +74,11 @@ def _node(a: Application, depth: int, made: dict[tuple[Application, int], Test])
     inputs = [] if a.variadic else a.inputs
     if isinstance(via, Extractor):  # Its first field is some input of the node.
         inputs = inputs[: via.shallow]
-    # Some opsets hold an operator's further operands in attributes, where they are compared otherwise.
-    literal = [i and not isinstance(e, Output | Marked) and not types.isdisjoint(MOVED) for i, e in enumerate(inputs)]
+    # Some opsets hold these operands in attributes, which are compared otherwise.
+    literal = [
+        i and not isinstance(e, Output | Marked) and not types.isdisjoint(MOVED)
+        for i, e in enumerate(inputs)
+    ]
     tests = [(i, _test(e, depth - 1, made)) for i, e in enumerate(inputs) if not literal[i]]
     parts = [(i, test) for i, test in tests if test is not None]
     anywhere, turns = isinstance(via, Extractor), {*ops.COMMUTATIVE, *ops.MIRRORED}
@@ -95,7 +100,7 @@ def _node(a: Application, depth: int, made: dict[tuple[Application, int], Test])
             return True
         if count != 2 or node.op_type not in turns:
             return False
-        for position, part in parts:  # noqa: SIM110
+        for position, part in parts:
             if position < 2 and not part(g, given[1 - position]):
                 return False
         return True

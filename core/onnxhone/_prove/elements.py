@@ -90,7 +90,7 @@ class Truth:
 
 @dataclass(eq=False, slots=True)
 class Int:
-    """`term` is a Python integer or a bit vector. `exact` is its value as a real, if that is at hand."""
+    """`term` is a Python integer or a bit vector. `exact` is its value as a real, if known."""
 
     world: World
     term: Any

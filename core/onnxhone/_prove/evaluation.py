@@ -1,4 +1,4 @@
-"""Running a graph on symbolic elements. An operator that the table lacks means its function body."""
+"""Running a graph on symbolic elements. An operator outside the table means its function body."""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence

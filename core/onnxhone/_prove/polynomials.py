@@ -175,7 +175,7 @@ class Algebra:
     def function(
         self, name: str, p: Polynomial, symmetry: int = 0, squashes: bool = False
     ) -> Polynomial:
-        """One that is even (1) or odd (-1) or neither. One that `squashes` keeps a sign, below 1."""
+        """It is even (1), odd (-1) or neither. One that `squashes` keeps a sign, below 1."""
         flips = symmetry and self.normal(p)[0] < 0
 
         def make(x: Any) -> Any:
@@ -326,7 +326,7 @@ def _simplest(factor: float) -> Fraction:
     return simple if math.isclose(simple, factor, rel_tol=2e-7) else Fraction(factor)
 
 
-# An uninterpreted function is bent into the range of the real one, which is thus among its meanings.
+# An uninterpreted function is bent into the real one's range, which is thus among its meanings.
 
 
 def _f(name: str, x: Any) -> Any:

@@ -165,7 +165,7 @@ class Prover:
         return solved, doubts + (corners if corners.total() > solved else Counter()), None
 
     def _solve(self, trial: Trial) -> Difference | bool:
-        """A difference that replays; or whether the instance is within the bounds, and so proved."""
+        """A difference that replays; or whether the instance is within bounds, and so proved."""
         from onnxhone._prove.logic import UncoveredError, UndecidedError
 
         instance, within = trial.instance, self._within_bounds(trial)
@@ -207,7 +207,7 @@ class Prover:
             return to_proto(Rewriting(bodies)._apply(loaded, run))
 
     def _replays(self, found: Difference) -> bool:
-        """Whether an ordinary run shows it: with all guards but the one left out, and the core steps."""
+        """Whether an ordinary run shows it, with the core steps and every other guard."""
         with self._auditing(profit=True):
             trial = self._search.trial(found.instance, once=False, fresh=False)
         with contextlib.suppress(FailedError):
@@ -238,7 +238,7 @@ class Prover:
 
     @contextlib.contextmanager
     def _auditing(self, profit: bool = False, off: bool = False) -> Iterator[None]:
-        """Guards about profit are left out, so that small instances fire, unless `profit` is set."""
+        """Unless `profit` is set, guards about profit are left out: small instances fire."""
 
         def counts(place: str, purpose: str, holds: bool) -> bool:
             self.guards[place] = purpose
@@ -268,7 +268,7 @@ def mutants(entry: Entry, packs: Installed, bounds: Bounds) -> Iterator[tuple[st
 
 
 def _has_extreme_constants(instance: Instance) -> bool:
-    """Beside such a constant another is lost to rounding, which the solver takes for a difference."""
+    """Beside such a constant another is rounded away, which the solver sees as a difference."""
     sizes = (np.abs(a[np.isfinite(a)]) for a in instance.constants.values() if a.dtype.kind == "f")
     stated = [
         abs(a.f)

@@ -56,7 +56,7 @@ def assert_rewrites(
     `model` is what `optimize` takes, or ONNX's text syntax. `expected` are the operators that must
     be left, in any order. `also` are patterns or packs that run beside this one. `feeds` replace
     the generated inputs. `rtol` and `atol` widen the tolerance. `reference` gives, for a custom
-    operator "domain::Op", a numpy function of its inputs and attributes. Returns the optimized model.
+    operator "domain::Op", a numpy function of its inputs and attributes. Returns the new model.
     """
     __tracebackhide__ = True
     trial, original = _Trial(pattern, also), _load(model)
