@@ -42,7 +42,7 @@ def name_of(offer: Any) -> str:
     """Without reading a file."""
     if isinstance(offer, Backend):
         return offer.name
-    path = offer.file if isinstance(offer, type) else offer
+    path = getattr(offer, "file", offer)
     return Path(path).stem if path is not None else str(offer().name)
 
 

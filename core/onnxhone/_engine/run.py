@@ -51,6 +51,7 @@ class Run:
         self.operators: dict[str, Operator] = {}
         self.stopped = stop_after == 0
         self.prepared = False  # Whether the step `inline` has had its turn.
+        self.went_down = False  # Whether the opset was lowered.
         self._blamed = set[str]()
         self._logs = _LOG.isEnabledFor(logging.DEBUG)
 

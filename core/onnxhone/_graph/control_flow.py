@@ -69,7 +69,10 @@ def guessed_bodies(model: ir.Model) -> Iterator[ir.Graph]:
     for node in walk(model.graph):
         if (node.domain, node.op_type) != ("", "Loop") or "body" not in node.attributes:
             continue
-        body, given = node.attributes["body"].value, [v and v.const_value for v in node.inputs[:2]]
+        body, given = (
+            node.attributes["body"].value,
+            [v.const_value if v else None for v in node.inputs[:2]],
+        )
         runs = all(v is None or (t and t.numpy().min() > 0) for v, t in zip(node.inputs, given))
         stacked = body.outputs[max(len(body.inputs) - 1, 1) :]
         if not runs and not all(v.shape is not None and v.shape.is_static() for v in stacked):

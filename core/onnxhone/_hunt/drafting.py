@@ -109,7 +109,7 @@ class _Draft:
                 self._bound.setdefault(expr.capture.key, found)
                 if expr.capture is not None
                 else found
-            )  # type: ignore[no-any-return]
+            )
         if isinstance(expr, Chain):
             inner = expr.inner
             for _ in range(expr.least + dice.choice([0, 1, 1, 2])):
@@ -192,7 +192,7 @@ class _Draft:
                 expr = self._bound.setdefault(expr.key, drawn.get(key))
             drawn[key] = expr.number if isinstance(expr, Approx) else expr
         constant = 0.95 if isinstance(a.via, Extractor) else 0.5
-        inputs = [first] if first else []
+        inputs: list[_Value | None] = [first] if first else []
         inputs += self._operands(
             defined, exprs, drawn, {*stated}, open_ended, first, kinds, constant
         )

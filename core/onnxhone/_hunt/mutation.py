@@ -81,12 +81,12 @@ def _constants(instance: Instance, dice: Dice) -> Iterator[Edit]:
     while names:
         array, kind = usable[name := dice.choice(names)], dice.random()
         if kind < 0.5:
-            number = dice.number()
+            drawn = dice.number()
             yield setting(
                 name,
-                one(array, number)
+                one(array, drawn)
                 if dice.chance(0.5)
-                else held(np.full(array.shape, number), array.dtype),
+                else held(np.full(array.shape, drawn), array.dtype),
             )
         elif kind < 0.65:
             yield setting(

@@ -15,6 +15,7 @@ from onnxhone._operators.custom import operator_key
 # For "domain::Op", a function from arrays, and attributes as keywords, to an array or several.
 Reference = Mapping[str, Callable[..., Any]]
 _NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM", "Resize", "RNN"}
+_NEEDS_ELEMENTS |= {"ConcatFromSequence"}  # It lets an empty part of any shape pass.
 Session = Callable[[Feeds], list[Any]]
 
 

@@ -152,7 +152,7 @@ class Search:
             if (
                 counted
                 and not node.domain
-                and len(instance.types.get(node.input[0], (0, 0))[1] or ()) == 4
+                and len(instance.types.get(node.input[0], (0, None))[1] or ()) == 4
             ):
                 return False
         empty = any(0 in (shape or ()) for _, shape in instance.types.values())

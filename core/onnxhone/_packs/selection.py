@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnxhone._backends import finding
@@ -97,9 +97,8 @@ def select(
         choose(name)
     for pattern in as_patterns([item for item in items if not isinstance(item, str)]):
         chosen.setdefault(id(pattern), Entry(USER, pattern.name, pattern))
-    for pack in installed.all(quietly=True) if target else ():
-        lowerings = (entry for entry in entries(pack) if _lowers(entry))
-        chosen.update((id(entry.item), entry) for entry in lowerings)
+    if target:
+        chosen.update((id(entry.item), entry) for entry in _lowerings(installed))
     advice = {} if target.backend else _advice(packs.values(), installed)
     advisers = [*dict.fromkeys(advice.values()), target]
     for name in (name for one in advisers[:-1] for name in one.key("patterns", ())):
@@ -140,8 +139,18 @@ def select(
     )
 
 
-def _lowers(entry: Entry) -> bool:
-    return bool(getattr(entry.item, "priority", 0) >= Priority.LOWER)
+def with_lowerings(selection: Selection, installed: Installed) -> Selection:
+    """With the lowerings of every pack too, unless they are skipped."""
+    chosen = {id(entry.item): entry for entry in selection.patterns}
+    for entry in _lowerings(installed):
+        if not any(map(entry.answers_to, selection.skipped)):
+            chosen.setdefault(id(entry.item), entry)
+    return replace(selection, patterns=sorted(chosen.values(), key=_order))
+
+
+def _lowerings(installed: Installed) -> list[Entry]:
+    every = (entry for pack in installed.all(quietly=True) for entry in entries(pack))
+    return [entry for entry in every if getattr(entry.item, "priority", 0) >= Priority.LOWER]
 
 
 def _advice(packs: Iterable[Pack], installed: Installed) -> dict[str, Target]:

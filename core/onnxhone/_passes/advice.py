@@ -19,10 +19,10 @@ _LEAST_VOCABULARY = 8192
 _MOST_GROUPS = 8
 
 
-def hints(editor: Editor, scheduler: Scheduler, target: Target) -> list[str]:
+def hints(editor: Editor, scheduler: Scheduler, target: Target, lowered: bool) -> list[str]:
     model, found = editor.model, []
-    # A backend has chosen the opset itself.
-    if not target.backend and (held_back := scheduler.held_back()):
+    # A backend has chosen the opset itself, and so has a user who went down to it.
+    if not target.backend and not lowered and (held_back := scheduler.held_back()):
         counts = (f"{name} ({n})" for some in held_back.values() for name, n in some.items())
         found.append(f"--target-opset {max(held_back)} would allow: {', '.join(counts)}")
     if defaults := sum(value.is_initializer() for value in model.graph.inputs):
@@ -73,5 +73,5 @@ def grouped(refusals: Sequence[Refusal]) -> str:
         f"({'; '.join(filter(None, reasons))})"
         for (operator, *reasons), nodes in groups.items()
     ]
-    rest = len(parts) - _MOST_GROUPS
-    return ", ".join(parts[:_MOST_GROUPS]) + (f", and {rest} more kinds" if rest > 0 else "")
+    more = len(parts) - _MOST_GROUPS
+    return ", ".join(parts[:_MOST_GROUPS]) + (f", and {more} more kinds" if more > 0 else "")

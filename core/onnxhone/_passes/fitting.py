@@ -13,6 +13,7 @@ from onnxhone._errors import Error
 from onnxhone._graph.queries import Graph
 from onnxhone._io import reading
 from onnxhone._operators.signatures import NEWEST_OPSET
+from onnxhone._packs.selection import with_lowerings
 from onnxhone._passes.narrowing import CHOICES, NarrowTypes
 from onnxhone._passes.opsets import ConvertOpset, fit_ir_version
 from onnxhone._passes.pipeline import Pass, infer
@@ -35,11 +36,11 @@ class FitOpset(Pass):
         if not low <= opset <= high and target.backend:
             run.warn(f"the backend {target.backend} takes opsets {low} to {high}, not {opset}")
         if opset < source:
+            run.went_down = True
             # Folding first makes constants of what must become attributes.
             limited = dataclasses.replace(target.with_any_type(), ceiling=opset)
-            model = dataclasses.replace(self.rewriting, target=limited, last=False)._apply(
-                model, run
-            )
+            selection = with_lowerings(self.rewriting.selection, run.packs)
+            model = Rewriting(selection, limited, self.rewriting.limits, False)._apply(model, run)
         model = (
             ConvertOpset(opset)._apply(model, run, warns=not target.backend)
             if opset != source

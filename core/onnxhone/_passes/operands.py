@@ -71,7 +71,7 @@ def _array(value: ir.Value, given: Any) -> tensors.Array:
         return array
     sizes = [size if isinstance(size, int) and size >= 0 else None for size in shape]
     if not array.ndim and None not in sizes:
-        return np.full(sizes, array)  # type: ignore[arg-type]
+        return np.full(sizes, array)
     if array.ndim != len(sizes) or any(a not in (None, b) for a, b in zip(sizes, array.shape)):
         raise Error(f"the input {value.name!r} has the shape {shape}, not {list(array.shape)}")
     return array

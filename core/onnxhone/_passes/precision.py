@@ -172,7 +172,7 @@ class Precision:
         constants = [v for v in node.inputs if g.is_constant(v) and self._is_real(v)]
         if name == "BatchNormalization" and len(constants) == 4:
             mean, variance = (self._ranges[value].peak for value in constants[2:])
-            return mean + _SIGMAS * variance**0.5 > largest
+            return bool(mean + _SIGMAS * variance**0.5 > largest)
         if name == "Div":
             return g.is_constant(node.inputs[1]) and self._ranges[node.inputs[1]].peak > largest
         is_factor = name == "Mul" or name in ops.PRODUCTS

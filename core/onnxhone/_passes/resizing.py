@@ -112,7 +112,7 @@ class _Resizer:
 
     def reshape(self, g: Builder, node: ir.Node) -> ir.Value | None:
         x, target = node.inputs[0], self._old(node.outputs[0])
-        given = self._before.get(node.inputs[-1], UNKNOWN).values
+        given = self._before.get(node.inputs[-1], UNKNOWN).values  # type: ignore[arg-type]
         follows = given and given != self._facts[node.inputs[-1]].values  # type: ignore[index]
         if x is None or target is None or given is None:
             return None

@@ -129,7 +129,7 @@ class Rewriting(Pass):
             model = self._apply_passes(model, run)
             scheduler = Scheduler(editor := self.editor(model, run), selection, run)
             scheduler.run(early)
-        hints = advice.hints(editor, scheduler, self.target) if self.last else []
+        hints = advice.hints(editor, scheduler, self.target, run.went_down) if self.last else []
         lowering = Lowering(editor, selection, run)
         offered = set(editor.position).__contains__ if self.lowers_all else Graph(editor).refusal
         lowerings = (

@@ -44,8 +44,8 @@ class Tensor(_Value):
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
-    def dtype(self) -> ir.DataType:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def dtype(self) -> ir.DataType:
         raise _not_captured()
 
     def named(self, name: str) -> Tensor:
@@ -99,8 +99,8 @@ class Bound(Tensor):
     def shape(self) -> tuple[Size, ...]:  # type: ignore[override]
         return self._g.get_shape(self.value)
 
-    @property
-    def dtype(self) -> ir.DataType:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def dtype(self) -> ir.DataType:
         return self._g.get_type(self.value)
 
 

@@ -35,7 +35,7 @@ def _test(expr: Any, depth: int, made: dict[tuple[Application, int], Test]) -> T
         inner = _test(expr.inner, depth, made)
         if not expr.alone:
             return inner
-        return lambda g, x: not g.is_used_more_than_once(x) and (inner is None or inner(g, x))
+        return lambda g, x: (not inner or inner(g, x)) and not (x and g.is_used_more_than_once(x))
     if isinstance(expr, Chain):
         start, names = _test(expr.inner, depth, made), expr.step.operators
         if start is None and not expr.least:
@@ -94,14 +94,14 @@ def _node(a: Application, depth: int, made: dict[tuple[Application, int], Test])
             return any(parts[0][1](g, x) for x in given)
         count = len(given)
         for position, part in parts:
-            if position < count and not part(g, given[position]):
+            if not part(g, given[position] if position < count else None):
                 break
         else:
             return True
         if count != 2 or node.op_type not in turns:
             return False
         for position, part in parts:
-            if position < 2 and not part(g, given[1 - position]):
+            if not part(g, given[1 - position] if position < 2 else None):
                 return False
         return True
 

@@ -55,7 +55,7 @@ class World:
         )
 
     def real(self, value: float) -> Real:
-        return self.constant(value, np.dtype(float))  # type: ignore[return-value]
+        return self.constant(value, np.dtype(float))  # type: ignore[no-any-return]
 
 
 @dataclass(eq=False, slots=True)
@@ -85,7 +85,7 @@ class Truth:
         return differ(self.term, other.term)
 
     def cast(self, dtype: np.dtype[Any]) -> Element:
-        return self.world.constant(1, dtype).select(self, self.world.constant(0, dtype))  # type: ignore[arg-type]
+        return self.world.constant(1, dtype).select(self, self.world.constant(0, dtype))
 
 
 @dataclass(eq=False, slots=True)
@@ -146,9 +146,8 @@ class Int:
         def towards_zero(a: int, b: int) -> int:
             return b and abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
-        return self.apply(
-            towards_zero, other, symbolic=operator.truediv if self.signed else z3.UDiv
-        )  # type: ignore[no-any-return]
+        symbolic = operator.truediv if self.signed else z3.UDiv
+        return self.apply(towards_zero, other, symbolic=symbolic)  # type: ignore[no-any-return]
 
     def remainder(self, other: Int) -> Int:
         """With the sign of the dividend."""
@@ -264,7 +263,7 @@ class Real:
         return Real(self.world, value, nan, up, down, self.cone | cone, least)
 
     def add(self, other: Real) -> Real:
-        return total([self, other])  # type: ignore[return-value]
+        return total([self, other])  # type: ignore[no-any-return]
 
     def negate(self) -> Real:
         return Real(
@@ -331,7 +330,7 @@ class Real:
         if self.finite is False or other.finite is False:
             value = other.value if self.finite is False else self.value
         cone = self.cone | other.cone | condition.cone
-        return Real(self.world, value, *flags, cone, min(self.least, other.least))  # type: ignore[call-arg,arg-type]
+        return Real(self.world, value, *flags, cone, min(self.least, other.least))  # type: ignore[call-arg]
 
     @property
     def _flags(self) -> tuple[Condition, Condition, Condition]:
@@ -420,7 +419,7 @@ class Real:
         if (constant := constant_of(self.value)) is not None and self.finite is True:
             return Int(world, int(constant), dtype)
         if source := algebra.sole_atom(self.value, "int"):
-            return source.inner.cast(dtype)  # type: ignore[no-any-return]
+            return source.inner.cast(dtype)
         if source := algebra.sole_atom(self.value, "if"):
             return Truth(world, source.inner, self.cone).cast(dtype)
         # The specification leaves open what a number outside the type becomes.

@@ -272,7 +272,7 @@ class Algebra:
         for index in dict.fromkeys(
             next((i for i, _ in m if self.atoms[i].kind == "exp"), None) for m in p
         ):
-            outside = number(1) if index is None else {((index, 1),): 1.0}
+            outside: Any = number(1) if index is None else {((index, 1),): 1.0}
             rest = (
                 p
                 if index is None

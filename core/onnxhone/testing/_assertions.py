@@ -185,7 +185,9 @@ class _Hunt:
 def _verifier(variant: ir.Model, feeds: Any, *tolerance: Any) -> Verifier | None:
     """None if the variant is no model that runs. Inputs that it fails on are left out."""
     try:
-        return Verifier(variant, feeds, *tolerance[:2], tolerances=_TOLERANCE, lenient=True)
+        return Verifier(
+            variant, feeds, tolerance[0], tolerance[1], tolerances=_TOLERANCE, lenient=True
+        )
     except Error:
         return None
 
