@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxhone._backends.backend import Backend
@@ -109,7 +110,7 @@ def _opened(backend: Backend, model: ir.Model, path: Path, feeds: Any) -> Timed:
     kinds = {value.name: value.dtype for value in model.graph.inputs}
     typed = {
         name: array.astype(dtype.numpy())
-        if dtype.is_floating_point() or dtype.is_integer()
+        if isinstance(array, np.ndarray) and (dtype.is_floating_point() or dtype.is_integer())
         else array
         for name, array in feeds.items()
         if (dtype := kinds.get(name)) is not None
@@ -133,8 +134,9 @@ def _choices(
         low, _ = backend._table.get("opsets", (source, source))
         yield "the opset", lambda best: best.but(target_opset=max(source, low))
     chosen = plan(settings, run).rewriting.selection
+    own = {*chosen.skipped, *_pattern_names(settings)}
     for group, names in backend._table.get("tune", {}).items():
-        if not chosen.skipped.isdisjoint(names):
+        if not own.isdisjoint(names):
             continue
         on = any(entry.answers_to(name) for entry in chosen.patterns for name in names)
         key, default = ("skip", ()) if on else ("patterns", "default")
@@ -150,15 +152,19 @@ def _choices(
         yield group, turned
 
 
+def _pattern_names(settings: Settings) -> list[str]:
+    held = settings["patterns"] or "default"
+    items = held if isinstance(held, list | tuple) else [held]
+    return split_names(item for item in items if isinstance(item, str))
+
+
 def _flags(settings: Settings, backend: Backend) -> str:
     given = settings["backend"]
     words = [
         "--backend",
         os.fspath(given) if isinstance(given, str | os.PathLike) else str(backend),
     ]
-    held = settings["patterns"] or "default"
-    items = held if isinstance(held, list | tuple) else [held]
-    if (patterns := split_names(item for item in items if isinstance(item, str))) != ["default"]:
+    if (patterns := _pattern_names(settings)) != ["default"]:
         words += ["--patterns", "+".join(patterns)]
     if skipped := split_names(settings["skip"] or ()):
         words += ["--skip", ",".join(skipped)]

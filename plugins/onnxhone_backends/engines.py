@@ -47,13 +47,21 @@ class Portable(Engine):
     file = _HERE / "portable.toml"
     faults = (ort.FAULTS, openvino.FAULTS, opencv.FAULTS, tract.FAULTS, mnn.FAULTS)
     contextual = ort.CONTEXTUAL | {"Where"}
+    _asked: tuple[ir.Value, bool] | None = None
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
         if reason := super().refusal(g, node):
             return reason
         # Avoiding these costs many nodes, and in vain if OpenCV cannot open the model anyway.
         reason = opencv.LAYOUT_FAULTS.find(g, node)
-        return reason if reason and g.inputs and g.shared(g.inputs[0], _opens_in_opencv) else None
+        return reason if reason and g.inputs and self._opens_in_opencv(g) else None
+
+    def _opens_in_opencv(self, g: Graph) -> bool:
+        """Asked once of a graph: to ask after each rewrite would take quadratic time."""
+        if self._asked is None or self._asked[0] is not g.inputs[0]:
+            refused = any(_opencv_operators().refusal(g, node) for node in g.nodes())
+            self._asked = g.inputs[0], not refused
+        return self._asked[1]
 
 
 class _OpenCvOperators(Backend):
@@ -61,10 +69,6 @@ class _OpenCvOperators(Backend):
 
 
 _opencv_operators = functools.cache(_OpenCvOperators)
-
-
-def _opens_in_opencv(g: Graph, _: ir.Value) -> bool:
-    return not any(_opencv_operators().refusal(g, node) for node in g.nodes())
 
 
 ENGINES = (OnnxRuntime, OnnxRuntimeCuda, OpenVino, OpenCv, Tract, Mnn, Portable)

@@ -3,25 +3,18 @@
 from typing import Any
 
 import onnxhone
-from onnxhone_ort import (
-    activations,
-    attention,
-    convolutions,
-    matrices,
-    operators,
-    residuals,
-    rotary,
-)
+from onnxhone_ort import operators, residuals
 
 opt_in = True
 backend = "portable"
 
-_TOPICS = (activations, matrices, convolutions, rotary, attention, residuals)
-
 
 @onnxhone.hookimpl
 def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
-    return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+    from onnxhone_ort import activations, attention, convolutions, matrices, rotary
+
+    topics = (activations, matrices, convolutions, rotary, attention, residuals)
+    return [pattern for topic in topics for pattern in topic.PATTERNS]
 
 
 @onnxhone.hookimpl

@@ -175,6 +175,8 @@ def _named(name: Any, place: str) -> None:
     """A table may know an operator that an older onnx lacks."""
     if not (isinstance(name, str) and _is_newer(name)):
         check_operator(name, place)
+    if "::" in name and not operator_key(name)[0]:
+        raise Error(f"{place}: write {operator_key(name)[1]!r} without its domain")
 
 
 def _is_newer(name: str) -> bool:

@@ -72,7 +72,7 @@ tuning = _together(
     ),
 )
 comparing = _together(
-    _many("--feeds", "FILE.npz", "Inputs to verify with, in place of generated ones."),
+    _many("--feeds", "FILE.npz", "Real inputs: to verify, to tune and to measure ranges."),
     click.option("--rtol", type=click.FloatRange(0), metavar="X", help="Relative tolerance."),
     click.option("--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance."),
 )

@@ -27,6 +27,10 @@ class Lowering(Scheduler):
         self._detours = False
         self._lowered_from = defaultdict[ir.Node, frozenset[str]](frozenset)
         self._misses = defaultdict[ir.Node, list[Miss]](list)
+        self._origins: dict[ir.Node, str] = {}  # The first output of the node that was refused.
+        # Gives the first outputs of the nodes whose detours would end in refused ones.
+        self.rehearse: Callable[[], set[str]] = set
+        self._hopeless: set[str] | None = None
 
     def lower(self, entries: Sequence[Entry], offered: Callable[[ir.Node], object]) -> bool:
         """Says whether anything changed."""
@@ -40,7 +44,16 @@ class Lowering(Scheduler):
             if not nodes or (editor.version == version and self._detours):
                 break
             self._detours = editor.version == version
+            if self._detours and self._hopeless is None:
+                self._origins.clear()
+                self._hopeless = self.rehearse()
         return editor.version != first
+
+    def dead_ends(self) -> set[str]:
+        """The origins of new nodes that stay refused, though no flag would help."""
+        g, origins = self._g, self._origins
+        left = (node for node in g.nodes() if node in origins and g.refusal(node))
+        return {origins[node] for node in left if not self._obstacle(node)}
 
     def refusals(self) -> list[Refusal]:
         g = self._g
@@ -61,7 +74,10 @@ class Lowering(Scheduler):
 
     def _accept(self, match: Match, g: Builder, change: Change) -> None:
         barred = self._lowered_from[match.root] | {operator_name(match.root)}
+        origin = self._origins.get(match.root) or match.root.outputs[0].name or ""
+        demanded = self._editor.policy.target.demand(g, match.root)
+        detours = self._detours and (demanded or origin not in (self._hopeless or ()))
         for node in traversal.walk(change.added):
-            if (reason := g.refusal(node)) and (not self._detours or operator_name(node) in barred):
+            if (reason := g.refusal(node)) and (not detours or operator_name(node) in barred):
                 raise DeclinedError(f"its {node.op_type} is refused too: {reason}")
-            self._lowered_from[node] = barred
+            self._lowered_from[node], self._origins[node] = barred, origin

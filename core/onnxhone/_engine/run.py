@@ -60,7 +60,9 @@ class Run:
         opsets, packs = model.opset_imports, selection.packs
         if any(not schema(n.op_type, n.domain, opsets.get(n.domain, 1)) for n in walk(model.graph)):
             others = (
-                pack for pack in self.packs.all(quietly=True) if pack.name not in selection.skipped
+                pack
+                for pack in self.packs.all(quietly=True, whole=False)
+                if pack.name not in selection.skipped
             )
             # Only a chosen pack's code computes constants.
             described = (o for pack in others for o in pack.operators if "ai.onnx" not in o.name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+import onnx_ir as ir
+
 from onnxhone._graph import links
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.commit import Change
@@ -25,10 +27,10 @@ def check(target: Target, g: Builder, change: Change) -> None:
             continue
         if spare is None:
             barred = (n for n in change.removed if target.avoids(n) or target.refusal(g, n))
-            spare = Counter(map(operator_name, barred))
-        if not spare[operator_name(node)]:
+            spare = Counter(map(_kind, barred))
+        if not spare[_kind(node)]:
             raise DeclinedError(f"{_who(target)} refuses the new {node.op_type}: {reason}")
-        spare[operator_name(node)] -= 1
+        spare[_kind(node)] -= 1
     if target.backend is None or not target.backend.contextual:
         return
     users = [user for old in g._replacements for user, _ in links.uses(old)]
@@ -37,6 +39,12 @@ def check(target: Target, g: Builder, change: Change) -> None:
             reason = target.refusal(g, user)
         if reason and user not in change.removed and not target.refusal(g, user):
             raise DeclinedError(f"{_who(target)} would refuse {traversal.describe(user)}: {reason}")
+
+
+def _kind(node: ir.Node) -> str:
+    """A sequence is spelled as SequenceConstruct on its way to being folded."""
+    name = operator_name(node)
+    return "SplitToSequence" if name == "SequenceConstruct" else name
 
 
 def _who(target: Target) -> str:

@@ -114,7 +114,8 @@ def _options() -> Any:
 
 def _failure(error: Exception) -> FailedError:
     text = " ".join(str(error).split())[:300]
-    return (NoKernelError if "NOT_IMPLEMENTED" in text else FailedError)(text)
+    lacking = "NOT_IMPLEMENTED" in text or "is not a registered function/op" in text
+    return (NoKernelError if lacking else FailedError)(text)
 
 
 def _evaluator(model: onnx.ModelProto, reference: Reference) -> Any:

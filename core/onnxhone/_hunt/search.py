@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,8 +52,10 @@ class Search:
         effort: Effort,
         tolerance: Tolerance = Tolerance(),  # noqa: B008
         reference: Reference | None = None,
+        runnable: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda model: model,
     ) -> None:
-        """`selection` is all that runs, `entry` among it."""
+        """`selection` is all that runs, `entry` among it. Results run in their `runnable` form."""
+        self._runnable = runnable
         self._entry, self._selection, self._packs, self._effort = entry, selection, packs, effort
         self._tolerance, self._reference = tolerance, reference
         self.assumes = frozenset(
@@ -145,9 +147,8 @@ class Search:
             for kind in kinds
         ):
             return False
-        for (
-            node
-        ) in instance.model.graph.node:  # The runtime ignores what the specification forbids.
+        # The runtime ignores what the specification forbids.
+        for node in instance.model.graph.node:
             counted = node.op_type == "Attention" and any("heads" in a.name for a in node.attribute)
             if (
                 counted
@@ -184,7 +185,7 @@ class Search:
             harmless = (rare and _LACKING.search(str(error))) or str(error).startswith("inference")
             return None if harmless else str(error)
         fired = any(rewrite.pattern == entry.name for rewrite in run.report.rewrites)
-        return to_proto(model) if fired else None
+        return self._runnable(to_proto(model)) if fired else None
 
 
 def as_test(found: Difference, name: str) -> str:

@@ -1,5 +1,6 @@
 """Loading installed packs, each on its own, so that one that fails takes no other with it."""
 
+import contextlib
 import functools
 import importlib.metadata
 from collections.abc import Callable, Iterator
@@ -30,6 +31,7 @@ class Pack:
     options: list[Option[Any]] = field(default_factory=list)
     backends: list[Any] = field(default_factory=list)
     backend: str | None = None  # What its rewrites are held to in a run that names no backend.
+    finish: Callable[[], None] | None = None  # Loads the patterns, if that is still to do.
 
 
 class Installed:
@@ -53,28 +55,41 @@ class Installed:
                 self._rivals[entry.name] = entry.value
         return list(self._entries)
 
-    def all(self, quietly: bool = False) -> list[Pack]:
-        return [pack for name in self.names if (pack := self.get(name, quietly)) is not None]
+    def all(self, quietly: bool = False, whole: bool = True) -> list[Pack]:
+        return [pack for name in self.names if (pack := self.get(name, quietly, whole))]
 
-    def get(self, name: str, quietly: bool = False) -> Pack | None:
-        """A pack that cannot be used is complained of once, when it is first needed."""
+    def get(self, name: str, quietly: bool = False, whole: bool = True) -> Pack | None:
+        """A pack that cannot be used is complained of once, when it is first needed.
+
+        Unless it is wanted `whole`, a pack that opts in is not asked for its patterns.
+        """
         if name not in self._loaded:
             self._loaded[name], self._faults[name] = None, []
             if name in self._rivals:
                 self._faults[name].append(f"is installed twice; {self._rivals[name]} is left out")
-            try:
+            with self._excusing(name):
                 self._loaded[name] = _load(name, self._entries[name].load())
-            except (Exception, SystemExit) as error:
-                cause = str(error) if isinstance(error, Error) else one_line(error)
-                self._faults[name].append(f"cannot be used: {cause}")
+        if (pack := self._loaded[name]) and pack.finish and (whole or not pack.opt_in):
+            finish, pack.finish = pack.finish, None
+            with self._excusing(name):
+                finish()
         while self._faults[name] and not quietly:
             self.complain(f"pack {name!r} {self._faults[name].pop(0)}")
         return self._loaded[name]
 
+    @contextlib.contextmanager
+    def _excusing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            cause = str(error) if isinstance(error, Error) else one_line(error)
+            self._loaded[name] = None
+            self._faults[name].append(f"cannot be used: {cause}")
+
     def backends(self) -> Iterator[Any]:
         """What the packs offer, those that are named for it first."""
         for name in sorted(self.names, key=lambda name: name != "backends"):
-            yield from pack.backends if (pack := self.get(name, quietly=True)) else ()
+            yield from pack.backends if (pack := self.get(name, True, whole=False)) else ()
 
 
 def _load(name: str, module: Any) -> Pack:
@@ -91,7 +106,7 @@ def _load(name: str, module: Any) -> Pack:
         return [item for items in hook() for item in items]
 
     pack = Pack(name, bool(getattr(module, "opt_in", False)))
-    pack.patterns = as_patterns(collect(manager.hook.onnxhone_patterns))
+    pack.finish = lambda: _take_patterns(pack, collect(manager.hook.onnxhone_patterns))
     pack.passes = collect(manager.hook.onnxhone_passes)
     pack.operators = collect(manager.hook.onnxhone_operators)
     pack.options = collect(manager.hook.onnxhone_options)
@@ -105,11 +120,15 @@ def _load(name: str, module: Any) -> Pack:
         raise Error("its onnxhone_passes gave something that cannot be called")
     if not all(isinstance(operator, Operator) for operator in pack.operators):
         raise Error("its onnxhone_operators gave something that is not an onnxhone.Operator")
+    if manager.hook.onnxhone_rewritten.get_hookimpls():
+        pack.rewritten = lambda event: manager.hook.onnxhone_rewritten(event=event)
+    return pack
+
+
+def _take_patterns(pack: Pack, offered: list[Any]) -> None:
+    pack.patterns = as_patterns(offered)
     described = [operator.name for operator in pack.operators]
     for pattern in pack.patterns if described else ():
         for wanted in pattern._operator_names():
             if nearest := slip(wanted, described):
                 raise Error(f"{pattern.name} looks for {wanted!r}, which is no operator{nearest}")
-    if manager.hook.onnxhone_rewritten.get_hookimpls():
-        pack.rewritten = lambda event: manager.hook.onnxhone_rewritten(event=event)
-    return pack

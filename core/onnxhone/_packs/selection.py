@@ -195,7 +195,7 @@ def _resolve(
     if name == "none":
         return []
     if name == "default":
-        return [(pack, entries(pack)) for pack in installed.all() if not pack.opt_in]
+        return [(pack, entries(pack)) for pack in installed.all(whole=False) if not pack.opt_in]
     prefix = name.partition(":")[0]
     packs = (
         list(filter(None, [installed.get(prefix)]))

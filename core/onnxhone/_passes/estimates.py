@@ -161,6 +161,8 @@ class Estimates:
         g = self._g
         if len(moving) < 2:
             return _ORDINARY
+        if len({_source(g, value) for value in node.inputs[:2]}) == 1:  # Squares, as in x * x.
+            return Range()
         first = node.inputs[0]
         while (before := g.node_before(first, *ops.LAYOUT, "Cast", "Where", "Dropout")) is not None:
             first = before.inputs[-1 if before.op_type == "Where" else 0]
@@ -168,6 +170,12 @@ class Estimates:
         short = node.op_type != "Einsum" and terms and g.at_least(_LONG_SUM - 1, terms[0])
         peak = max(ORDINARY, *(self[v].peak for v in reals))
         return Range(-peak, peak) if short or g.node_before(first, "Softmax", "Div") else Range()
+
+
+def _source(g: Graph, value: ir.Value | None) -> ir.Value | None:
+    while (before := g.node_before(value, *ops.LAYOUT)) is not None:
+        value = before.inputs[0]
+    return value
 
 
 def _cut(found: Range, peak: float) -> Range:

@@ -125,7 +125,9 @@ class Precision:
                 carries = node.op_type in _KEEPS_WHOLE and not large.isdisjoint(given)
                 if carries or (counts and self._ranges[value].peak > most):
                     large.add(value)
-                    self.unfit.setdefault(value, f"holds whole numbers beyond {most:.0f}")
+                    self.unfit.setdefault(
+                        value, f"holds a mask, or whole numbers beyond {most:.0f}"
+                    )
 
     def _inner_fault(self, node: ir.Node) -> str | None:
         name = self._narrow.name.lower()

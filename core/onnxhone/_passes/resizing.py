@@ -196,6 +196,26 @@ class _Resizer:
         if old != new and fixed and (old == 1 or g.get_uniform(node.inputs[1]) not in (0, -1)):
             self._doubt(node, "picks fixed places of a resized axis")
 
+    def flatten(self, g: Builder, node: ir.Node) -> None:
+        axes, at = self._axes(g, node.inputs[0]), g.get_attribute(node, "axis")
+        for whole, parts in zip(self._axes(g, node.outputs[0]), (axes[:at], axes[at:])):
+            self._merged[whole] = [p for axis in parts for p in self._merged.get(axis, [axis])]
+
+    def along(self, g: Builder, node: ir.Node) -> None:
+        """Working along an axis of size 1 did nothing, so it may have been unintended."""
+        axes = self._axes(g, node.inputs[0])
+        if node.op_type in ops.REDUCTIONS:
+            axes = [axes[a] for a in g.get_constant_or_attribute(node, "axes") or ()] or axes
+        elif axes:
+            axes = [axes[g.get_axis(node)]]
+        parts = (part for axis in axes for part in self._merged.get(axis, [axis]))
+        if any(old == 1 != new for old, new in parts):
+            self._doubt(node, "mixes the entries of an axis that had size 1")
+
+    def index(self, g: Builder, node: ir.Node) -> None:
+        if not self.has_changed(node.inputs[1]):
+            self._doubt(node, "has indices that were made for the old size")
+
     def pool(self, g: Builder, node: ir.Node) -> ir.Node | None:
         """One whose window was the whole image is how an adaptive pool is exported."""
         old, new = self._old(node.inputs[0])[2:], g.get_shape(node.inputs[0])[2:]
@@ -309,6 +329,9 @@ _ADAPTERS: dict[str, Callable[[_Resizer, Builder, ir.Node], ir.Node | ir.Value |
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _Resizer.recur),
     **dict.fromkeys(("AveragePool", "MaxPool"), _Resizer.pool),
     **dict.fromkeys(("Gather", "Split"), _Resizer.pick),
+    **dict.fromkeys((*ops.REDUCTIONS, *ops.SOFTMAXES, "ArgMax", "ArgMin", "TopK"), _Resizer.along),
+    **dict.fromkeys(("GatherElements", "GatherND", "ScatterElements", "ScatterND"), _Resizer.index),
+    "Flatten": _Resizer.flatten,
     "Reshape": _Resizer.reshape,
     "Squeeze": _Resizer.squeeze,
     "Resize": _Resizer.scale,

@@ -135,6 +135,8 @@ class Rewriting(Pass):
         lowerings = (
             self.stage(model, Priority.LOWER, _ANY) if self.target or self.lowers_all else []
         )
+        if self.target.backend:
+            lowering.rehearse = lambda: self._dead_ends(editor, lowerings, run)
         if lowerings and lowering.lower(lowerings, offered):
             editor.sort()
             scheduler.run(early)
@@ -149,6 +151,17 @@ class Rewriting(Pass):
         else:
             annotation.strip(model)
         return model
+
+    def _dead_ends(self, real: Editor, lowerings: list[Entry], run: Run) -> set[str]:
+        """Where a detour ends shows only afterwards, so it is rehearsed on a copy."""
+        quiet = Run(silent=True, packs=run.packs)
+        quiet.operators = run.operators
+        real.sort()
+        editor = self.editor(reading.copy(real.model), quiet)
+        editor.knowledge.refresh()
+        rehearsal = Lowering(editor, self.selection, quiet)
+        rehearsal.lower(lowerings, Graph(editor).refusal)
+        return rehearsal.dead_ends()
 
     def _apply_passes(self, model: ir.Model, run: Run) -> ir.Model:
         for entry in self.selection.passes:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
@@ -43,6 +44,8 @@ class Bounds:
 SMALL = Bounds(Effort(instances=48, tries=700), elements=48, seconds=6)
 LARGE = Bounds(Effort(instances=400, tries=6000, longest=4, most_axes=5), elements=128, seconds=30)
 _MOST_REPLAYS = 6
+_PATIENCE = 6  # A pattern gets as much time as so many instances.
+_RUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _LOG = logging.getLogger("onnxhone.prove")
 
 
@@ -91,9 +94,8 @@ class Prover:
             raise Error('proving needs Z3: pip install "onnxhone[prove]"') from error
         self._entry, self._packs, self._bounds, self._without = entry, packs, bounds, without
         own = packs.get(entry.pack) if entry.pack in packs.names else None
-        self._search = Search(
-            entry, Selection([entry], packs=[own] if own else []), packs, bounds.effort
-        )
+        selection = Selection([entry], packs=[own] if own else [])
+        self._search = Search(entry, selection, packs, bounds.effort, runnable=self._runnable)
         self._solver = Solver(self._search.assumes, bounds.seconds)
         self.guards: dict[str, str] = {}  # The purpose of each that was met, by its place.
 
@@ -145,14 +147,17 @@ class Prover:
         from onnxhone._prove.logic import UncoveredError, UndecidedError
 
         solved, doubts, corners = 0, Counter[str](), Counter[str]()
+        deadline = time.process_time() + self._bounds.seconds * _PATIENCE
         for trial in sorted(trials, key=lambda trial: trial.instance.bulk):
+            if time.process_time() > deadline:
+                return solved, Counter(["the solver ran out of time"]), None
             try:
                 found = self._solve(trial)
             except UndecidedError as error:
                 is_corner = (
                     isinstance(error, UncoveredError) and trial.instance not in self._examples
                 )
-                (corners if is_corner else doubts)[str(error)] += 1
+                (corners if is_corner else doubts)[_doubt(error, trial.instance)] += 1
                 _LOG.debug(
                     "%s: %s, on %s", self._entry, error, onnx.printer.to_text(trial.instance.model)
                 )
@@ -193,6 +198,10 @@ class Prover:
             return all(math.prod(shape) <= most for shape in instance.input_shapes(sizes).values())
 
         return [sizes for sizes in trial.ran if fits(sizes)][:4] if instance.largest <= most else []
+
+    def _runnable(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        own = all(node.domain in _RUNTIME_DOMAINS for node in all_nodes(model.graph))
+        return model if own else self._spelled_out(model)
 
     def _spelled_out(self, model: onnx.ModelProto) -> onnx.ModelProto:
         """With each custom operator replaced by the body that its pack gives."""
@@ -265,6 +274,13 @@ def mutants(entry: Entry, packs: Installed, bounds: Bounds) -> Iterator[tuple[st
             harder = proof.verdict != "refuted" and bounds is SMALL
             wider = dataclasses.replace(bounds, effort=Effort(250, 3000))
             yield place, Prover(entry, packs, wider, place).prove() if harder else proof
+
+
+def _doubt(error: Exception, instance: Instance) -> str:
+    """A slow instance's types tell the author what to rule out."""
+    kinds = {ir.DataType(v.type.tensor_type.elem_type).name.lower() for v in instance.inputs}
+    slow = "time" in str(error).split() and kinds
+    return f"{error}, on inputs of {' and '.join(sorted(kinds))}" if slow else str(error)
 
 
 def _has_extreme_constants(instance: Instance) -> bool:
