@@ -200,12 +200,18 @@ def gather_by_rising_range(
 @rule(
     lambda start, stop, step: op.Range(start, stop, step),
     priority=_LOWER,
+    examples="""g (float[N] x) => (y) <int64 back = {-1}>
+    { n = Size(x) y = Range(n, back, back) }""",
     min_opset=11,
     assumes="no_overflow",
 )
-def rising_range(start: Integral, stop: Tensor, step: int) -> Tensor:
+def rising_range(g: Graph, start: Integral, stop: Tensor, step: int) -> Tensor:
     """Range(a, b, -s) = -Range(-a, -b, s)"""
     require(-(2**31) < step < 0, "the Range does not count down")
+    ends: list[Any] = [g.get_symbolic_value(end) for end in (start, stop)]
+    require(all(end is not None for end in ends), "an end may be any number")
+    numbers = [n for end in ends for n in np.ravel(np.array(end, object)) if isinstance(n, int)]
+    require(all(abs(n) < 2**20 for n in numbers), "an end is so large that it may overflow")
     return -op.Range(-start, -stop, -step)
 
 

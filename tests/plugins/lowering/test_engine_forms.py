@@ -73,7 +73,7 @@ def test_comparisons_hold_at_the_edges(pattern, model, gone):
         (respellings.norm_with_full_weights, NORM % "4", "LayerNormalization Mul Add"),
         (respellings.gelu_halved_last, GELU % 0.5, "Div Erf Add Mul Mul"),
         (respellings.gather_by_rising_range, "g (float[N,2] x) => (float[?,2] y) <int64 back = {-1}, int64 first = {0}> { s = Shape(x) n = Gather(s, first) last = Add(n, back) r = Range(last, back, back) y = Gather(x, r) }", "Shape Gather Add Neg Range Neg Gather"),
-        (respellings.rising_range, "g (int64 a) => (int64[?] y) <int64 b = {-4}, int64 s = {-2}> { y = Range(a, b, s) }", "Neg Range Neg"),
+        (respellings.rising_range, "g (float[N] x) => (int64[?] y) <int64 b = {-4}, int64 s = {-2}> { a = Size(x) y = Range(a, b, s) }", "Size Neg Range Neg"),
         (respellings.where_of_expanded, WHERE % ("N,4", "4"), "Shape Expand Where"),
         (respellings.resize_as_image, SIGNAL + '<float[3] s = {1, 1, 2.5}> { y = Resize<mode = "linear">(x, , s) }', "Unsqueeze Resize Squeeze"),
         (respellings.resize_as_image, SIGNAL + "<int64[3] s = {1, 2, 7}> { y = Resize(x, , , s) }", "Unsqueeze Resize Squeeze"),
@@ -105,7 +105,7 @@ def test_a_plainer_form(pattern, model, expected):
         (defaults.written_axes, IMAGE + "<int64[1] a = {2}, int64[1] b = {5}> { y = Slice(x, a, b, a, a) }"),
         (respellings.resize_as_image, IMAGE + "<float[4] s = {1, 1, 2, 2}> { y = Resize(x, , s) }"),
         (respellings.where_of_expanded, WHERE % ("4", "N,4")),
-        (respellings.rising_range, "g (int64 a) => (int64[?] y) <int64 b = {4}, int64 s = {2}> { y = Range(a, b, s) }"),
+        (respellings.rising_range, "g (int64 a) => (int64[?] y) <int64 b = {-4}, int64 s = {-2}> { y = Range(a, b, s) }"),
         (spectra.stft_as_conv, STFT % (2, "STFT<onesided = 0>(x, hop, w)")),
     ],
 )  # fmt: skip
