@@ -68,7 +68,7 @@ def written_axes(x: Tensor, a: Tensor, b: Tensor, steps: Tensor) -> Tensor:
     """Slice(x, starts, ends, steps) = Slice(x, starts, ends, the first axes, steps)"""
     count: Any = a.shape[0]
     require(isinstance(count, int), "the number of axes is not known")
-    return op.Slice(x, a, b, np.arange(count, dtype=a.dtype.numpy()), steps)
+    return op.Slice(x, a, b, op.Cast(np.arange(count), to=a.dtype), steps)
 
 
 @rule(
