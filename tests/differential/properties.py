@@ -1,40 +1,52 @@
 """What must hold for every generated graph."""
 
 import contextlib
-import random
+import re
 import warnings
+
+import onnx
 
 import onnxhone
 from tests.differential import annotations
 from tests.differential.graphs import generate
+from tests.differential.halves import Stepwise
+from tests.differential.options import Job, Run, draw
 from tests.differential.rounding import Tolerance
-from tests.differential.runtime import RefusedError, Session, exposed, objection, operators
-from tests.differential.settings import PATTERNS, optimize
+from tests.differential.runtime import (
+    NEWEST_OPSET,
+    RefusedError,
+    Session,
+    exposed,
+    loadable,
+    objection,
+    operators,
+)
+from tests.differential.settings import optimize
 
 _FUSED_ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
+# The errors that an option may end in. A value or a slice that the model takes has none.
+_REFUSALS = {
+    "target_opset": r"cannot convert .*node '|cannot lower ",
+    "input_shape": r"contradicts the (model: \w+ node '|default of ')",
+    "lower_op": r"^cannot lower \w+",
+    "max_rank": r"^cannot lower \w+",
+}
+_NO_KERNEL = r"node '.*: has no kernel in ONNX Runtime"
+_OLD_SIZE = r"node '.*; check the result at the new size"
 
 
 def check(seed):
-    """Returns whether the graph of this seed could be tested: it is valid, and it runs."""
+    """Says what became of the graph of this seed and its options, or raises."""
     sample = generate(seed)
     runs = [] if objection(sample.model) else _runs(sample)
-    if runs:
-        _check(sample, runs, {})
-        if options := further_options(seed):
-            _check(sample, runs, options)
-    return bool(runs)
-
-
-def further_options(seed):
-    source = random.Random(f"options {seed}")
-    choices = [
-        {"target_opset": source.choice([13, 13, 14, 16, 17])},
-        {"target_opset": source.choice([13, 18, 20, 21, 23, 23, 26])},
-        {"patterns": f"{PATTERNS}+onnxruntime"},
-        {"patterns": f"{PATTERNS}+onnxruntime"},
-        source.choice([{"max_signed_type": "int32"}, {"max_float_type": "float16"}]),
-    ]
-    return source.choice(choices) if source.random() < 0.35 else {}
+    if not runs:
+        return "does not run"
+    _check(sample, Job(sample.model, runs))
+    job = draw(seed, sample.model, runs)
+    try:
+        return _check(sample, job) if job.options and job.runs else "right without options"
+    except Exception as error:
+        raise AssertionError(f"with {job.options}: {error}") from error
 
 
 def _runs(sample):
@@ -44,35 +56,72 @@ def _runs(sample):
         session = Session(sample.model)
         for feeds, empty in zip(sample.feeds, sample.empty):
             with contextlib.suppress(RefusedError):
-                runs.append((feeds, empty, session.run(feeds)))
+                runs.append(Run(feeds, empty, session.run(feeds)))
     return runs
 
 
-def _check(sample, runs, options):
+def _check(sample, job):
+    options = job.options
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            result = optimize(sample.model, **options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", onnxhone.ModelWarning)
+            result = optimize(job.model, **options)
     except onnxhone.Error as error:
-        if "target_opset" in options and str(error).startswith(("cannot convert", "cannot lower")):
-            return
+        if any(re.search(_REFUSALS[name], str(error)) for name in options.keys() & _REFUSALS):
+            return "refused"
         raise
-    assert not (fault := objection(result)), fault
-    assert _interface(result) == _interface(sample.model), "the interface has changed"
-    narrows = any(name.startswith("max_") for name in options)
-    needs_data = _needs_data(result, " ".join(str(each.message) for each in caught))
-    session, tolerance = Session(result), Tolerance(sample)
-    probe = Session(exposed(result)) if result.graph.value_info else None
-    for feeds, empty, expected in runs:
-        if empty & needs_data:
-            continue
-        actual = session.run(feeds)
-        if not narrows:
-            tolerance.assert_agree(feeds, expected, actual)
-        if probe:
-            annotations.assert_true(result, feeds, probe.run(feeds))
-    if not narrows:
+    warned = "\n".join(str(each.message) for each in caught)
+    if re.search(_OLD_SIZE, warned):
+        return "warned"
+    _assert_as_asked(result, job)
+    runnable = loadable(result)
+    if _opset(runnable) > NEWEST_OPSET:
+        return "too new to run"
+    try:
+        session = Session(runnable)
+    except RefusedError:
+        if re.search(_NO_KERNEL, warned):
+            return "warned"
+        raise
+    _assert_agrees(sample, job, runnable, session, _needs_data(result, warned))
+    if options.keys() <= {"patterns", "target_opset"}:
         again = optimize(result, **options).SerializeToString()
         assert again == result.SerializeToString(), "a second run changes the model"
+    return "right"
+
+
+def _assert_as_asked(result, job):
+    options, graph = job.options, result.graph
+    assert not (fault := objection(result)), fault
+    kept = _interface(job.model, without=options.get("input_value", ()))
+    assert _interface(result) == kept, "the interface has changed"
+    assert _opset(result) == options.get("target_opset", _opset(job.model))
+    assert not (left := set(operators(graph)) & set(options.get("lower_op", ()))), f"{left} is left"
+    shapes = {given.name: given.type.tensor_type.shape.dim for given in graph.input}
+    for name, shape in options.get("input_shape", {}).items():
+        assert name not in shapes or tuple(dim.dim_value for dim in shapes[name]) == shape
+    if "max_rank" in options:
+        for info in onnx.shape_inference.infer_shapes(result).graph.value_info:
+            rank = len(info.type.tensor_type.shape.dim)
+            assert rank <= options["max_rank"], f"{info.name} has {rank} axes"
+
+
+def _assert_agrees(sample, job, result, session, needs_data):
+    halves = "max_float_type" in job.options
+    tolerance = Tolerance(sample, job.parts, halves)
+    probe = Session(exposed(result)) if result.graph.value_info else None
+    judge = Stepwise(result) if halves else session
+    for feeds, empty, expected in job.runs:
+        if empty & needs_data:
+            continue
+        left = {given.name: feeds[given.name] for given in result.graph.input}
+        tolerance.assert_agree(feeds, expected, judge.run(left))
+        if probe:
+            annotations.assert_true(result, left, probe.run(left))
+
+
+def _opset(model):
+    return next(entry.version for entry in model.opset_import if not entry.domain)
 
 
 def _needs_data(result, warned):
@@ -85,6 +134,6 @@ def _needs_data(result, warned):
     return {kind for kind, holds in limits.items() if holds}
 
 
-def _interface(model):
-    sides = model.graph.input, model.graph.output
+def _interface(model, without=()):
+    sides = [given for given in model.graph.input if given.name not in without], model.graph.output
     return [[(value.name, value.type.tensor_type.elem_type) for value in side] for side in sides]

@@ -21,23 +21,30 @@ _ROUNDING = frozenset(
     Resize CumSum ReduceSum ReduceMean ReduceL1 ReduceL2 BatchNormalization LayerNormalization
     RMSNormalization InstanceNormalization""".split()  # noqa: SIM905
 )
+# These are exact, but in float16 their operands have been rounded.
+_STEPS = frozenset(
+    "Cast Floor Ceil Round Less Greater LessOrEqual GreaterOrEqual ArgMax ArgMin TopK".split()  # noqa: SIM905
+)
 _FIRST_OPERAND_ONLY = ("Pow", "Resize")
 
 
 class Tolerance:
-    def __init__(self, sample):
-        self._sample = sample
+    """`parts` index the outputs that were sliced. With `halves`, every float may be a float16."""
+
+    def __init__(self, sample, parts, halves):
+        self._sample, self._parts, self._halves = sample, parts, halves
 
     def assert_agree(self, feeds, expected, actual):
-        for name, old in expected.items():
-            new = actual[name]
+        for name, whole in expected.items():
+            part = self._parts.get(name, ...)
+            old, new = np.asarray(whole[part]), actual[name]
             assert (new.dtype, new.shape) == (old.dtype, old.shape), (
                 f"{name} was {old.dtype}{old.shape} and is {new.dtype}{new.shape}"
             )
-            excess = _distance(old, new) - _last_places(old)
+            excess = _distance(old, new) - _last_places(old, self._halves)
             if (excess > 0).any():
                 shaken = (self._shaken.run(feeds | {"shake": shake})[name] for shake in _shakes())
-                spread = np.max([_distance(old, other) for other in shaken], axis=0)
+                spread = np.max([_distance(old, other[part]) for other in shaken], axis=0)
                 wrong = excess > _UNITS * spread
                 assert not wrong.any(), f"{name} held {old[wrong][:4]} and holds {new[wrong][:4]}"
 
@@ -45,7 +52,7 @@ class Tolerance:
     def _shaken(self):
         model = copy_of(self._sample.model)
         model.graph.input.append(helper.make_tensor_value_info("shake", TensorProto.FLOAT, []))
-        _Shaker(model, self._sample.dtypes).shake(model.graph)
+        _Shaker(model, self._sample.dtypes, self._halves).shake(model.graph)
         return Session(model)
 
 
@@ -60,18 +67,23 @@ def _distance(a, b):
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def _last_places(array):
+def _eps(dtype, halves):
+    return float(np.finfo(np.float16 if halves else dtype).eps)
+
+
+def _last_places(array, halves):
     if array.dtype.kind != "f":
         return 0
     size = np.abs(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
-    return _UNITS * float(np.finfo(array.dtype).eps) * (1 + size)
+    return _UNITS * _eps(array.dtype, halves) * (1 + size)
 
 
 class _Shaker:
     """Multiplies values by a number near 1 that depends on the element, as rounding does."""
 
-    def __init__(self, model, dtypes):
+    def __init__(self, model, dtypes, halves):
         self._model, self._dtypes, self._count = model, dtypes, itertools.count(1)
+        self._halves = halves
 
     def shake(self, graph):
         nodes = []
@@ -80,7 +92,7 @@ class _Shaker:
                 if attribute.HasField("g"):
                     self.shake(attribute.g)
             nodes.append([node])
-            if node.op_type in _ROUNDING:
+            if node.op_type in _ROUNDING or (self._halves and node.op_type in _STEPS):
                 for i in range(1 if node.op_type in _FIRST_OPERAND_ONLY else len(node.input)):
                     if self._is_float(node.input[i]):
                         shaken = self._name()
@@ -119,6 +131,6 @@ class _Shaker:
         wave = op("Abs", op("Sin", op("Mul", offset, "shake")))
         wave = op("Cast", wave, to=helper.np_dtype_to_tensor_dtype(dtype))
         factor = op(
-            "Sub", number(1, dtype), op("Mul", wave, number(3 * np.finfo(dtype).eps, dtype))
+            "Sub", number(1, dtype), op("Mul", wave, number(3 * _eps(dtype, self._halves), dtype))
         )
         return [*nodes, helper.make_node("Mul", [source, factor], [target])]

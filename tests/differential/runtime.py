@@ -42,6 +42,22 @@ def operators(graph):
             yield from operators(attribute.g)
 
 
+def loadable(model):
+    """The model at an opset that ONNX Runtime loads, unless that changes an operator."""
+    model = copy_of(model)
+    for entry in model.opset_import:
+        if not entry.domain and entry.version > NEWEST_OPSET:
+            schemas = [
+                onnx.defs.get_schema(op, entry.version)
+                for op in operators(model.graph)
+                if onnx.defs.has(op)
+            ]
+            if all(schema.since_version <= NEWEST_OPSET for schema in schemas):
+                entry.version = NEWEST_OPSET
+    model.ir_version = min(model.ir_version, 13)
+    return model
+
+
 def exposed(model):
     """The model with every value of its main graph as an output."""
     model = copy_of(model)

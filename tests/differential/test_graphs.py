@@ -26,7 +26,7 @@ def test_generated_graphs():
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(strategies.binary(min_size=8, max_size=8).map(int.from_bytes))
+    @hypothesis.given(strategies.binary(min_size=8, max_size=8).map(lambda b: int.from_bytes(b, "big")))
     def check(seed):
         tested[properties.check(seed)] += 1
 
@@ -35,5 +35,6 @@ def test_generated_graphs():
         check()
     finally:
         gc.unfreeze()
-    print(f"{tested[True]} graphs were tested, and {tested[False]} did not run")
-    assert tested[True] > 0.9 * GRAPHS
+    print(dict(tested))
+    assert tested["does not run"] < 0.1 * GRAPHS
+    assert tested["right"] > 0.4 * GRAPHS, "too few results with options were compared"

@@ -12,13 +12,11 @@ from onnx.backend.test.case import node as node_cases
 import onnxhone
 from tests.differential import annotations
 from tests.differential.runtime import (
-    NEWEST_OPSET,
     RefusedError,
     Session,
-    copy_of,
     exposed,
+    loadable,
     objection,
-    operators,
 )
 from tests.differential.settings import LONG, optimize
 
@@ -40,22 +38,6 @@ def as_array(value):
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
-
-
-def loadable(model):
-    """The model at an opset that ONNX Runtime loads, unless that changes an operator."""
-    model = copy_of(model)
-    for entry in model.opset_import:
-        if not entry.domain and entry.version > NEWEST_OPSET:
-            schemas = [
-                onnx.defs.get_schema(op, entry.version)
-                for op in operators(model.graph)
-                if onnx.defs.has(op)
-            ]
-            if all(schema.since_version <= NEWEST_OPSET for schema in schemas):
-                entry.version = NEWEST_OPSET
-    model.ir_version = min(model.ir_version, 13)
-    return model
 
 
 def as_it_is(model, feeds):
