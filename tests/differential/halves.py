@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 
 from tests.differential.runtime import Session
 
+_NO_ARRAY = (onnx.TensorProto.UNDEFINED, onnx.TensorProto.BFLOAT16)
+
 
 class Stepwise:
     def __init__(self, model):
@@ -17,19 +19,18 @@ class Stepwise:
 
     def run(self, feeds):
         values = self._weights | feeds
-        for step, nodes in enumerate(_steps(self._model.graph)):
+        for step, (nodes, made) in enumerate(_steps(self._model.graph)):
             read = {name: values[name] for n in nodes for name in _reads(n) if name in values}
             if step not in self._sessions:
-                self._sessions[step] = self._open(nodes, read)
+                self._sessions[step] = self._open(nodes, read, made)
             values |= self._sessions[step].run(read)
         return {output.name: values[output.name] for output in self._model.graph.output}
 
-    def _open(self, nodes, read):
+    def _open(self, nodes, read, made):
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
             for name, array in read.items()
         ]
-        made = [name for node in nodes for name in node.output if name]
         outputs = [onnx.ValueInfoProto(name=name) for name in made]
         model = helper.make_model(
             helper.make_graph(nodes, "step", inputs, outputs),
@@ -41,16 +42,17 @@ class Stepwise:
 
 
 def _steps(graph):
-    """Single nodes. Only arrays are handed on, so a sequence stays in one step with its readers."""
+    """Single nodes. A sequence or a bfloat16 cannot be handed on, so it stays with its readers."""
     read_last = {name: i for i, node in enumerate(graph.node) for name in _reads(node)}
-    others = {info.name for info in graph.value_info if not info.type.HasField("tensor_type")}
+    others = {
+        info.name for info in graph.value_info if info.type.tensor_type.elem_type in _NO_ARRAY
+    }
     start = end = 0
     for i, node in enumerate(graph.node):
-        held = [name for name in node.output if name in others or "Sequence" in node.op_type]
-        end = max([end, i, *(read_last.get(name, i) for name in held)])
+        end = max([end, i, *(read_last.get(name, i) for name in others.intersection(node.output))])
         if i == end:
-            yield graph.node[start : i + 1]
-            start = i + 1
+            nodes, start = graph.node[start : i + 1], i + 1
+            yield nodes, [name for n in nodes for name in n.output if name and name not in others]
 
 
 def _reads(node):

@@ -24,10 +24,11 @@ from tests.differential.runtime import (
 from tests.differential.settings import optimize
 
 _FUSED_ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
-# The errors that an option may end in. A value or a slice that the model takes has none.
+# The errors that an option may end in. A value that the model takes has none.
 _REFUSALS = {
     "target_opset": r"cannot convert .*node '|cannot lower ",
     "input_shape": r"contradicts the (model: \w+ node '|default of ')",
+    "slice_output": r"is not a tensor that a node computes",
     "lower_op": r"^cannot lower \w+",
     "max_rank": r"^cannot lower \w+",
 }

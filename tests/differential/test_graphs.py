@@ -26,7 +26,9 @@ def test_generated_graphs():
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(strategies.binary(min_size=8, max_size=8).map(lambda b: int.from_bytes(b, "big")))
+    @hypothesis.given(
+        strategies.binary(min_size=8, max_size=8).map(lambda b: int.from_bytes(b, "big"))
+    )
     def check(seed):
         tested[properties.check(seed)] += 1
 

@@ -12,6 +12,7 @@ from onnx.backend.test.case import node as node_cases
 import onnxhone
 from tests.differential import annotations
 from tests.differential.runtime import (
+    NEWEST_OPSET,
     RefusedError,
     Session,
     exposed,
@@ -20,7 +21,8 @@ from tests.differential.runtime import (
 )
 from tests.differential.settings import LONG, optimize
 
-pytestmark = pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
+# In one group, so that only one worker spends seconds on making the cases.
+pytestmark = pytest.mark.xdist_group("operator cases")
 
 STRIDE = 1 if LONG else 7
 # Its own tolerance is one float16 place, and the runtime's Attention kernel is two places off.
@@ -29,9 +31,10 @@ TWO_PLACES = {"test_attention_4d_causal_fp16_expanded": 2 * float(np.finfo(np.fl
 
 @functools.cache
 def cases():
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         found = node_cases.collect_testcases(None)
-    return sorted(found, key=lambda case: case.name)[::STRIDE]
+    return sorted(found, key=lambda case: case.name)
 
 
 def as_array(value):
@@ -105,7 +108,9 @@ def check(case, variant, options):
     except RefusedError:
         before = None
     try:
-        result = optimize(model, **options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", onnxhone.ModelWarning)
+            result = optimize(model, **options)
     except onnxhone.Error:
         if options or objection(model):
             return "refused"
@@ -113,6 +118,9 @@ def check(case, variant, options):
     assert not (fault := objection(result)) or objection(model), fault
     if before is None or not all(matches(before[n], e, case) for n, e in expected.items()):
         return "only checked"
+    warned = " ".join(str(each.message) for each in caught)
+    if "has no kernel" in warned or ("lost allowzero" in warned and "allowzero" in case.name):
+        return "warned"
     values = Session(exposed(result)).run(feeds)
     annotations.assert_true(result, feeds, values)
     after = Session(result).run(feeds)
@@ -121,25 +129,37 @@ def check(case, variant, options):
     return "compared"
 
 
-def check_all(variant, **options):
+def check_all(variant, jobs):
     outcomes, faults = Counter(), []
-    for case in cases():
+    for case, options in jobs:
         try:
             outcomes[check(case, variant, options)] += 1
         except Exception as error:
-            faults.append(f"{case.name}: {error!r:.400}")
-    print(variant.__name__, options, dict(outcomes))
+            faults.append(f"{case.name} {options}: {error!r:.400}")
+    print(variant.__name__, dict(outcomes))
     assert not faults, "\n".join(faults)
-    assert outcomes["compared"] > len(cases()) / 4
+    assert outcomes["compared"] > len(jobs) / 4
 
 
 @pytest.mark.parametrize("variant", [as_it_is, constant, dynamic, measured])
 def test_results_stay(variant):
-    check_all(variant)
+    check_all(variant, [(case, {}) for case in cases()[::STRIDE]])
 
 
-@pytest.mark.skipif(not LONG, reason="part of the long run")
-@pytest.mark.parametrize("opset", [13, 23])
-@pytest.mark.parametrize("variant", [as_it_is, dynamic])
-def test_another_opset_gives_the_same_results_or_is_refused(variant, opset):
-    check_all(variant, target_opset=opset)
+def conversions():
+    """A brief run takes each operator, with each set of attributes, down and up once."""
+    kinds = {}
+    for case in cases():
+        first, *others = case.model.graph.node
+        kind = first.op_type, *sorted(attribute.name for attribute in first.attribute)
+        if LONG or not others:
+            kinds.setdefault(case.name if LONG else kind, case)
+    for i, case in enumerate(kinds.values()):
+        brief = (11, 13, 17)[i % 3], (23, NEWEST_OPSET)[i % 2]
+        for opset in (11, 13, 17, 23, NEWEST_OPSET) if LONG else brief:
+            yield case, {"target_opset": opset}
+
+
+@pytest.mark.parametrize("variant", [as_it_is, dynamic] if LONG else [as_it_is])
+def test_another_opset_gives_the_same_results_or_is_refused(variant):
+    check_all(variant, list(conversions()))

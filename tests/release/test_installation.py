@@ -1,6 +1,7 @@
-"""The wheel, the example pack and a new pack, each installed by pip and used from another folder."""
+"""A wheel, a git URL, the example pack and a new pack, each installed by pip and used from another folder."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+FIND = "import sys, importlib.util as u; [print(u.find_spec(n).origin) for n in sys.argv[1:]]"
 
 
 def call(*arguments, **options):
@@ -27,10 +29,12 @@ class Environment:
         venv.create(folder)
         self.folder, self.bin = folder, folder / ("Scripts" if os.name == "nt" else "bin")
         site = self.run("python", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
-        Path(site.strip(), "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        self.site = Path(site.strip())
+        Path(self.site, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     def run(self, program, *arguments, cwd=None):
-        return call(self.bin / program, *arguments, cwd=cwd or self.folder)
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        return call(self.bin / program, *arguments, cwd=cwd or self.folder, env=env)
 
     def install(self, target):
         flags = "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--quiet"
@@ -46,17 +50,40 @@ def environment(tmp_path_factory):
     return environment
 
 
+def assert_runs_the_main_job(environment, model):
+    site = environment.site
+    found = environment.run("python", "-c", FIND, "onnxhone", "onnxhone_backends")
+    assert [Path(line).parent.parent for line in found.splitlines()] == [site, site]
+    for source in ROOT / "core", ROOT / "plugins":
+        files = [path.relative_to(source) for path in source.glob("onnxhone*/**/*.*")]
+        lost = [file for file in files if file.suffix != ".pyc" and not (site / file).exists()]
+        assert files
+        assert not lost
+    flags = "--backend", "onnxruntime", "--verify", "--report", "report.html"
+    out = environment.run("onnxhone", model, "out.onnx", *flags)
+    assert "Attention" in out
+    assert "the models agree" in out
+
+
 @pytest.mark.xdist_group("release")
 def test_the_wheel_built_from_the_sdist_runs_the_main_job(environment, transformer):
-    home = Path(
-        environment.run("python", "-c", "import onnxhone; print(onnxhone.__path__[0])").strip()
-    )
-    assert home.is_relative_to(environment.folder)
-    assert (home / "py.typed").exists()
-    flags = "--patterns", "cleanup+fusions", "--verify", "--report", "report.html"
-    out = environment.run("onnxhone", transformer, "out.onnx", *flags)
-    assert "Attention 1" in out
-    assert "the models agree" in out
+    assert_runs_the_main_job(environment, transformer)
+
+
+def test_a_git_url_runs_the_main_job(tmp_path, transformer):
+    """The repository is made here, since the tests may run on changed or unpacked sources."""
+    repository = tmp_path / "repository"
+    for folder in "core", "plugins":
+        shutil.copytree(ROOT / folder, repository / folder, ignore=lambda *_: ["__pycache__"])
+    for file in "pyproject.toml", "README.md", ".gitignore":
+        shutil.copy(ROOT / file, repository)
+    git = "git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"
+    call(*git, "init")
+    call(*git, "add", ".")
+    call(*git, "commit", "--no-gpg-sign", "--message", "Sources")
+    environment = Environment(tmp_path / "venv")
+    environment.install(f"git+{repository.as_uri()}")
+    assert_runs_the_main_job(environment, transformer)
 
 
 @pytest.mark.xdist_group("release")
