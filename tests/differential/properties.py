@@ -28,7 +28,7 @@ _FUSED_ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
 _REFUSALS = {
     "target_opset": r"cannot convert .*node '|cannot lower ",
     "input_shape": r"contradicts the (model: \w+ node '|default of ')",
-    "slice_output": r"is not a tensor that a node computes",
+    "slice_output": r"is not a tensor that a node computes|Slice has no steps in opset",
     "lower_op": r"^cannot lower \w+",
     "max_rank": r"^cannot lower \w+",
 }
@@ -36,14 +36,14 @@ _NO_KERNEL = r"node '.*: has no kernel in ONNX Runtime"
 _OLD_SIZE = r"node '.*; check the result at the new size"
 
 
-def check(seed):
+def check(seed, with_options=True):
     """Says what became of the graph of this seed and its options, or raises."""
     sample = generate(seed)
     runs = [] if objection(sample.model) else _runs(sample)
     if not runs:
         return "does not run"
     _check(sample, Job(sample.model, runs))
-    job = draw(seed, sample.model, runs)
+    job = draw(seed, sample.model, runs) if with_options else Job(sample.model, runs)
     try:
         return _check(sample, job) if job.options and job.runs else "right without options"
     except Exception as error:

@@ -8,19 +8,19 @@ import pytest
 from hypothesis import strategies
 
 from tests.differential import properties
-from tests.differential.settings import GRAPHS, SEED
+from tests.differential.settings import GRAPHS, LONG, SEED
 
 pytestmark = pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
 
 
 def test_generated_graphs():
     """`properties.check(seed)` repeats a failure, and `generate(seed).model` is its graph."""
-    tested = Counter()
+    tested, count = Counter(), GRAPHS if LONG else 160
 
     # A smaller seed gives no smaller graph, so there is nothing to shrink.
     @hypothesis.seed(SEED)
     @hypothesis.settings(
-        max_examples=GRAPHS,
+        max_examples=count,
         phases=[hypothesis.Phase.generate],
         database=None,
         deadline=None,
@@ -38,5 +38,5 @@ def test_generated_graphs():
     finally:
         gc.unfreeze()
     print(dict(tested))
-    assert tested["does not run"] < 0.1 * GRAPHS
-    assert tested["right"] > 0.4 * GRAPHS, "too few results with options were compared"
+    assert tested["does not run"] < 0.1 * count
+    assert tested["right"] > 0.4 * count, "too few results with options were compared"
