@@ -78,7 +78,7 @@ def test_a_rule_of_onnxscript_in_the_test_kit():
 
 
 def test_generated_graphs():
-    models = [generate(seed).model for seed in range(60)]
+    models = [generate(seed).model for seed in range(80)]
     # ONNX Runtime 1.20 leaves parts of some padded tensors unwritten.
     seeds = [
         i for i, m in enumerate(models) if m.opset_import[0].version <= 21 and "Pad" not in ops(m)
