@@ -15,8 +15,9 @@ test: .venv/test
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto --dist loadgroup
 
-catalogue: .venv/verify
-	$(BIN)/python -m tests.docs.generated
+# To prove only what has changed: make catalogue PROVE="my_rule other_rule"
+catalogue: .venv/prove
+	$(BIN)/onnxhone prove --json $(PROVE) | $(BIN)/python -m tests.docs.generated
 	$(BIN)/python -m tests.docs.stub
 
 # One stamp for each extra that has been installed.

@@ -1,15 +1,28 @@
 """The parts of the docs that are made from the code. `make catalogue` writes them."""
 
+import json
 import re
+import sys
 from pathlib import Path
 
 import onnxhone_cleanup
+import onnxhone_demand
 import onnxhone_fusions
-import onnxhone_ort
+import onnxhone_lowering
+import onnxhone_ort.cpu
+from onnxhone._patterns.protocol import listed
 from onnxhone._patterns.syntax import TABLE
 
 DOCS = Path(__file__).parents[2] / "docs"
-PACKS = {"cleanup": onnxhone_cleanup, "fusions": onnxhone_fusions, "onnxruntime": onnxhone_ort}
+PACKS = {
+    "cleanup": onnxhone_cleanup,
+    "fusions": onnxhone_fusions,
+    "demand": onnxhone_demand,
+    "onnxruntime": onnxhone_ort,
+    "onnxruntime-cpu": onnxhone_ort.cpu,
+    "lowering": onnxhone_lowering,
+}
+HEAD = ("pattern", "identity", "from opset", "assumes", "verdict")
 
 
 def table(head, rows):
@@ -19,14 +32,39 @@ def table(head, rows):
     )
 
 
-def catalogue():
+def verdicts():
+    """Those that the catalogue holds."""
+    found, pack = {}, ""
+    for line in (DOCS / "catalogue.md").read_text("utf-8").splitlines():
+        pack = line.removeprefix("## ") if line.startswith("## ") else pack
+        if row := re.fullmatch(r"\| `(\w+)` \|.* \| (.*) \|", line):
+            found[f"{pack}:{row[1]}"] = row[2]
+    return found
+
+
+def proved(rows):
+    """The verdicts in the output of `onnxhone prove --json`."""
+    return {
+        f"{row['pack']}:{row['name']}": row["verdict"]
+        + (row["verdict"] != "proved") * f": {row['reason'].splitlines()[0]}"
+        for row in rows
+    }
+
+
+def catalogue(found):
     sections = []
     for name, pack in PACKS.items():
         rows = [
-            (f"`{p.name}`", f"`{p._identity()}`", str(p.min_opset or ""))
+            (
+                f"`{p.name}`",
+                f"`{p._identity()}`",
+                str(p.min_opset or ""),
+                ", ".join(sorted(listed(p.assumes))),
+                found.get(f"{name}:{p.name}", "not tried"),
+            )
             for p in pack.onnxhone_patterns()
         ]
-        sections.append(f"## {name}\n\n{table(('pattern', 'identity', 'from opset'), rows)}")
+        sections.append(f"## {name}\n\n{table(HEAD, rows)}")
     return "\n\n".join(sections)
 
 
@@ -35,15 +73,16 @@ def operators():
     return table(("Python", "in a rule"), rows)
 
 
-def pages():
-    """Each page as it should be."""
-    for name, make in {"catalogue.md": catalogue, "patterns.md": operators}.items():
+def pages(proofs=()):
+    """Each page as it should be. A pattern that is not among `proofs` keeps its verdict."""
+    made = {"catalogue.md": catalogue(verdicts() | proved(proofs)), "patterns.md": operators()}
+    for name, text in made.items():
         before, _, after = re.split(
             r"(?s)(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", (DOCS / name).read_text("utf-8")
         )
-        yield DOCS / name, f"{before}{make()}\n{after}"
+        yield DOCS / name, f"{before}{text}\n{after}"
 
 
 if __name__ == "__main__":
-    for path, text in pages():
+    for path, text in pages(json.load(sys.stdin)):
         path.write_text(text, "utf-8")

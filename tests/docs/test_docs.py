@@ -6,7 +6,7 @@ import pytest
 
 import onnxhone
 from onnxhone._cli.commands import optimize
-from tests.docs import generated
+from tests.docs import generated, stub
 
 ROOT = generated.DOCS.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(generated.DOCS.glob("*.md"))]
@@ -29,6 +29,7 @@ def test_the_listings_run(page, transformer, tmp_path, monkeypatch):
 def test_generated_parts_are_current():
     for path, text in generated.pages():
         assert path.read_text("utf-8") == text, "run `make catalogue`"
+    assert stub.PATH.read_text("utf-8") == stub.text(), "run `make catalogue`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -75,7 +75,8 @@ class Lowering(Scheduler):
     def _accept(self, match: Match, g: Builder, change: Change) -> None:
         barred = self._lowered_from[match.root] | {operator_name(match.root)}
         origin = self._origins.get(match.root) or match.root.outputs[0].name or ""
-        demanded = self._editor.policy.target.demand(g, match.root)
+        target = self._editor.policy.target
+        demanded = target and target.demand(g, match.root)
         detours = self._detours and (demanded or origin not in (self._hopeless or ()))
         for node in traversal.walk(change.added):
             if (reason := g.refusal(node)) and (not detours or operator_name(node) in barred):

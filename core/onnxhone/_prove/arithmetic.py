@@ -344,6 +344,8 @@ def _matmul(use: Use, a: Tensor, b: Tensor) -> Any:
 
 @meaning("Gemm")
 def _gemm(use: Use, a: Tensor, b: Tensor, c: Tensor | None = None) -> Any:
+    if any(len(x.shape) != 2 for x in use.inputs[:2]):
+        raise UncoveredError("Gemm of other than matrices")
     factors = (
         x.elements.T if use[flag] else x.elements for x, flag in ((a, "transA"), (b, "transB"))
     )
