@@ -4,11 +4,14 @@ import gc
 from collections import Counter
 
 import hypothesis
+import numpy as np
 import pytest
 from hypothesis import strategies
 
 from tests.differential import properties
+from tests.differential.halves import Stepwise
 from tests.differential.settings import GRAPHS, LONG, SEED
+from tests.models import parse
 
 pytestmark = pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
 
@@ -40,3 +43,9 @@ def test_generated_graphs():
     print(dict(tested))
     assert tested["does not run"] < 0.1 * count
     assert tested["right"] > 0.4 * count, "too few results with options were compared"
+
+
+@pytest.mark.parametrize(("given", "expected"), [(3, 3), (300, np.inf), (1e-4, 0)])
+def test_the_oracle_overflows_and_vanishes_as_float16_does(given, expected):
+    model = parse("g (float16[1] x) => (float16[1] y) { square = Mul(x, x) y = Sqrt(square) }")
+    assert Stepwise(model).run({"x": np.array([given], np.float16)})["y"] == expected
