@@ -23,10 +23,12 @@ def main(argv: list[str]) -> int:
         warnings.showwarning = lambda message, *_, **__: _say("warning", str(message))
         try:
             return int(onnxhone.main(argv, "onnxhone", standalone_mode=False) or 0)
-        except click.exceptions.NoArgsIsHelpError as error:
-            error.show()
         except click.ClickException as error:
-            _say("error", error.format_message())
+            # Since click 8.2, the help for a command without arguments comes as an error.
+            if type(error).__name__ == "NoArgsIsHelpError":
+                error.show()
+            else:
+                _say("error", error.format_message())
         except (click.Abort, KeyboardInterrupt):
             _say("error", "interrupted")
             return 130

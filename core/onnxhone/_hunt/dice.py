@@ -18,6 +18,9 @@ _CALL_DEPTH = 2
 
 
 class Dice(random.Random):
+    def __new__(cls, *_: object, **__: object) -> "Dice":
+        return super().__new__(cls)  # That of Python 3.10 takes only a seed.
+
     def __init__(self, seed: int, literals: Iterable[float], longest: int, most_axes: int) -> None:
         super().__init__(seed)
         self.longest, self.most_axes = longest, most_axes

@@ -51,7 +51,7 @@ def resize(knowledge: Knowledge, before: Mapping[ir.Value, Fact], run: Run) -> N
             raise FixedSizeError(f"{traversal.describe(node)} {error}") from error
     resizer.editor.sort()
     for value in model.graph.outputs:
-        if resizer.has_changed(value) and value.shape is not None:
+        if resizer.has_changed(value) and value.shape is not None and not value.is_graph_input():
             value.shape = ir.Shape([None] * len(value.shape))
 
 

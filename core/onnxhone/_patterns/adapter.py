@@ -1,6 +1,7 @@
 """onnxscript's `RewriteRule`, as a pattern."""
 
 import functools
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from onnxhone._patterns.protocol import (
     listed,
 )
 
+_NEEDED = ("_function", "get_replacement")
 _REACH = 40  # Values around a root that are annotated for the rule to read.
 
 
@@ -51,7 +53,15 @@ def as_patterns(item: Any) -> list[PatternOptimization]:
 class ScriptRule(PatternOptimization):
     def __init__(self, rule: Any) -> None:
         self._rule = rule
-        identifier = rule._target_pattern.output_nodes[0].op_identifier()
+        try:
+            # No public field gives a rule's root, or its replacement without changing the model.
+            identifier = rule._target_pattern.output_nodes[0].op_identifier()
+            operator.attrgetter(*_NEEDED)(rule._replacement_pattern)
+        except AttributeError as error:
+            raise Error(
+                f"cannot read the rules of this release of onnxscript ({error}); "
+                "install 'onnxscript<0.8', or write the rule with onnxhone.rule"
+            ) from error
         self.roots = (f"{identifier[0]}::{identifier[1]}".removeprefix("::"),) if identifier else ()
 
     @property

@@ -94,7 +94,8 @@ def _tree(expr: str) -> ast.expr | None:
     numbers = {name: number for number, name in enumerate(_NAME.findall(expr))}
     numbered = _NAME.sub(lambda found: f"_{numbers[found[0]]}", " ".join(expr.split()))
     try:
-        with warnings.catch_warnings(action="error"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
             tree = ast.parse(numbered, mode="eval").body
         return tree if _is_size(tree) else None
     except (SyntaxError, RecursionError, MemoryError):
