@@ -1,7 +1,8 @@
 PYTHON ?= python3
+LOWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 
-.PHONY: demo test catalogue
+.PHONY: demo test test-lowest catalogue
 
 demo: .venv/verify
 	mkdir -p build
@@ -14,6 +15,13 @@ test: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto --dist loadgroup
+
+# Each dependency at its lower bound, in a fresh environment. LOWEST_PYTHON may be 3.10 to 3.12.
+test-lowest: .venv/test
+	$(BIN)/uv venv --quiet --clear --python $(LOWEST_PYTHON) build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct \
+		".[verify]" "pytest>=8.3"
+	build/lowest/bin/pytest tests/release/test_any_versions.py
 
 # To prove only what has changed: make catalogue PROVE="my_rule other_rule"
 catalogue: .venv/prove
