@@ -20,7 +20,7 @@ test: .venv/test
 test-lowest: .venv/test
 	$(BIN)/uv venv --quiet --clear --python $(LOWEST_PYTHON) build/lowest
 	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct \
-		".[verify]" "pytest>=8.3"
+		--editable ".[prove]" "pytest>=8.3"
 	build/lowest/bin/pytest tests/release/test_any_versions.py
 
 # To prove only what has changed: make catalogue PROVE="my_rule other_rule"
