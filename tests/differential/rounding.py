@@ -128,7 +128,9 @@ class _Shaker:
         # Tanh keeps infinities out of Sin, and a factor below 1 cannot overflow.
         bounded = op("Tanh", op("Div", op("Cast", source, to=TensorProto.FLOAT), number(1e5)))
         offset = op("Add", op("Mul", bounded, number(1e5)), number(next(self._count) % 97 / 31))
-        wave = op("Abs", op("Sin", op("Mul", offset, "shake")))
+        wave = op("Sin", op("Mul", offset, "shake"))
+        if not self._halves:  # Rounding to float16 also goes up: from -2.9996 to -3, before a Ceil.
+            wave = op("Abs", wave)
         wave = op("Cast", wave, to=helper.np_dtype_to_tensor_dtype(dtype))
         factor = op(
             "Sub", number(1, dtype), op("Mul", wave, number(3 * _eps(dtype, self._halves), dtype))
