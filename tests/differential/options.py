@@ -110,6 +110,7 @@ def _halves(source, job):
 def _integers(source, job):
     job.options["max_signed_type"] = "int32"
     _assume(job, "i", _ORDINARY_INTEGER)
+    _assume(job, "f", np.inf)  # Casting NaN to an integer is undefined, and depends on the width.
 
 
 def _assume(job, kind, bound):
