@@ -133,6 +133,8 @@ _COMBINING = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum
 def _scattered(use: Use, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
     """The specification forbids two plain updates of one element."""
     found, how, picks = x.elements.copy(), use["reduction"] or "none", indices.elements
+    if how != "none" and how not in _COMBINING:
+        raise UncoveredError(f"{use.op_type} by {how} has no semantics")
     axis, hits = (use["axis"] or 0) % len(x.shape), dict[Any, list[Any]]()
     for at in np.ndindex(updates.shape):
         if use.op_type == "ScatterND":
