@@ -34,7 +34,7 @@ def evaluated(case):
     return [result.array() for result in Machine(world, case.model).run(inputs)]
 
 
-@pytest.mark.xdist_group("operator_cases")
+@pytest.mark.xdist_group("operator cases")
 def test_each_operator_computes_what_its_cases_expect():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

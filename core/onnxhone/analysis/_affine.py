@@ -76,13 +76,6 @@ class Affine:
         return total
 
     @staticmethod
-    def shifted_bias(bias: Numbers, term: Numbers) -> Numbers:
-        """bias + term. These may cancel, as a layer's sum is not rounded in any set order."""
-        require(is_modest(bias), "a large bias may be meant to round", rounding=True)
-        _require_both_count(bias, term)
-        return bias + term
-
-    @staticmethod
     def is_detour(first: Numbers, whole: Numbers) -> bool:
         """Whether `x * first` lies far outside the range from x to `x * whole`."""
         first, whole = np.abs(first), np.abs(whole)
