@@ -60,9 +60,12 @@ class _Resizer:
         self.editor, self._before, self._run = editor, before, run
         self._facts = editor.knowledge.facts
         self._merged: dict[_Factor, list[_Factor]] = {}  # What a Reshape joined into one axis.
+        self._unseen = set[ir.Value]()  # At or behind a value whose shape may hide a change.
 
     def has_changed(self, value: ir.Value | None) -> bool:
-        return value is not None and self._old(value) != self._facts.get(value, UNKNOWN).shape
+        if value is None or value in self._unseen:
+            return value is not None
+        return bool(self._old(value) != self._facts.get(value, UNKNOWN).shape)
 
     def carry(self, node: ir.Node) -> None:
         knowledge, g = self.editor.knowledge, Builder(self.editor, node)
@@ -74,9 +77,16 @@ class _Resizer:
         ]
         if not any(map(self.has_changed, reads)):
             return
+        unseen = not self._unseen.isdisjoint(reads)
+        for value in node.outputs:
+            fixed_now = g.has_shape(value) and all(isinstance(n, int) for n in g.get_shape(value))
+            if unseen or not fixed_now:
+                self._unseen.add(value)
         adapt = None if node.domain else _ADAPTERS.get(node.op_type)
         if adapt and any(self._old(v) is None or not g.has_shape(v) for v in reads):
             adapt = None
+            if node.op_type in ("Reshape", "Resize", "Expand"):
+                self._doubt(node, "reads a value whose shape is not known")
         knowledge.contradictions.pop(node, None)
         if adapt and (made := adapt(self, g, node)) is not None:
             for old, new in zip(
@@ -117,6 +127,7 @@ class _Resizer:
         if x is None or target is None or given is None:
             return None
         now = g.get_shape(node.outputs[0]) if g.has_shape(node.outputs[0]) else None
+        follows = follows or (0 in given and set(given) <= {0, -1})  # It holds no size.
         if follows and now and analysis.count(now) == analysis.count(g.get_shape(x)):
             return None
         factors = [part for axis in self._axes(g, x) for part in self._merged.get(axis, [axis])]
@@ -181,6 +192,8 @@ class _Resizer:
                 stops[index] = analysis.END if ends[index] >= old else ends[index]
                 if any(1 < bound < old for bound in (starts[index], ends[index])):
                     self._doubt(node, "cuts a resized axis at a fixed place")
+                elif ends[index] == old == 1:
+                    self._doubt(node, "took the only element of an axis, and now takes all")
         steps = g.get_constant_or_attribute(node, "steps")
         return (
             None
