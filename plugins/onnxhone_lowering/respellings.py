@@ -106,6 +106,7 @@ def resize_every_axis(
     require(node is not None and "axes" in node.attributes, "it has no axes")
     require(rest.get("keep_aspect_ratio_policy", "stretch") == "stretch", "the axes are coupled")
     require((scales is None) != (sizes is None), "it has both scales and sizes")
+    require(all(v is None or v.rank == 1 for v in (scales, sizes)), "they are no vector")
     rest = {"mode": "nearest"} | rest
     picks = np.arange(x.rank)
     picks[axes] = x.rank + np.arange(len(axes))

@@ -331,3 +331,9 @@ def test_what_follows_matmulinteger_does_not_wrap():
     )
     feeds = {"x": np.full((1, 3), 200, np.uint8), "w": np.full((3, 1), 200, np.uint8)}
     assert run(narrow(model, max_signed_type="int16"), **feeds)[0].item() == -120_000
+
+
+def test_the_largest_of_no_integers_keeps_its_type():
+    model = parse("g (int64[N] x) => (int64[1] y) { y = ReduceMax(x) }")
+    narrowed = onnxhone.optimize(model, "none", max_signed_type="int32")
+    assert run(narrowed, x=np.zeros(0, np.int64))[0] == np.iinfo(np.int64).min

@@ -1,18 +1,17 @@
 """The prover's table of semantics gives what ONNX's own operator cases expect."""
 
-import warnings
 from collections import Counter
 
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case import node as node_cases
 
 from onnxhone._prove import solver
 from onnxhone._prove.elements import World
 from onnxhone._prove.evaluation import Machine, lift, meaning
 from onnxhone._prove.logic import UndecidedError
 from onnxhone._prove.polynomials import Algebra
+from tests.differential.test_operator_cases import cases
 
 MOST_ELEMENTS = 130
 
@@ -36,11 +35,8 @@ def evaluated(case):
 
 @pytest.mark.xdist_group("operator cases")
 def test_each_operator_computes_what_its_cases_expect():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = list(filter(is_small, node_cases.collect_testcases(None)))
     checked, wrong = Counter(), []
-    for case in cases:
+    for case in filter(is_small, cases()):
         try:
             results = evaluated(case)
         except UndecidedError:
@@ -52,5 +48,5 @@ def test_each_operator_computes_what_its_cases_expect():
             same = got.shape == want.shape and got.dtype == want.dtype
             if not (same and np.allclose(got, want, case.rtol, case.atol, equal_nan=True)):
                 wrong.append(case.name)
-    assert wrong == []
+    assert not wrong, " ".join(wrong)
     assert len(checked) >= 100 and checked.total() >= 600

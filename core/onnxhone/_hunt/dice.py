@@ -86,9 +86,8 @@ def held(numbers: Any, dtype: Any) -> Array:
     """As near as a type holds them."""
     if np.dtype(dtype).kind in "iu":
         limits, given = np.iinfo(dtype), np.array(numbers, object)
-        whole = [
-            min(max(n, limits.min), limits.max) if n == n else 0 for n in given.ravel().tolist()
-        ]
+        numbers = (n.item() if isinstance(n, np.generic) else n for n in given.ravel())
+        whole = [min(max(n, limits.min), limits.max) if n == n else 0 for n in numbers]
         return np.array([int(n) for n in whole], dtype).reshape(given.shape)
     with np.errstate(all="ignore"):
         return np.array(numbers, np.float64).astype(dtype)

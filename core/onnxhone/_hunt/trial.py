@@ -191,7 +191,9 @@ class Trial:
         peaks = (np.abs(x[np.isfinite(x)].astype(np.float64)).max(initial=0) for x in values)
         noise = self.precision * max(peaks, default=0) / 4 * cancels
         both = nodes if isinstance(self.result, str) else [*nodes, *all_nodes(self.result.graph)]
-        if noise > 25 * self.precision and any(n.op_type in ops.NORMALIZATIONS for n in both):
+        flat = any(np.size(x) > 1 and np.all(x == np.ravel(x)[0]) for x in feeds.values())
+        large = noise > 25 * self.precision
+        if (large or flat) and any(n.op_type in ops.NORMALIZATIONS for n in both):
             noise *= 1e3  # Such a kernel divides what cancelled by the root of its epsilon.
         if any(node.op_type in ops.COMPARISONS | {"Cast", "Sign"} for node in nodes):
             return noise

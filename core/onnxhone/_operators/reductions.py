@@ -80,6 +80,8 @@ def _matmul(call: Call, a: Array, b: Array) -> Any:
 
 @shape_rule("Gemm")
 def _gemm_shape(call: Call) -> Shape:
+    if len(call.shape()) != 2:  # Opset 29 allows it. Without a shape, patterns leave it alone.
+        raise UndecidedError
     rows, inner = call.shape()[:: -1 if call["transA"] else 1]
     other_inner, columns = call.shape(1)[:: -1 if call["transB"] else 1]
     call.same(inner, other_inner)
@@ -88,6 +90,8 @@ def _gemm_shape(call: Call) -> Shape:
 
 @kernel("Gemm")
 def _gemm(call: Call, a: Array, b: Array, c: Array | None = None) -> Any:
+    if a.ndim != 2:
+        raise UndecidedError
     result = call["alpha"] * _matmul(
         call, a.T if call["transA"] else a, b.T if call["transB"] else b
     )

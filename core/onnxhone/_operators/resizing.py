@@ -31,7 +31,7 @@ def _resized(call: Call) -> Shape:
         elif call["coordinate_transformation_mode"] == "tf_crop_and_resize":
             raise UndecidedError
         else:
-            scales = call.constant(1 if call.opset < 11 else 2).tolist()
+            scales = call.constant(1 if call.opset < 11 else 2).ravel().tolist()
             sizes = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
     except UndecidedError:
         sizes = [None] * len(axes)

@@ -44,6 +44,12 @@ def _round(x: Real) -> Element:
     return near.add(x.of(-1)).select(near.equal(x.add(x.of(0.5))).combine(all_of, odd), near)
 
 
+def _near_zero(x: Real, function: Callable[[float], float]) -> Real | None:
+    """Of a small constant, which a sum with 1 would round away."""
+    value = constant_of(x.value) if x.finite is True else None
+    return x.of(function(value)) if value is not None and abs(value) < 1 else None
+
+
 def _sigmoid(x: Real) -> Element:
     return x.of(1).divide(x.negate().exp().add(x.of(1)))
 
@@ -114,8 +120,8 @@ _ELEMENTWISE: dict[str, Callable[..., Element]] = {
     "Sqrt": Real.sqrt,
     "Exp": Real.exp,
     "Log": Real.log,
-    "Log1p": lambda x: x.add(x.of(1)).log(),
-    "Expm1": lambda x: x.exp().add(x.of(-1)),
+    "Log1p": lambda x: _near_zero(x, math.log1p) or x.add(x.of(1)).log(),
+    "Expm1": lambda x: _near_zero(x, math.expm1) or x.exp().add(x.of(-1)),
     "Sigmoid": _sigmoid,
     "Floor": Real.floor,
     "Ceil": lambda x: x.negate().floor().negate(),

@@ -175,6 +175,8 @@ def _weights(use: Use, x: Tensor, **changes: Any) -> tuple[Any, tuple[int, ...]]
 
 @meaning("AveragePool", "Resize", "Upsample", "GridSample")
 def _linear(use: Use, x: Tensor, *_: Any) -> Any:
+    if "SAME" in (use["auto_pad"] or "") and set(use["dilations"] or ()) - {1}:
+        raise UncoveredError("ONNX Runtime pads a dilated pool otherwise than ONNX does")
     if use["extrapolation_value"] and "crop" in use["coordinate_transformation_mode"]:
         raise UndecidedError("Resize with an extrapolation value has no semantics")
     (weights, shape), given = _weights(use, x), x.elements.ravel()

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import z3
 
 from onnxhone._errors import one_line
@@ -55,7 +54,7 @@ class Solver:
         self._deadline = time.process_time() + self._seconds
         kinds = {dtype for dtype, _ in instance.types.values()}
         tolerance = next(
-            (t for dtype, t in ROUNDING.items() if dtype in kinds), ROUNDING[ir.DataType.FLOAT]
+            (t for dtype, t in ROUNDING.items() if dtype in kinds), ROUNDING[onnx.TensorProto.FLOAT]
         )
         types = {value.name: value.type.tensor_type.elem_type for value in instance.inputs}
         specials = "finite" not in self._assumes and any(

@@ -278,8 +278,10 @@ def _sum(ranges: Ranges, node: ir.Node, x: Range) -> Range:
 
 
 def _extreme(ranges: Ranges, node: ir.Node, x: Range) -> Range:
-    """That of no elements is infinite. Narrowing, which is `thorough`, keeps an infinity anyway."""
-    if ranges.thorough or ranges.g.at_least(count(ranges.g.get_shape(node.inputs[0])), 1):
+    """That of no elements is the type's limit. Narrowing (`thorough`) keeps an infinite one."""
+    g, given = ranges.g, node.inputs[0]
+    infinite = ranges.thorough and g.get_type(given).is_floating_point()
+    if infinite or g.at_least(count(g.get_shape(given)), 1):
         return x
     return x._replace(low=-INF) if node.op_type == "ReduceMax" else x._replace(high=INF)
 
