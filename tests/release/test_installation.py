@@ -99,7 +99,7 @@ def test_the_example_pack_installs_and_runs(environment, transformer):
 def test_a_new_pack_installs_and_passes_its_tests(environment):
     environment.run("onnxhone", "new-pack", "My-pack")
     environment.install(environment.folder / "My-pack")
-    assert "2 passed" in environment.run(
+    assert "3 passed" in environment.run(
         "python", "-m", "pytest", cwd=environment.folder / "My-pack"
     )
     assert "My-pack" in environment.run("onnxhone", "patterns")
