@@ -117,7 +117,7 @@ class Trial:
         sizes = [
             np.abs(x[np.isfinite(x)]).max(initial=0) for x in feeds.values() if x.dtype.kind == "f"
         ]
-        huge = max(sizes, default=0) > 1e18
+        huge = max(map(float, sizes), default=0) > 1e18
         return (
             '; if only overflow is to blame, the pattern may declare assumes="no_overflow"'
             * bool(huge)
