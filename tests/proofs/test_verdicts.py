@@ -159,3 +159,16 @@ def test_the_command_judges_a_custom_operator_by_its_body(install, command, fact
         "twice",
         verdict,
     )
+
+
+def test_a_pattern_that_ends_its_process_takes_no_other_with_it(install, command):
+    dying = """
+    @rule(lambda x: -x)
+    def dies(x):
+        __import__("os")._exit(1)
+    """
+    source = PACK.replace("FACTOR", "3").replace("[twice]", "[dies, twice]") + dying
+    install("mortal", source)
+    _, output, _ = command("prove", "mortal", "--json", "--jobs", 2)
+    found = {row["name"]: row["verdict"] for row in json.loads(output)}
+    assert found == {"dies": "unknown", "twice": "refuted"}

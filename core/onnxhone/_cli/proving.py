@@ -7,7 +7,8 @@ import multiprocessing
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 import click
@@ -15,6 +16,12 @@ import click
 from onnxhone._cli import options
 
 Row = dict[str, Any]
+_DIED: Row = {
+    "verdict": "unknown",
+    "instances": 0,
+    "reason": "the process died; ONNX Runtime crashes on some invalid models",
+    "assumes": (),
+}
 
 
 @click.command()
@@ -38,7 +45,7 @@ def prove(names: tuple[str, ...], as_json: bool, long: bool, mutate: bool, jobs:
     rows = []
     for row in _rows(names, long, mutate, jobs or os.cpu_count() or 1):
         rows.append(row)
-        guard = f" without the guard at {row['guard']}" if mutate else ""
+        guard = f" without the guard at {row['guard']}" if "guard" in row else ""
         reason = row["reason"].partition("\n")[0] if mutate else row["reason"]
         line = f"{row['verdict']:8} {row['pack']}:{row['name']}{guard}: {reason}"
         click.echo("\n".join(map(printable, line.splitlines())), err=as_json)
@@ -52,13 +59,28 @@ def prove(names: tuple[str, ...], as_json: bool, long: bool, mutate: bool, jobs:
 
 def _rows(names: tuple[str, ...], long: bool, mutate: bool, jobs: int) -> Iterator[Row]:
     work = functools.partial(_prove, names, long, mutate)
-    count = len(_entries(names)[1])
-    if min(jobs, count) < 2:
-        yield from (row for index in range(count) for row in work(index))
+    entries, done = _entries(names)[1], 0
+    if min(jobs, len(entries)) < 2:
+        yield from (row for index in range(len(entries)) for row in work(index))
         return
+    while done < len(entries):
+        try:
+            for rows in _in_processes(work, range(done, len(entries)), jobs):
+                yield from rows
+                done += 1
+        except BrokenProcessPool:  # Any running one may be to blame, so the first is tried alone.
+            try:
+                (rows,) = _in_processes(work, range(done, done + 1), 1)
+            except BrokenProcessPool:
+                rows = [{"name": entries[done].name, "pack": entries[done].pack} | _DIED]
+            yield from rows
+            done += 1
+
+
+def _in_processes(work: Callable[[int], list[Row]], some: range, jobs: int) -> Iterator[list[Row]]:
     context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(min(jobs, count), context) as pool:
-        yield from (row for rows in pool.map(work, range(count)) for row in rows)
+    with concurrent.futures.ProcessPoolExecutor(min(jobs, len(some)), context) as pool:
+        yield from pool.map(work, some)
 
 
 def _entries(names: tuple[str, ...]) -> tuple[Any, list[Any]]:
