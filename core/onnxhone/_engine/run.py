@@ -55,6 +55,12 @@ class Run:
         self._blamed = set[str]()
         self._logs = _LOG.isEnabledFor(logging.DEBUG)
 
+    def rehearsal(self) -> "Run":
+        """A silent run with this one's packs and operators, for trying something on a copy."""
+        quiet = Run(silent=True, packs=self.packs)
+        quiet.operators = self.operators
+        return quiet
+
     def learn_operators(self, model: ir.Model, selection: Selection) -> None:
         """Those of the chosen packs and, if the model holds a custom one, of all the others."""
         opsets, packs = model.opset_imports, selection.packs

@@ -56,8 +56,7 @@ class FitOpset(Pass):
         scheduler.run(self.rewriting.stage(model, Priority.NORMALIZE, Priority.FUSE))
         before = _refused(Graph(editor))
         for opset in sorted((n for n in scheduler.held_back() if n <= best), reverse=True):
-            quiet = Run(silent=True, packs=run.packs)
-            quiet.operators = run.operators
+            quiet = run.rehearsal()
             try:
                 raised = ConvertOpset(opset)._apply(reading.copy(model), quiet, warns=False)
             except Error:

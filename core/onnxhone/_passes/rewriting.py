@@ -154,8 +154,7 @@ class Rewriting(Pass):
 
     def _dead_ends(self, real: Editor, lowerings: list[Entry], run: Run) -> set[str]:
         """Where a detour ends shows only afterwards, so it is rehearsed on a copy."""
-        quiet = Run(silent=True, packs=run.packs)
-        quiet.operators = run.operators
+        quiet = run.rehearsal()
         real.sort()
         editor = self.editor(reading.copy(real.model), quiet)
         editor.knowledge.refresh()
