@@ -13,7 +13,7 @@ import argparse
 import logging
 import shutil
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -224,23 +224,31 @@ def build(folder: Path, name: str) -> None:
         export(EXPORTS[model], exporter, feeds[0], path)
 
 
-def main() -> None:
+def what_to_build(
+    command: str, description: str | None, known: Collection[str], noun: str
+) -> tuple[Path, Collection[str]]:
+    """The folder, which is made, and the names on the command line, or else all that are known."""
     parser = argparse.ArgumentParser(
-        prog="python -m bench.build_corpus",
-        description=__doc__,
+        prog=f"python -m {command}",
+        description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}")
     arguments = parser.parse_args()
-    if unknown := sorted(set(arguments.names) - set(NAMES)):
-        parser.error(f"no such model: {', '.join(unknown)}")
+    if unknown := sorted(set(arguments.names) - set(known)):
+        parser.error(f"no such {noun}: {', '.join(unknown)}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    return arguments.folder, arguments.names or known
+
+
+def main() -> None:
+    folder, names = what_to_build("bench.build_corpus", __doc__, NAMES, "model")
     warnings.filterwarnings("ignore")
     logging.disable(logging.WARNING)
     hf.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or NAMES:
-        build(arguments.folder, name)
+    for name in names:
+        build(folder, name)
         print(name, flush=True)
 
 

@@ -6,7 +6,6 @@ It needs what bench.build_corpus needs, and pip. Writes NAME.onnx and the input 
 on, of which the last is the one to time. About 3 minutes and 3 GB for everything.
 """
 
-import argparse
 import dataclasses
 import functools
 import shutil
@@ -136,19 +135,9 @@ def build(folder: Path, name: str) -> Path:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.build_tasks",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BUILDERS)}")
-    arguments = parser.parse_args()
-    if unknown := sorted(set(arguments.names) - set(BUILDERS)):
-        parser.error(f"no such task: {', '.join(unknown)}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or BUILDERS:
-        build(arguments.folder, name)
+    folder, names = corpus.what_to_build("bench.build_tasks", __doc__, BUILDERS, "task")
+    for name in names:
+        build(folder, name)
         print(name, flush=True)
 
 
