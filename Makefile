@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/verify
 	mkdir -p build
 	$(BIN)/python examples/transformer.py build/transformer.onnx
-	$(BIN)/onnxhone build/transformer.onnx build/better.onnx --verify --report build/report.html
+	$(BIN)/onnxhone build/transformer.onnx build/better.onnx --target-opset 23 --verify --report build/report.html
 
 test: .venv/test
 	$(BIN)/ruff check

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -46,10 +47,9 @@ def optimize(model: Any, patterns: Any = "default", **options: Unpack[Keywords])
     or an `ir.Model`, for which another is.
     """
     settings = Settings.of({**options, "patterns": patterns})
-    run = _start(settings)
-    result = like(model, _optimized(model, settings, run))
-    _finish(model, settings, run)
-    return result
+    _check_targets(model, None, settings)
+    with _reported(model, settings, run := _start(settings)):
+        return like(model, _optimized(model, settings, run))
 
 
 def optimize_file(
@@ -133,16 +133,31 @@ def fitness(source: AnyPath, backend: Any) -> dict[str, Any]:
 def write(
     source: Any, target: Path, external: bool, settings: Settings, progress: Progress | None = None
 ) -> Report:
-    writing.check_target(target)
-    models = [Path(path).resolve() for path in (source, target) if _is_path(path)]
-    if settings["report"] is not None and settings["report"].resolve() in models:
-        raise Error(f"the report {settings['report']} would overwrite a model")
-    run = _start(settings, progress)
-    model = _optimized(source, settings, run)
-    run.progress("writing", len(run.report.rewrites))
-    external = external or model_extras(model).had_external_data
-    run.report.after.file_bytes = writing.write(model, target, external)
-    return _finish(source, settings, run)
+    _check_targets(source, target, settings)
+    with _reported(source, settings, run := _start(settings, progress)):
+        model = _optimized(source, settings, run)
+        run.progress("writing", len(run.report.rewrites))
+        external = external or model_extras(model).had_external_data
+        run.report.after.file_bytes = writing.write(model, target, external)
+    return run.report
+
+
+def _check_targets(source: Any, target: Path | None, settings: Settings) -> None:
+    """Refuse an output or a report that would take the place of what the run reads."""
+    report, feeds = settings["report"], settings["feeds"]
+    others = [*(feeds if isinstance(feeds, list | tuple) else [feeds]), settings["backend"]]
+    models = [Path(path) for path in (source, target) if path and _is_path(path)]
+    if report is not None and report.resolve() in map(Path.resolve, models):
+        raise Error(f"the report {report} would overwrite a model")
+    for written in filter(None, (target, report)):
+        writing.check_target(written)
+        writing.check_spared(written, models, is_model=written is target)
+        if written.exists() and written.resolve() in map(_resolved, filter(_is_path, others)):
+            raise Error(f"cannot write {written}: this run reads it")
+
+
+def _resolved(path: AnyPath) -> Path:
+    return Path(path).resolve()
 
 
 def _start(settings: Settings, progress: Progress | None = None) -> Run:
@@ -193,11 +208,24 @@ def _verify(source: Any, model: ir.Model, settings: Settings, planned: Plan, run
         converts=bool(settings["narrow_io"]),
         progress=lambda stage: run.progress(stage, len(report.rewrites)),
     )
-    report.verification = bisection.check(verifier, model, report.rewrites, replay)
+    bisection.check(verifier, model, report, replay)
 
 
-def _finish(source: Any, settings: Settings, run: Run) -> Report:
-    report, path = run.report, settings["report"]
+@contextlib.contextmanager
+def _reported(source: Any, settings: Settings, run: Run) -> Iterator[None]:
+    """Writes the report at the end. It is needed most when the run fails."""
+    try:
+        yield
+    except Error as error:
+        run.report.error = str(error)
+        with contextlib.suppress(Error):
+            _write_report(source, settings["report"], run)
+        raise
+    _write_report(source, settings["report"], run)
+
+
+def _write_report(source: Any, path: Path | None, run: Run) -> None:
+    report = run.report
     report.seconds = time.perf_counter() - run.start
     if path is not None:
         from onnxhone._report import data, html
@@ -205,7 +233,6 @@ def _finish(source: Any, settings: Settings, run: Run) -> Report:
         title = Path(source).name if _is_path(source) else "model"
         is_json = path.suffix.lower() == ".json"
         writing.write_text(data.as_json(report) if is_json else html.page(report, title), path)
-    return report
 
 
 def _is_path(model: Any) -> bool:

@@ -28,11 +28,17 @@ class PackWarning(UserWarning):
     """A pack or a pattern misbehaved, and the run went on without it."""
 
 
-def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
-    """The end of a message about an unknown name: the nearest known one, if any is near."""
+def nearest_name(name: str, known: Iterable[str], cutoff: float = 0.5) -> str | None:
+    """The known name that is most like this one, if any is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
-    return f"; did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    return by_lower_case[nearest[0]] if nearest else None
+
+
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    """The end of a message about an unknown name."""
+    nearest = nearest_name(name, known, cutoff)
+    return f"; did you mean {nearest!r}?" if nearest else ""
 
 
 def one_line(error: BaseException) -> str:

@@ -10,7 +10,6 @@ from typing import Any, TypedDict
 from onnxhone._backends.backend import Backend
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error, suggestion
-from onnxhone._io import writing
 from onnxhone._passes.fitting import FitOpset, FitTypes, FitVersion
 from onnxhone._passes.interface import Cut, FixShapes, FreezeDefaults
 from onnxhone._passes.narrowing import NarrowTypes
@@ -80,7 +79,6 @@ class Settings:
             given["report"] = report = Path(given["report"])
             if report.suffix.lower() not in (".json", ".html", ".htm"):
                 raise Error(f"the name of the report {report} must end in .json or .html")
-            writing.check_target(report)
         return cls(MappingProxyType(given))
 
     def __getitem__(self, name: str) -> Any:

@@ -16,6 +16,13 @@ class OnnxRuntime(Engine):
     file, faults = _HERE / "onnxruntime.toml", (ort.FAULTS,)
     contextual = ort.CONTEXTUAL
 
+    def installed_version(self) -> str | None:
+        try:
+            import onnxruntime
+        except ImportError:
+            return None
+        return ".".join(onnxruntime.__version__.split(".")[:2])
+
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
         is_early = self.version and tuple(map(int, self.version.split(".")[:2])) <= (1, 23)
         return super().refusal(g, node) or (ort.UNTIL_1_23.find(g, node) if is_early else None)

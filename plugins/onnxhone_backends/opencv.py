@@ -8,7 +8,7 @@ from onnxhone import Graph, ops
 from onnxhone_backends.faults import Faults, has_broadcast_weights
 
 FAULTS = Faults()
-FUSED_FAULTS = Faults()  # The default forms these operators all the same, from opset 23 on.
+FUSED_FAULTS = Faults()  # `--target-opset 23` forms these operators all the same.
 LAYOUT_FAULTS = Faults()
 _BLOCKING = ops.CONVOLUTIONS | ops.POOLS  # They give their results with the channels in blocks.
 _KEEPING = ops.ELEMENTWISE | {"BatchNormalization", "Concat", "InstanceNormalization", "Pad"}

@@ -104,6 +104,17 @@ def refused(command, tmp_path):
         ('[operators.Resize]\nattributes = { mod = ["linear"] }', "did you mean 'mode'"),
         ('[operators.Resize]\nattributes = { mode = "linear" }', "not a list of values"),
         ('[operators.Resize]\nunsupported = ["Mod"]', "belongs above the first [table]"),
+        ('[tune]\nunsupported = ["Mod"]', "belongs above the first [table]"),
+        ("[options]\nmax_rank = 4", "belongs above the first [table]"),
+        ('[operators."a::B".attributes]\navoid = ["Mod"]', "belongs above the first [table]"),
+        ('[until."1"]\nextends = "mnn"', "belongs above the first [table]"),
+        ('unsupported = ["onnx::HardSwish"]', "write 'HardSwish' without its domain"),
+        ('avoid = ["com.microsoft::QuickGELU"]', "did you mean 'com.microsoft::QuickGelu'"),
+        ('supported = ["com.microsof::Gelu"]', "did you mean 'com.microsoft::Gelu'"),
+        ('supported = ["a::Warp"]\navoid = ["a::Wrap2", "a::Warb2", "a::warp"]', "'a::Warp'"),
+        ('extends = "onnxruntime"\nunsupported = ["com.microsoft::CDst"]', "::CDist'"),
+        ('extends = "onnxruntime"\n[operators."com.microsoft::FusedCnv"]', "::FusedConv'"),
+        ('types = ["float"]', "did you mean 'float32'"),
         ('skip = ["SliceSplit"]', "did you mean 'SlicesSplit'"),
         ('patterns = ["fusoins"]', "did you mean 'fusions'"),
         ('extends = "onnxruntim"', "did you mean 'onnxruntime'"),
@@ -391,3 +402,27 @@ def test_the_opset_is_brought_into_range_unless_the_user_names_one():
 def test_a_standard_operator_with_its_domain_is_not_silently_ignored(toml, text):
     with pytest.raises(onnxhone.Error, match="write 'Sin' without its domain"):
         onnxhone.optimize(graph("y = Sin(x)"), [], backend=toml(f'name = "n"\n{text}'))
+
+
+@pytest.mark.parametrize("name", ["com.example::Gelu", "com.microsoft::DynamicQuantizeLSTM"])
+def test_an_operator_that_only_the_file_knows_is_no_slip(name):
+    backend = Backend("npu", supported=["Relu", name], unsupported=["com.example::Other"])
+    assert ops(onnxhone.optimize(graph("y = Relu(x)"), [], backend=backend)) == ["Relu"]
+
+
+@pytest.mark.parametrize("name", ["onnx::Gemm", "com.microsoft::QuickGELU"])
+def test_a_slip_in_an_operator_to_avoid(name):
+    with pytest.raises(onnxhone.Error, match=r"without its domain|did you mean"):
+        onnxhone.optimize(graph("y = Relu(x)"), [], avoid_op=name)
+
+
+def test_no_node_is_formed_that_is_refused_once_its_operand_is_folded():
+    class Engine(Backend):
+        def refusal(self, g, node):
+            return (
+                "of a constant" if node.op_type == "Sub" and g.is_constant(node.inputs[1]) else None
+            )
+
+    subtracts = rule(lambda x, c: x + c)(lambda x, c: x - op.Neg(c))
+    model = parse("g (float[2] x) => (float[2] y) <float[2] c = {1, 2}> { y = Add(x, c) }")
+    assert ops(onnxhone.optimize(model, [subtracts], backend=Engine("e"), strict=True)) == ["Add"]

@@ -115,7 +115,7 @@ def test_inspect(command, transformer, tmp_path):
     assert found["inputs"][0] == {"name": "input_ids", "type": "int64[batch,seq]"}
     assert (found["largest_tensors"][0]["shape"], found["opsets"]["ai.onnx"]) == ([100, 32], 23)
     assert found["types"]["float"]["bytes"] == 4 * found["types"]["float"]["parameters"]
-    command(transformer, tmp_path / "out.onnx", *PACKS)
+    command(transformer, tmp_path / "out.onnx", *PACKS, "--target-opset", 23)
     rows = [
         line.split()
         for line in command("inspect", transformer, tmp_path / "out.onnx")[1].splitlines()

@@ -154,7 +154,7 @@ def test_a_missing_kernel_is_a_warning():
 @pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
 @pytest.mark.parametrize("target", [13, 17])
 def test_a_fused_model_goes_back_down(transformer, target):
-    fused = onnxhone.optimize(transformer, "cleanup+fusions")
+    fused = onnxhone.optimize(transformer, "cleanup+fusions", target_opset=23)
     lowered = onnxhone.optimize(fused, "cleanup+fusions", target_opset=target)
     onnx.checker.check_model(lowered, full_check=True)
     assert "Attention" in ops(fused)

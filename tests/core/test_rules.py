@@ -344,3 +344,26 @@ def test_a_script_as_a_model_gets_the_defaults_of_its_attributes():
         return sop.LeakyRelu(x, alpha=slope)
 
     assert run(onnxhone.optimize(leaky, []), x=np.array([-4, 4], np.float32))[0].tolist() == [-1, 4]
+
+
+def swapped_halves(x):
+    a, b = op.Split(x, axis=0, outputs=2)
+    return op.Concat(b, a, axis=0)
+
+
+@pytest.mark.parametrize(
+    ("find", "opset", "nodes", "fires"),
+    [
+        (swapped_halves, 18, "a, b = Split(x, even) y = Concat<axis = 0>(b, a)", True),
+        (swapped_halves, 18, "a, b = Split(x, odd) y = Concat<axis = 0>(b, a)", False),
+        (swapped_halves, 11, "a, b = Split<split = [1, 5]>(x) y = Concat<axis = 0>(b, a)", False),
+        (swapped_halves, 13, "a, b, c = Split(x) y = Concat<axis = 0>(b, a)", False),
+        (lambda x: op.Clip(x), 9, "y = Clip<max = 6.0>(x)", False),
+        (lambda x: op.Squeeze(x), 11, "y = Squeeze<axes = [0]>(z)", False),
+    ],
+)
+def test_what_a_rule_does_not_mention_is_as_if_absent(find, opset, nodes, fires):
+    text = f"""g (float[6] x, float[1,N] z) => (float[?] y)
+        <int64[2] even = {{3, 3}}, int64[2] odd = {{1, 5}}> {{ {nodes} }}"""
+    marks = rule(find)(lambda out: op.RandomNormal(shape=[out.shape[0]]))
+    assert bool(onnxhone.explain(parse(text, opset), marks, patterns=[]).fired) == fires

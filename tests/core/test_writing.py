@@ -1,6 +1,7 @@
 """What is written, and that nothing is lost on the way."""
 
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import onnxhone
@@ -198,3 +200,102 @@ def test_a_deferred_constant_that_fails_is_an_error_and_leaves_no_file(tmp_path)
             skip="fold",
         )
     assert names(tmp_path) == ["in.onnx"]
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "onnxtxt", "textproto", "json"])
+@pytest.mark.parametrize("dtype", [t for t in ir.DataType if t and t != ir.DataType.STRING])
+def test_every_type_comes_back_or_is_refused_before_writing(tmp_path, dtype, suffix):
+    bits = np.random.default_rng(0).integers(0, 2 if dtype.name == "BOOL" else 120, dtype.bitwidth)
+    tensor = onnx.TensorProto(name="w", data_type=dtype, dims=[8], raw_data=bytes(bits.tolist()))
+    model = parse("g () => (float[8] y) { y = com.example.Use(w) }", domains=["com.example"])
+    model.graph.initializer.append(tensor)
+    onnx.save(model, tmp_path / "in.onnx")
+    (target := tmp_path / f"out.{suffix}").write_text("earlier")
+    if suffix == "onnxtxt" and (dtype.bitwidth < 8 or "COMPLEX" in dtype.name):
+        with pytest.raises(onnxhone.Error, match=f"the {dtype.name.lower()} tensor 'w'"):
+            optimize_file(tmp_path / "in.onnx", target)
+        assert target.read_text() == "earlier"
+    else:
+        optimize_file(tmp_path / "in.onnx", target)
+        assert onnxhone.optimize(target, []).graph.initializer[0] == tensor
+
+
+def test_text_that_would_drop_a_sparse_weight_is_refused(tmp_path):
+    model = parse("g (float[4] x) => (float[4] y) { y = Add(x, w) }")
+    parts = (onnx.numpy_helper.from_array(a, "w") for a in (np.float32([5]), np.int64([2])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [4]))
+    onnx.save(model, tmp_path / "in.onnx")
+    with pytest.raises(onnxhone.Error, match=r"cannot hold .*sparse_initializer"):
+        optimize_file(tmp_path / "in.onnx", tmp_path / "out.onnxtxt")
+    assert names(tmp_path) == ["in.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("target", "report"),
+    [
+        ("weights.json", None),
+        ("link", None),
+        ("other.onnx_data", None),
+        ("feeds.npz", None),
+        ("out.onnx", "weights.json"),
+    ],
+)
+def test_nothing_that_a_model_or_the_run_reads_is_overwritten(tmp_path, target, report):
+    source = save_external(dense(), tmp_path / "in.onnx", "weights.json")
+    save_external(dense(), tmp_path / "other.onnx", "other.onnx_data")
+    (tmp_path / "link").symlink_to("weights.json")
+    np.savez(feeds := tmp_path / "feeds.npz", x=X)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(onnxhone.Error, match=r"it holds the weights of|this run reads it"):
+        optimize_file(source, tmp_path / target, feeds=feeds, report=report and tmp_path / report)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_data_that_the_input_reads_outlives_the_output_that_it_belonged_to(tmp_path):
+    (tmp_path / "parts").mkdir()
+    target = save_external(dense(), tmp_path / "parts/out.onnx")
+    source = onnx.load(target, load_external_data=False)
+    for tensor in source.graph.initializer:
+        tensor.external_data[0].value = "parts/out.onnx.data"
+    (tmp_path / "in.onnx").write_bytes(source.SerializeToString())
+    optimize_file(tmp_path / "in.onnx", target)
+    assert_same(dense(), onnx.load(tmp_path / "in.onnx"), x=X)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "target", "modes"),
+    [
+        (0o600, 0o600, "in.onnx", {0o600}),
+        (0o644, 0o600, "in.onnx", {0o600}),
+        (0o640, 0o640, "out.onnx", {0o640}),
+        (0o400, 0o444, "out.onnx", {0o600}),
+        (0o664, 0o664, "in.onnx", {0o664}),
+    ],
+)
+def test_no_one_can_read_the_result_who_could_not_read_the_input(
+    tmp_path, model, data, target, modes
+):
+    save_external(dense(), tmp_path / "in.onnx").chmod(model)
+    (tmp_path / "in.onnx.data").chmod(data)
+    optimize_file(tmp_path / "in.onnx", tmp_path / target)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.glob(f"{target}*")} == modes
+
+
+@pytest.mark.parametrize("failure", ["refused", "verification", "unreadable"])
+def test_a_run_that_fails_writes_its_report(tmp_path, failure):
+    onnx.save(parse("g (float[9] x) => (float[9] y) { y = Erf(x) }"), tmp_path / "in.onnx")
+    wrong = onnxhone.rule(lambda x: onnxhone.op.Erf(x))(lambda x: onnxhone.op.Tanh(x))
+    options = {
+        "refused": {"backend": onnxhone.Backend("npu", unsupported=["Erf"]), "strict": True},
+        "verification": {"patterns": [wrong], "verify": True},
+        "unreadable": {"feeds": tmp_path / "gone.npz"},
+    }[failure]
+    for report in (tmp_path / "report.html", tmp_path / "report.json"):
+        with pytest.raises(onnxhone.Error) as raised:
+            onnxhone.optimize_file(tmp_path / "in.onnx", tmp_path / "o", report=report, **options)
+    written = json.loads(report.read_text())
+    assert (written["error"], written["after"]["nodes"]) == (str(raised.value), 1)
+    assert bool(written["refused"]) == (failure == "refused")
+    assert (written["verification"] or {}).get("agree", True) == (failure != "verification")
+    assert "the run failed" in (tmp_path / "report.html").read_text()
+    assert names(tmp_path) == ["in.onnx", "report.html", "report.json"]

@@ -11,8 +11,8 @@ import onnxhone
 from bench.tables.entries import entries
 from bench.tables.kernels import kernel_types
 from tests.engines.models import build, refusals
-from tests.models import normal, ops, parse, run
-from tests.plugins.attention_models import grouped
+from tests.models import normal, ops, parse, run, with_weights
+from tests.plugins.attention_models import block, grouped
 
 QUANTIZED = """main (float[2,4] x) => (float[4,2] y)
 <float s = {0.1}, int8 z = {0}, int64[1] last = {-1}, float eps = {1e-6}> {
@@ -119,3 +119,49 @@ def test_masked_attention_takes_the_kernel_that_a_release_has_right(version, fus
 def test_an_early_runtime_needs_weights_of_the_full_size():
     assert "broadcast" in refusals(build("norm with one weight"), "onnxruntime@1.23")
     assert not refusals(build("norm with one weight"), "onnxruntime@1.24")
+
+
+@pytest.mark.parametrize(("installed", "needs"), [("1.23.2", "1.23"), ("1.32.0", "1.28")])
+def test_the_installed_runtime_is_written_for(command, monkeypatch, tmp_path, installed, needs):
+    monkeypatch.setattr(onnxruntime, "__version__", installed)
+    onnx.save(grouped(18, past=False), tmp_path / "in.onnx")
+    (tmp_path / "ours.toml").write_text('name = "onnxruntime"\nextends = "onnxruntime"')
+    for backend in ("onnxruntime", tmp_path / "ours.toml"):
+        out = command(tmp_path / "in.onnx", tmp_path / "out.onnx", "--backend", backend)[1]
+        assert ("Attention" in ops(onnx.load(tmp_path / "out.onnx"))) == (needs == "1.28")
+        assert f"backend onnxruntime@{installed[:4]}:" in out
+        assert f"the result needs onnxruntime {needs} or later" in out
+
+
+def test_what_a_file_bars_stays_barred_in_an_earlier_release(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.20.1")
+    barred = ["com.microsoft::MultiHeadAttention", "com.microsoft::GroupQueryAttention"]
+    backend = onnxhone.Backend("ours", extends="onnxruntime", unsupported=barred)
+    result = onnxhone.optimize(block("s = Mul(dots, half)", 18), backend=backend)
+    assert "Softmax" in ops(result)
+
+
+def test_the_default_forms_the_operators_of_opset_23_only_when_asked(
+    command, transformer, tmp_path
+):
+    out = command(transformer, tmp_path / "out.onnx", "--patterns", "cleanup+fusions")[1]
+    assert "Attention" not in ops(onnx.load(tmp_path / "out.onnx"))
+    assert "--target-opset 23 would allow: Attention (1)" in out
+    steps = [onnxhone.passes.ConvertOpset(23), onnxhone.passes.Rewrite("cleanup+fusions")]
+    for result in (
+        onnxhone.optimize(transformer, "cleanup+fusions", target_opset=23),
+        onnxhone.optimize(transformer, "cleanup+fusions+fusions:Attention"),
+        onnxhone.Pipeline(steps).run(transformer).model,
+    ):
+        assert "Attention" in ops(result)
+
+
+def test_opencv_gets_no_rotary_embedding_of_constant_angles():
+    text = """g (float[1,2,3,4] x) => (float[1,2,3,4] y)
+    <int64[1] zero = {0}, int64[1] two = {2}, int64[1] four = {4}, int64[1] last = {3}> {
+        a = Slice(x, zero, two, last) b = Slice(x, two, four, last) n = Neg(b)
+        r = Concat<axis = 3>(n, a) p = Mul(x, cos) q = Mul(r, sin) y = Add(p, q) }"""
+    angles = np.tile(normal(3, 2), 2)
+    model = with_weights(parse(text, 23, 11), cos=np.cos(angles), sin=np.sin(angles))
+    assert ops(onnxhone.optimize(model, target_opset=23)) == ["RotaryEmbedding"]
+    assert "RotaryEmbedding" not in ops(onnxhone.optimize(model, backend="opencv", strict=True))

@@ -71,6 +71,10 @@ class Backend:
             return None
         return next((fault for fault in faults if fault and "opset" not in fault), faults[0])
 
+    def installed_version(self) -> str | None:
+        """The release to write for when the user names none. None stands for the newest."""
+        return None
+
     def open(self, path: Path) -> Callable[[Mapping[str, Any]], object]:
         """For `--tune`: a function that runs the model in this file on some inputs."""
         provider = self._table.get("provider")

@@ -2,39 +2,61 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from onnxhone._backends import table as tables
 from onnxhone._backends.backend import Backend
 from onnxhone._errors import Error, suggestion
 
-Offers = Callable[[], Iterable[Any]]  # What the packs' hooks give. Packs are loaded as it is read.
+
+class Packs(Protocol):
+    """What the packs' hooks give. Packs are loaded as these are read."""
+
+    def backends(self) -> Iterable[Any]: ...
+    def operator_names(self) -> Iterable[str]: ...
 
 
-def find(given: Any, offers: Offers, folder: Path = Path(), seen: tuple[str, ...] = ()) -> Backend:
-    """A copy, with what it extends laid under it, at the version asked for."""
-    version = None
+def find(given: Any, packs: Packs, version: str | None = None) -> Backend:
+    """A copy, with what it extends laid under it.
+
+    It is at this `version`, or the one that `given` names, or else the one that is installed.
+    """
+    backend = _composed(given, packs, Path(), (), version)
+    if version is None and backend.version is None and (found := backend.installed_version()):
+        return _composed(given, packs, Path(), (), found)
+    return backend
+
+
+def _composed(
+    given: Any, packs: Packs, folder: Path, seen: tuple[str, ...], version: str | None
+) -> Backend:
     if isinstance(given, str | os.PathLike):
         text = os.fspath(given)
         if not isinstance(given, str) or text.lower().endswith(".toml") or os.sep in text:
             given = folder / text
         else:
-            name, at, version = text.partition("@")
-            given, version = _offer(name, offers), version if at else None
+            name, at, named = text.partition("@")
+            given, version = _offer(name, packs), version or (named if at else None)
     backend = _instance(given)
-    table = backend._table
-    if (parent := table.get("extends")) is not None:
+    table, base = backend._table, None
+    parent = table.get("extends")
+    # A file that knows no releases stands above all that its base says of them.
+    is_versioned = parent is None or "until" in table or "versions" in table
+    if parent is not None:
         if parent in seen:
             raise Error(f"the backend {backend.name} extends itself, through {parent}")
-        base = find(parent, offers, backend._folder, (*seen, parent))
+        handed_down = None if is_versioned else version
+        base = _composed(parent, packs, backend._folder, (*seen, parent), handed_down)
+    tables.check_spelling(table, base._table if base else {}, packs.operator_names)
+    if base is not None:
         table = tables.extended(base._table, table)
         if type(backend) is Backend:  # It inherits the methods too.
             backend = base
-    if version is not None:
+    if version is not None and is_versioned:
         table = tables.at_version(table, version)
-    backend._adopt(table, backend._folder, version or backend.version)
+    backend._adopt(table, backend._folder, version or (base or backend).version)
     return backend
 
 
@@ -51,17 +73,18 @@ def is_offer(offer: Any) -> bool:
     return is_class or isinstance(offer, Backend | str | os.PathLike)
 
 
-def listing(offers: Offers) -> list[dict[str, Any]]:
-    tables_ = (find(name, offers)._table for name in sorted({*map(name_of, offers())}))
+def listing(packs: Packs) -> list[dict[str, Any]]:
+    names = sorted({*map(name_of, packs.backends())})
+    tables_ = (_composed(name, packs, Path(), (), None)._table for name in names)
     keys = ("name", "description", "tested", "versions", "opsets")
     return [{key: t.get(key) for key in keys} for t in tables_ if not t.get("hidden")]
 
 
-def _offer(name: str, offers: Offers) -> Any:
-    for offer in offers():
+def _offer(name: str, packs: Packs) -> Any:
+    for offer in packs.backends():
         if name_of(offer) == name:
             return Path(offer) if isinstance(offer, str) else offer
-    nearest = suggestion(name, (row["name"] for row in listing(offers)))
+    nearest = suggestion(name, (row["name"] for row in listing(packs)))
     raise Error(f"there is no backend {name!r}{nearest or '; see `onnxhone backends`'}")
 
 

@@ -3,14 +3,14 @@
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from onnxhone._errors import Error, suggestion
+from onnxhone._errors import Error, nearest_name, suggestion
 from onnxhone._io.validation import NEWEST
 from onnxhone._operators.custom import operator_key
 from onnxhone._operators.signatures import attribute_names, newest_schema
@@ -25,9 +25,12 @@ Table = dict[str, Any]
 TYPES = {dtype.name.lower(): dtype for dtype in ir.DataType if dtype}
 TYPES |= {"float32": TYPES.pop("float"), "float64": TYPES.pop("double")}
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+_TYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 _ADDED = ("unsupported", "avoid", "patterns", "skip")
 _MERGED = ("operators", "options", "tune")
 _OWN = ("hidden", "tested", "description", "extends")  # Not handed down by `extends`.
+
+_MISPLACED = "; it belongs above the first [table]"
 
 Check = Callable[[Any, str], None]
 
@@ -99,9 +102,52 @@ def numbers(version: str, place: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
 
 
+def releases_before(table: Table, version: str | None) -> list[str]:
+    """Those that differ from the next one, newest first."""
+    last = {key: numbers(key, "") for key in table.get("until", {})}
+    earlier = [k for k in last if version is None or last[k] < numbers(version, "")[: len(last[k])]]
+    return sorted(earlier, key=last.__getitem__, reverse=True)
+
+
+def check_spelling(table: Table, base: Table, described: Callable[[], Iterable[str]]) -> None:
+    """No schema vouches for an operator of another domain, but one that is nearly known is a slip.
+
+    A file may well accept operators that nothing else knows, so those must be nearer.
+    """
+    accepted = _accepted(table)
+    barred = {n for one in _layers(table) for k in ("unsupported", "avoid") for n in one.get(k, ())}
+    vouched = _accepted(base) | {*base.get("unsupported", ())}
+    new = {n for n in (accepted | barred) - vouched if operator_key(n)[0] not in NEWEST}
+    known = {*vouched, *described()} if new else vouched
+    for name in sorted(new - known):
+        others, cutoff = (known - accepted, 0.88) if name in accepted else (known | accepted, 0.8)
+        if nearest := misspelling(name, others, cutoff):
+            raise Error(f"in the backend {table['name']}, there is no operator {name!r}{nearest}")
+
+
+def misspelling(name: str, known: Collection[str], cutoff: float) -> str:
+    """The end of a message, if the domain and the type are both near those of a known operator."""
+    domain, op_type = operator_key(name)
+    domain = nearest_name(domain, {operator_key(other)[0] for other in known}, 0.8) or domain
+    near = [other for other in known if operator_key(other)[0] == domain]
+    by_type = {operator_key(other)[1]: other for other in sorted(near)}
+    found = nearest_name(op_type, by_type, cutoff)
+    return f"; did you mean {by_type[found]!r}?" if found and by_type[found] != name else ""
+
+
+def _layers(table: Table) -> list[Table]:
+    return [table, *table.get("until", {}).values()]
+
+
+def _accepted(table: Table) -> set[str]:
+    return {n for one in _layers(table) for k in ("supported", "operators") for n in one.get(k, ())}
+
+
 def check_operator(name: Any, place: str) -> None:
     _of(str, "a name")(name, place)
     domain, op_type = operator_key(name)
+    if domain.lower() in ("onnx", "ai.onnx"):  # As TorchScript and the specification print it.
+        raise Error(f"{place}: write {op_type!r} without its domain")
     if domain in NEWEST and newest_schema(op_type, domain) is None:
         known = (s.name for s in onnx.defs.get_all_schemas() if s.domain == domain)
         nearest = suggestion(op_type, known) or " (another domain's is written domain::Op)"
@@ -131,7 +177,7 @@ def _table(keys: Mapping[str, Check]) -> Check:
         for key, element in held.items():
             inner = f"{place}.{key}".removeprefix(".")
             if key not in keys:
-                misplaced = "; it belongs above the first [table]" if key in _KEYS else ""
+                misplaced = _MISPLACED if key in _KEYS else ""
                 raise Error(f"there is no key {inner!r}{misplaced or suggestion(key, keys)}")
             keys[key](element, inner)
 
@@ -142,6 +188,8 @@ def _each(check: Callable[[str, Any, str], None]) -> Check:
     def check_all(held: Any, place: str) -> None:
         _of(dict, "a table")(held, place)
         for key, element in held.items():
+            if key in _KEYS:  # TOML gives each line to the last [table] above it.
+                raise Error(f"there is no key '{place}.{key}'{_MISPLACED}")
             check(key, element, f"{place}.{key}")
 
     return check_all
@@ -149,7 +197,8 @@ def _each(check: Callable[[str, Any, str], None]) -> Check:
 
 def _type(name: Any, place: str) -> None:
     if not isinstance(name, str) or name not in TYPES:
-        raise Error(f"{place}: there is no type {name!r}{suggestion(str(name), TYPES)}")
+        meant = _TYPE_ALIASES.get(str(name).lower(), str(name))
+        raise Error(f"{place}: there is no type {name!r}{suggestion(meant, TYPES)}")
 
 
 def _span(held: Any, place: str) -> None:
@@ -192,7 +241,8 @@ def _standard_operators() -> frozenset[str]:
 
 def _until(version: str, held: Any, place: str) -> None:
     numbers(version, place)
-    _table(_KEYS)(held, place)
+    whole = (*_OWN, "name", "format_version", "versions", "until")  # No release has its own.
+    _table({key: check for key, check in _KEYS.items() if key not in whole})(held, place)
 
 
 _TEXT, _WHOLE, _TRUTH = _of(str, "text"), _of(int, "a whole number"), _of(bool, "true or false")
@@ -215,7 +265,7 @@ _KEYS: dict[str, Check] = {
     "opsets": _span,
     "types": _list(_type),
     "operators": _each(_operator),
-    "options": _of(dict, "a table"),
+    "options": _each(lambda *_: None),
     "tune": _each(lambda _, held, place: _list(_TEXT)(held, place)),
     "until": _each(_until),
 }

@@ -21,6 +21,7 @@ class Target:
     ceiling: int | None = None  # The opset is about to be lowered to this.
     # Advice only bars rewrites, and knows nothing of other domains.
     advice: bool = False
+    named: Any = None  # The backend as the user gave it, to find its other releases by.
 
     def __bool__(self) -> bool:
         return bool(self.backend or self.lowered or self.rank is not None or self.ceiling)

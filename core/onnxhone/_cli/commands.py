@@ -112,7 +112,7 @@ def backends(as_json: bool) -> None:
     from onnxhone._engine.run import Run
     from onnxhone._report.text import table
 
-    rows = listing(Run().packs.backends)
+    rows = listing(Run().packs)
     cells = [
         (
             row["name"],

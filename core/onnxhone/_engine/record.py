@@ -95,8 +95,10 @@ class Report:
     patterns: dict[str, Tally] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
+    error: str | None = None  # Why the run failed.
     verification: Any = None
     backend: str | None = None
+    needs: str | None = None  # The oldest release of the engine that takes the result.
     refused: list[Refusal] = field(default_factory=list)
     tuning: Tuning | None = None
     kept_wide: dict[str, list[str]] = field(default_factory=dict)  # Values, by the reason.

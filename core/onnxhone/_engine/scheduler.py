@@ -24,6 +24,7 @@ from onnxhone._graph.commit import Change, commit
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, UnsupportedError
 from onnxhone._graph.queries import Graph
+from onnxhone._io.carried import model_extras
 from onnxhone._io.traversal import describe, label
 from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._packs.selection import Entry, Selection
@@ -49,7 +50,8 @@ class Scheduler:
         self._watched = {entry for entry in selection.patterns if run.watcher.watches(entry)}
         self._heard = self._watched  # Those whose reasons for not matching are wanted.
         self._runaways, self._stopped = Runaways(editor.position, selection.patterns), set[Entry]()
-        self._blames = True
+        self._blames, self._opset_chosen = True, model_extras(editor.model).opset_chosen
+        self._avoided: dict[ir.Node, Entry] = {}  # What would fire if the opset had been chosen.
 
     def run(self, entries: Sequence[Entry], afresh: bool = True) -> None:
         """Apply these patterns and the core steps until nothing changes.
@@ -85,7 +87,7 @@ class Scheduler:
             editor.knowledge.refresh()
 
     def held_back(self) -> dict[int, Counter[str]]:
-        """For each higher opset, the patterns that would match there, and how often."""
+        """For each opset that the user may ask for, the patterns that would match, and how often."""
         found = defaultdict[int, Counter[str]](Counter)
         opset, heard = self._g.main_opset, self._heard
         waiting = [
@@ -97,6 +99,9 @@ class Scheduler:
         for match in self._survey(self._index(waiting)):
             found[match.entry.item.min_opset][match.entry.name] += 1
         self._blames, self._heard = True, heard
+        for root, entry in self._avoided.items():
+            if root in self._editor.position:
+                found[opset][entry.name] += 1
         return found
 
     def _index(self, entries: Sequence[Entry]) -> Index:
@@ -254,9 +259,15 @@ class Scheduler:
         return change
 
     def _accept(self, match: Match, g: Builder, change: Change) -> None:
-        for target in (self._editor.policy.target, self._selection.advice.get(match.entry.pack)):
-            if target:
-                acceptance.check(target, g, change)
+        if target := self._editor.policy.target:
+            acceptance.check(target, g, change)
+        if advice := self._selection.advice.get(match.entry.pack):
+            is_wanted = match.entry in self._selection.asked or self._opset_chosen
+            try:
+                acceptance.check(advice, g, change, heeds_avoid=not is_wanted)
+            except acceptance.AvoidedError:
+                self._avoided[match.root] = match.entry
+                raise
 
     def _hear(self, entry: Entry, root: ir.Node, miss: Miss) -> None:
         if entry in self._watched:

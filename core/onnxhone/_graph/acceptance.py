@@ -18,18 +18,27 @@ if TYPE_CHECKING:
     from onnxhone._backends.target import Target
 
 
-def check(target: Target, g: Builder, change: Change) -> None:
+class AvoidedError(DeclinedError):
+    """The engine would run the new node, but its backend advises against it."""
+
+
+def check(target: Target, g: Builder, change: Change, heeds_avoid: bool = True) -> None:
     """Declines a rewrite that brings in a refused node, other than in the place of one like it."""
     spare: Counter[str] | None = None
     for node in traversal.walk(change.added):
-        reason = "it is to be avoided" if target.avoids(node) else target.refusal(g, node)
-        if reason is None:
+        reason = target.refusal(g, node)
+        if reason is None and any(v and v.producer() in change.added for v in node.inputs):
+            with g._previewing():
+                reason = target.refusal(g, node)
+        if reason is None and not (heeds_avoid and target.avoids(node)):
             continue
         if spare is None:
             barred = (n for n in change.removed if target.avoids(n) or target.refusal(g, n))
             spare = Counter(map(_kind, barred))
         if not spare[_kind(node)]:
-            raise DeclinedError(f"{_who(target)} refuses the new {node.op_type}: {reason}")
+            kind = DeclinedError if reason else AvoidedError
+            cause = reason or "it is to be avoided"
+            raise kind(f"{_who(target)} refuses the new {node.op_type}: {cause}")
         spare[_kind(node)] -= 1
     if target.backend is None or not target.backend.contextual:
         return

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._errors import Error, one_line
 from onnxhone._graph import annotation, control_flow, functions, links
 from onnxhone._graph.editor import Editor
@@ -37,6 +38,7 @@ class Builder(Graph):
         self._replacements: dict[ir.Value, ir.Value] = {}
         self._sizes: SizeMaker | None = None
         self._preview: dict[Any, ir.Value] = {}
+        self._to_be_folded = set[ir.Value | None]()
         self._imports: dict[str, int] = {}
         self._functions: dict[ir.OperatorIdentifier, ir.Function] = {}
 
@@ -46,6 +48,9 @@ class Builder(Graph):
         if node is None or node.graph is not None or node not in self._nodes:
             return super().node_before(value, *op_types)
         return node if not op_types or operator_name(node) in op_types else None
+
+    def is_constant(self, value: ir.Value | None) -> bool:
+        return value in self._knowledge.constants or value in self._to_be_folded
 
     def make_node(
         self,
@@ -211,12 +216,20 @@ class Builder(Graph):
 
     @contextlib.contextmanager
     def _previewing(self) -> Iterator[None]:
-        """Meanwhile, `node_before` answers as it would after the commit."""
+        """Meanwhile, `node_before` and `is_constant` answer as they will once all has settled."""
         self._preview = self._replacements
+        for node in self._nodes:
+            is_sure = node.op_type not in ops.QUANTIZATION | ops.RANDOM
+            if (
+                is_sure
+                and node.inputs
+                and all(v is None or self.is_constant(v) for v in node.inputs)
+            ):
+                self._to_be_folded.update(node.outputs)
         try:
             yield
         finally:
-            self._preview = {}
+            self._preview, self._to_be_folded = {}, set()
 
     def _apart(self, build: Callable[[], list[ir.Value]]) -> tuple[list[ir.Node], list[ir.Value]]:
         """The nodes that `build` stages, kept apart from the others, and what it returns."""

@@ -71,8 +71,13 @@ def default(knowledge: Knowledge, node: ir.Node, name: str) -> Any:
     rule = None if node.domain else _PROSE.get((node.op_type, name))
     if rule is None:
         return stated
+    call = knowledge.call(node)  # As it would be without this operand.
+    call.attributes[name] = stated
+    position = signatures.input_positions(node.op_type).get(name)
+    if position is not None and call.has(position):
+        call.inputs[position] = None
     try:
-        return rule(knowledge.call(node))
+        return rule(call)
     except GIVING_UP:
         return None
 

@@ -116,11 +116,15 @@ class Graph:
 
     def get_computed_constant(self, value: Operand) -> Array | None:
         """A constant's array, read from disk if need be; None for any other value."""
-        return self._knowledge.array(value) if value and self.is_constant(value) else None
+        if value in self._knowledge.constants:
+            return self._knowledge.array(value)
+        if self.is_constant(value):
+            raise UnknownError(f"{_name(value)} is not folded yet")
+        return None
 
     def get_constant_loader(self, value: Operand) -> Callable[[], Array]:
         """A function that reads a constant, even after the constant has left the graph."""
-        if value is None or not self.is_constant(value):
+        if value not in self._knowledge.constants:
             raise UnknownError(f"{_name(value)} is not a constant")
         return self._knowledge.constants[value].numpy
 

@@ -1,6 +1,7 @@
 """What a model holds that onnx-ir has no place for. It rides along in `meta`."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
@@ -36,6 +37,8 @@ class ModelExtras:
     # Values that those parts refer to by name: they must stay, and training may change them.
     pinned: set[str] = field(default_factory=set)
     had_external_data: bool = False
+    files: list[Path] = field(default_factory=list)  # The model's own, and then its data files.
+    opset_chosen: bool = False  # Whether the user asked for it, and so for its operators.
     bytes_on_disk: int | None = None
 
 

@@ -3,19 +3,16 @@
 import os
 import re
 import secrets
-import warnings
 from pathlib import Path, PureWindowsPath
 
 import onnx
-import onnx.parser
 import onnx_ir as ir
-from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from onnxhone._errors import Error
-from onnxhone._io import encoding, tensors, wire
+from onnxhone._io import encoding, tensors, text, wire
 from onnxhone._io.carried import model_extras
-from onnxhone._io.from_proto import from_proto
+from onnxhone._io.from_proto import from_proto, tensors_in
 from onnxhone._io.to_proto import to_proto
 from onnxhone._io.validation import validate
 
@@ -30,13 +27,6 @@ _IMPOSTORS = {
     rb"(?s).{4}TFL3": "it is a TensorFlow Lite model, not ONNX",
     rb'(?s).{4}\0{4}\{"': "it is a safetensors file, which holds weights but no graph",
 }
-_PARSE_ERRORS = (onnx.parser.ParseError, text_format.Error, json_format.Error, RuntimeError)
-
-
-def text_format_of(path: Path) -> str | None:
-    """The name of the text format that a file's extension stands for."""
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
-    return None if form == "protobuf" else form
 
 
 def read(source: str | os.PathLike[str]) -> ir.Model:
@@ -52,6 +42,7 @@ def read(source: str | os.PathLike[str]) -> ir.Model:
         raise Error(f"cannot read {path}: {error}") from error
     extras = model_extras(model)
     extras.had_external_data = bool(data.files)
+    extras.files = [path, *(file.path for file, _ in data.files.values())]
     extras.bytes_on_disk = path.stat().st_size + sum(size for _, size in data.files.values())
     return model
 
@@ -67,8 +58,8 @@ def parse(path: Path, own_location: str) -> onnx.ModelProto:
         for signature, verdict in _IMPOSTORS.items():
             if re.match(signature, head):
                 raise Error(verdict)
-        if form := text_format_of(path):
-            return _parse_text(path, form)
+        if form := text.format_of(path):
+            return text.parse(head + file.read(), form)
         slim = wire.without_weights(file, path.stat().st_size, own_location, tensors.LARGE)
     try:
         return encoding.parse_model(slim)
@@ -77,20 +68,27 @@ def parse(path: Path, own_location: str) -> onnx.ModelProto:
         raise Error(wire.TOO_DEEP if too_deep else "it is corrupt, or not an ONNX model") from error
 
 
-def _parse_text(path: Path, form: str) -> onnx.ModelProto:
+def data_files(path: Path) -> set[Path]:
+    """Each place where the model at `path` looks for external data; none if it is no model."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # That the syntax is experimental.
-            return onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
-    except UnicodeDecodeError as error:
-        raise Error(f"its extension stands for {form}, but it is not UTF-8 text") from error
-    except DecodeError as error:
-        raise Error(wire.TOO_DEEP) from error
-    except _PARSE_ERRORS as error:
-        cause = error.args[0] if error.args else error
-        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
-        raise Error(f"it does not parse as {form}: {' '.join(cause.split())[:300]}") from error
+        proto = parse(path, own_location="")
+    except (Error, OSError):
+        return set()
+    entries = (entry for tensor in tensors_in(proto) for entry in tensor.external_data)
+    locations = {e.value for e in entries if e.key == "location" and e.value}
+    return {
+        file for location in locations if "\0" not in location for file in _places(path, location)
+    }
+
+
+def _places(model: Path, location: str) -> list[Path]:
+    """The Hugging Face cache links a model and its data into one folder of blobs."""
+    # Read as a Windows path, so that both kinds of separator count.
+    return [folder.joinpath(*PureWindowsPath(location).parts) for folder in _folders(model)]
+
+
+def _folders(model: Path) -> tuple[Path, Path]:
+    return model.absolute().parent.resolve(), model.resolve().parent
 
 
 def from_memory(proto: onnx.ModelProto) -> ir.Model:
@@ -118,7 +116,8 @@ def copy(model: ir.Model) -> ir.Model:
     proto = to_proto(model, set_aside)
     result = from_proto(proto, lambda t: tensors.adopt(large[int(t.external_data[0].value)]))
     validate(result)
-    model_extras(result).had_external_data = model_extras(model).had_external_data
+    for name in ("had_external_data", "files", "opset_chosen"):
+        setattr(model_extras(result), name, getattr(model_extras(model), name))
     return result
 
 
@@ -157,17 +156,13 @@ class _ExternalData:
         return tensors.StoredTensor(dtype, proto.dims, file, offset)
 
     def _locate(self, location: str) -> tuple[tensors.Source, int]:
-        # Read as a Windows path, so that both kinds of separator and drive letters count.
         written = PureWindowsPath(location)
         outside = Error(f"its external data {location!r} lies outside the model's folder")
         if written.anchor or ".." in written.parts or "\0" in location:
             raise outside
-        # The Hugging Face cache links a model and its data into one folder of blobs.
-        folders = self._path.parent.resolve(), self._path.resolve().parent
-        for folder in folders:
-            file = folder.joinpath(*written.parts)
+        for file in _places(self._path, location):
             if file.is_file():
-                if not any(file.resolve().is_relative_to(allowed) for allowed in folders):
+                if not any(map(file.resolve().is_relative_to, _folders(self._path))):
                     raise outside
                 return tensors.Source(file.resolve()), file.stat().st_size
         raise Error(f"its external data file {location!r} is missing; copy it with the model")

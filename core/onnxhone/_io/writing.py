@@ -5,8 +5,7 @@ import itertools
 import os
 import re
 import secrets
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,8 +13,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._errors import Error
-from onnxhone._io import reading, tensors, wire
-from onnxhone._io.from_proto import tensors_in
+from onnxhone._io import permissions, reading, tensors, text, wire
+from onnxhone._io.carried import model_extras
 from onnxhone._io.to_proto import to_proto
 
 LARGEST_PROTOBUF = 2**31 - 1
@@ -37,35 +36,46 @@ def check_target(target: Path) -> None:
         raise Error(f"cannot write {target}: the folder {target.parent} does not exist")
 
 
+def check_spared(target: Path, inputs: Iterable[Path], is_model: bool) -> None:
+    """Refuse a target that holds the weights of one of `inputs`, or of a model beside it."""
+    if not target.exists():
+        return
+    # Asking the neighbours takes time, and a file that is itself a model is no data file.
+    beside = _neighbours(target) if is_model and not _is_model(target) else []
+    for model in [*inputs, *beside]:
+        if any(file.exists() and file.samefile(target) for file in reading.data_files(model)):
+            raise Error(f"cannot write {target}: it holds the weights of {model}")
+
+
 def write(model: ir.Model, target: Path, external: bool = False) -> int:
     """Write `model`, and return how many bytes that took.
 
     The weights go to a data file beside it if `external` is set or they do not fit in one file.
     """
     check_target(target)
+    sources, replaced = model_extras(model).files, reading.data_files(target)
     try:
-        replaced = _data_files(target)
-        size = (None if external else _write_inline(model, target)) or _write_external(
-            model, target
-        )
-    except OSError as error:
-        raise Error(f"cannot write {target}: {error.strerror or error}") from error
+        size = None if external else _write_inline(model, target, sources)
+        size = size or _write_external(model, target, [*sources, *replaced])
+    except (OSError, Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Error(f"cannot write {target}: {cause}") from error
     with contextlib.suppress(OSError):
-        _remove_unused(replaced, target)
+        _remove_unused(replaced, target, sources[:1])
     return size
 
 
-def write_text(text: str, target: Path) -> None:
+def write_text(content: str, target: Path) -> None:
     check_target(target)
     try:
-        _replace(target, [text.encode(errors="backslashreplace")])
+        _replace(target, [content.encode(errors="backslashreplace")], ())
     except OSError as error:
         raise Error(f"cannot write {target}: {error.strerror or error}") from error
 
 
-def _write_inline(model: ir.Model, target: Path) -> int | None:
-    if reading.text_format_of(target):
-        return _replace(target, [_serialized(to_proto(model), target)])
+def _write_inline(model: ir.Model, target: Path, sources: Sequence[Path]) -> int | None:
+    if text.format_of(target):
+        return _replace(target, [_serialized(to_proto(model), target)], sources)
     marker, large = secrets.token_bytes(16), list[tensors.Tensor]()
 
     def mark(tensor: tensors.Tensor, proto: onnx.TensorProto) -> None:
@@ -77,10 +87,10 @@ def _write_inline(model: ir.Model, target: Path) -> int | None:
 
     pieces = wire.with_weights(to_proto(model, mark).SerializeToString(), marker, resolve)
     size = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
-    return _replace(target, pieces) if size <= LARGEST_PROTOBUF else None
+    return _replace(target, pieces, sources) if size <= LARGEST_PROTOBUF else None
 
 
-def _write_external(model: ir.Model, target: Path) -> int:
+def _write_external(model: ir.Model, target: Path, sources: Sequence[Path]) -> int:
     """The data goes under a new name, so the old model stays whole until the last rename."""
     names = (f"{target.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
     data = next(path for path in map(target.with_name, names) if not os.path.lexists(path))
@@ -99,32 +109,30 @@ def _write_external(model: ir.Model, target: Path) -> int:
 
     content = _serialized(to_proto(model, place), target)
     if not pieces:
-        return _replace(target, [content])
-    file = data.open("xb")
+        return _replace(target, [content], sources)
+    file = permissions.create(data, target, sources)
     try:
         with file:
             _pour(pieces, file, durable=target.exists())
-        return end + _replace(target, [content])
+        return end + _replace(target, [content], sources)
     except BaseException:
         # An interrupt can come just after the rename, when the data is already in use.
-        if data.name not in _data_files(target):
+        if data.resolve() not in reading.data_files(target):
             data.unlink()
         raise
 
 
 def _serialized(proto: onnx.ModelProto, target: Path) -> bytes:
-    form = reading.text_format_of(target) or "protobuf"
-    return onnx.serialization.registry.get(form).serialize_proto(proto)  # type: ignore[no-any-return]
+    form = text.format_of(target)
+    return text.serialize(proto, form) if form else proto.SerializeToString()
 
 
-def _replace(target: Path, pieces: Iterable[Piece]) -> int:
+def _replace(target: Path, pieces: Iterable[Piece], sources: Sequence[Path]) -> int:
     temporary = target.with_name(f".onnxhone-{secrets.token_hex(6)}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with permissions.create(temporary, target, sources) as file:
             _pour(pieces, file, durable=target.exists())
             size = file.tell()
-        if target.exists() and not target.is_symlink():
-            shutil.copymode(target, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -142,28 +150,26 @@ def _pour(pieces: Iterable[Piece], file: BinaryIO, durable: bool) -> None:
         os.fsync(file.fileno())
 
 
-def _data_files(path: Path) -> set[str]:
-    """The data files that the model at `path` names; none if it is no model."""
+def _is_model(path: Path) -> bool:
     try:
-        proto = reading.parse(path, own_location="")
+        return reading.parse(path, own_location="").HasField("graph")
     except (Error, OSError):
-        return set()
-    entries = (entry for tensor in tensors_in(proto) for entry in tensor.external_data)
-    return {os.path.normpath(e.value) for e in entries if e.key == "location" and e.value}
+        return False
 
 
-def _remove_unused(replaced: set[str], target: Path) -> None:
-    """Remove the replaced model's data, if it has a name of ours and no neighbour reads it."""
-    series = re.compile(re.escape(target.name) + r"(\.\d+)?\.data")
-    unused = {target.with_name(name) for name in replaced if series.fullmatch(name)}
-    if not unused:
+def _neighbours(target: Path) -> list[Path]:
+    """The files in the target's folder that may be models."""
+    files = target.parent.iterdir() if os.access(target.parent, os.R_OK) else ()
+    return [other for other in files if other.suffix != ".data" and other.is_file()]
+
+
+def _remove_unused(replaced: set[Path], target: Path, inputs: Sequence[Path]) -> None:
+    """Remove the replaced model's data, if it has a name of ours and no other model reads it."""
+    series, folder = re.compile(re.escape(target.name) + r"(\.\d+)?\.data"), target.parent.resolve()
+    unused = {path for path in replaced if path.parent == folder and series.fullmatch(path.name)}
+    if not unused or not (beside := _neighbours(target)):
         return
-    used = {
-        (target.parent / name).resolve()
-        for other in target.parent.iterdir()
-        if other.suffix != ".data" and other.is_file()
-        for name in _data_files(other)
-    }
+    used = {file.resolve() for model in (*inputs, *beside) for file in reading.data_files(model)}
     for path in unused:
         if path.resolve() not in used:
             path.unlink(missing_ok=True)

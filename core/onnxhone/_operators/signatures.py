@@ -89,6 +89,14 @@ def attribute_names(op_type: str, domain: str) -> set[str]:
     return names
 
 
+@functools.cache
+def has_variadic_outputs(op_type: str, domain: str) -> bool:
+    """Whether the number of outputs is part of what a node means, as for Split."""
+    defined = newest_schema(op_type, domain)
+    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
+    return defined is not None and any(formal.option == variadic for formal in defined.outputs)
+
+
 def output_types(
     op_type: str, domain: str, version: int, inputs: Sequence[ir.DataType | None], outputs: int
 ) -> list[ir.DataType | None]:

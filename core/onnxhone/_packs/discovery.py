@@ -91,6 +91,10 @@ class Installed:
         for name in sorted(self.names, key=lambda name: name != "backends"):
             yield from pack.backends if (pack := self.get(name, True, whole=False)) else ()
 
+    def operator_names(self) -> list[str]:
+        """The custom operators that the packs describe."""
+        return [o.name for pack in self.all(quietly=True, whole=False) for o in pack.operators]
+
 
 def _load(name: str, module: Any) -> Pack:
     manager = pluggy.PluginManager("onnxhone")

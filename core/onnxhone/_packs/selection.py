@@ -56,6 +56,7 @@ class Selection:
     options: Mapping[Any, Any] = field(default_factory=dict)
     advice: Mapping[str, Target] = field(default_factory=dict)  # By pack.
     named_sizes: bool = True
+    asked: frozenset[Entry] = frozenset()  # By their own names.
 
 
 def entries(pack: Pack) -> list[Entry]:
@@ -136,6 +137,11 @@ def select(
         _options(advised | dict(options or {}), installed),
         advice,
         all(adviser.key("named_sizes", True) for adviser in advisers),
+        frozenset(
+            entry
+            for entry in kept
+            if any(map(entry.answers_to, asked)) or any(entry.item is item for item in items)
+        ),
     )
 
 
@@ -157,8 +163,7 @@ def _advice(packs: Iterable[Pack], installed: Installed) -> dict[str, Target]:
     """For each pack that names a backend for runs without one, that backend."""
     wanted = {pack.name: pack.backend for pack in packs if pack.backend}
     targets = {
-        name: Target(finding.find(name, installed.backends), advice=True)
-        for name in set(wanted.values())
+        name: Target(finding.find(name, installed), advice=True) for name in set(wanted.values())
     }
     return {pack: targets[name] for pack, name in wanted.items()}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
+from onnxhone._backends import finding, table
 from onnxhone._backends.target import Target
 from onnxhone._engine.record import Refusal
 from onnxhone._engine.run import Run
@@ -62,6 +63,22 @@ def report_refusals(editor: Editor, refusals: list[Refusal], target: Target, run
         if run.strict:
             raise Error(message)
         run.warn(message)
+
+
+def oldest_release(editor: Editor, target: Target, run: Run) -> str | None:
+    """The release from which on the backend refuses no more of the model than it does now."""
+    if target.backend is None or not target.key("versions"):
+        return None
+    g, model = Graph(editor), editor.model
+    accepted = [node for node in g.nodes() if not g.refusal(node)]
+    for release in table.releases_before(target.backend._table, target.backend.version):
+        older = Target(finding.find(target.named, run.packs, release))
+        fits = g.main_opset <= older.key("opsets", (0, NEWEST_OPSET))[1]
+        fits &= model.ir_version <= older.key("max_ir_version", model.ir_version)
+        if not fits or any(older.refusal(g, node) for node in accepted):
+            *major, minor = table.numbers(release, "")
+            return f"{target.backend.name}@{'.'.join(map(str, (*major, minor + 1)))}"
+    return f"{target.backend.name}@{target.key('versions')[0]}"
 
 
 def grouped(refusals: Sequence[Refusal]) -> str:

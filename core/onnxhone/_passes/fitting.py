@@ -41,11 +41,8 @@ class FitOpset(Pass):
             limited = dataclasses.replace(target.with_any_type(), ceiling=opset)
             selection = with_lowerings(self.rewriting.selection, run.packs)
             model = Rewriting(selection, limited, self.rewriting.limits, False)._apply(model, run)
-        model = (
-            ConvertOpset(opset)._apply(model, run, warns=not target.backend)
-            if opset != source
-            else model
-        )
+        if opset != source or self.wanted:
+            model = ConvertOpset(opset)._apply(model, run, warns=not target.backend)
         best = min(target.key("best_opset", 0), high, NEWEST_OPSET)
         return self._raised(model, best, run) if not self.wanted and opset < best else model
 

@@ -37,6 +37,7 @@ class ConvertOpset(Pass):
     def _apply(self, model: ir.Model, run: Run, warns: bool = True) -> ir.Model:
         """With `warns`, it names the nodes that ONNX Runtime opened before and does no longer."""
         source, target = model.opset_imports.get("", self.target), self.target
+        model_extras(model).opset_chosen = True
         if source == target:
             return model
         if source > NEWEST_OPSET or source < 7:
@@ -101,7 +102,7 @@ def _needed_ir_version(model: ir.Model) -> int:
 
 def _refused(knowledge: Knowledge, run: Run) -> dict[ir.Value, ir.Node]:
     """The standard nodes that ONNX Runtime would not open, by their first outputs."""
-    backend = finding.find("onnxruntime", run.packs.backends)
+    backend = finding.find("onnxruntime", run.packs)
     g = Graph(Editor(knowledge, Policy(target=Target(backend, advice=True)), shares=False))
     return {node.outputs[0]: node for node in g.nodes() if node.outputs and g.refusal(node)}
 

@@ -82,11 +82,14 @@ class Pipeline:
 
 def apply_all(steps: Iterable[Any], model: ir.Model, run: Run) -> ir.Model:
     run.report.before = census(model)
-    for step in steps:
-        model = step._apply(model, run) if isinstance(step, Pass) else apply_foreign(step, model)
-    run.report.after = census(model)
-    run.report.after.file_bytes = None
-    run.report.patterns = {k: t for k, t in run.report.patterns.items() if t.fired}
+    try:
+        for step in steps:
+            is_own = isinstance(step, Pass)
+            model = step._apply(model, run) if is_own else apply_foreign(step, model)
+    finally:  # The report of a failed run shows how far it came.
+        run.report.after = census(model)
+        run.report.after.file_bytes = None
+        run.report.patterns = {k: t for k, t in run.report.patterns.items() if t.fired}
     return model
 
 

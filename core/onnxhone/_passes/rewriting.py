@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone._backends import finding
-from onnxhone._backends.table import check_operator
+from onnxhone._backends.table import check_operator, misspelling
 from onnxhone._backends.target import Target
 from onnxhone._engine.inlining import inline
 from onnxhone._engine.lowering import Lowering
@@ -72,9 +72,13 @@ class Rewrite(Pass):
 
     def resolved(self, run: Run) -> "Rewriting":
         """This pass with its names looked up in the installed packs."""
-        offers, target = run.packs.backends, self._demands
+        target = self._demands
+        for name in (*target.lowered, *self._limits.avoid_op):
+            if "::" in name and (nearest := misspelling(name, run.packs.operator_names(), 0.88)):
+                raise Error(f"there is no operator {name!r}{nearest}")
         if self._backend is not None:
-            target = dataclasses.replace(target, backend=finding.find(self._backend, offers))
+            backend = finding.find(self._backend, run.packs)
+            target = dataclasses.replace(target, backend=backend, named=self._backend)
         selection = select(self._patterns, self._skip, run.packs, target, self._option)
         return Rewriting(selection, target, self._limits)
 
@@ -140,12 +144,15 @@ class Rewriting(Pass):
         if lowerings and lowering.lower(lowerings, offered):
             editor.sort()
             scheduler.run(early)
+            if not self.lowers_all and lowering.lower(lowerings, offered):
+                editor.sort()  # Tidying made a refused node again.
         if self.last and (adapting := self.stage(model, Priority.ADAPT, Priority.LOWER)):
             scheduler.run(adapting, afresh=False)
         if self.last and not run.stopped:
             run.report.hints += hints
             if self.target:
                 advice.report_refusals(editor, lowering.refusals(), self.target, run)
+                run.report.needs = advice.oldest_release(editor, self.target, run)
         if self.limits.annotations:
             annotation.annotate(editor.knowledge, selection.named_sizes)
         else:

@@ -175,6 +175,12 @@ class Matcher:
         actual = "no node" if node is None else operator_name(node)
         if node is None or actual not in application.operators or not _gives(expr, value):
             self._fail(found, f"wanted {application.name}, found {actual}", application.location)
+        elif (
+            application.via is None
+            and len(node.outputs) != application.outputs
+            and signatures.has_variadic_outputs(node.op_type, node.domain)
+        ):
+            self._fail(found, f"{actual} has {len(node.outputs)} outputs", application.location)
         elif application in found:
             if found[application] is node:
                 yield found

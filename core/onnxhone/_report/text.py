@@ -45,9 +45,11 @@ def summary(report: Report) -> str:
 
 def outcome(report: Report) -> list[str]:
     """What the run says of its backend, narrowing and tuning."""
-    lines = []
+    lines = [f"the run failed: {report.error}"] if report.error else []
     if report.backend:
         lines.append(f"backend {report.backend}: {len(report.refused) or 'no'} nodes refused")
+    if report.needs:
+        lines.append(f"the result needs {report.needs.replace('@', ' ')} or later")
     for reason, names in report.kept_wide.items():
         more = f" and {len(names) - 1} more" if names[1:] else ""
         lines.append(f"kept wide ({reason}): {names[0]!r}{more}")

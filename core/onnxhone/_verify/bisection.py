@@ -1,23 +1,27 @@
 """Finding the rewrite after which a model first stops agreeing with its original."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnxhone._engine.record import Rewrite
+from onnxhone._engine.record import Report
 from onnxhone._errors import Error, VerificationError
 from onnxhone._runtime.runner import CannotRunError
-from onnxhone._verify.comparison import Verification, Verifier
+from onnxhone._verify.comparison import Verifier
 
 
 def check(
     verifier: Verifier,
     model: ir.Model,
-    rewrites: Sequence[Rewrite],
+    report: Report,
     replay: Callable[[int], ir.Model],
-) -> Verification:
-    """Verify `model`, or raise and name the culprit. `replay(n)` stops after n rewrites."""
+) -> None:
+    """Put the verification of `model` in the report. If it fails, raise and name the culprit.
+
+    `replay(n)` stops after n rewrites.
+    """
+    rewrites = report.rewrites
 
     def fails(count: int) -> bool:
         try:
@@ -36,9 +40,8 @@ def check(
         )
 
     try:
-        verification = verifier.judge(model)
+        report.verification = verification = verifier.judge(model)
     except CannotRunError as error:
         raise Error(f"{error}; {culprit()}") from error
     if not verification.agree:
         raise VerificationError(f"{verification}; {culprit()}")
-    return verification

@@ -28,9 +28,9 @@ check = functools.partial(attention_models.check, ["onnxruntime"])
 CAPPED = "a = Div(dots, cap)  b = Tanh(a)  s = Mul(b, cap)"
 
 
-def operators(original, patterns="cleanup+onnxruntime"):
+def operators(original, patterns="cleanup+onnxruntime", **options):
     """Those left, in a result that agrees with the original, also with an empty cache."""
-    result = onnxhone.optimize(original, patterns=patterns, strict=True)
+    result = onnxhone.optimize(original, patterns=patterns, strict=True, **options)
     assert onnxhone.verify(original, result, feeds=feeds(original, {"P": 0}, {"S": 1})).agree
     return [node.op_type for node in result.graph.node]
 
@@ -107,7 +107,8 @@ def test_an_empty_batch_is_refused_before_it_reaches_the_grouped_kernel():
 
 @pytest.mark.parametrize(("opset", "kernel"), [(23, "Attention"), (25, "MultiHeadAttention")])
 def test_the_standard_operator_wins_where_it_has_a_kernel(opset, kernel):
-    assert operators(block("s = Mul(dots, half)", opset), "default+onnxruntime") == [kernel]
+    model = block("s = Mul(dots, half)", opset)
+    assert operators(model, "default+onnxruntime", target_opset=opset) == [kernel]
 
 
 def test_near_misses():

@@ -33,7 +33,7 @@ def test_partial_rotations_of_inputs_that_may_be_empty(spelling, angles):
 
 
 def test_the_standard_operator_wins():
-    result = onnxhone.optimize(rotation(ROTATE_HALF, 23), patterns="default+onnxruntime")
+    result = onnxhone.optimize(rotation(ROTATE_HALF, 23), "default+onnxruntime", target_opset=23)
     assert (result.graph.node[-1].domain, result.graph.node[-1].op_type) == ("", "RotaryEmbedding")
 
 
