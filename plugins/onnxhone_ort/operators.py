@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxhone import Operator, TensorInfo, op
 from onnxhone_ort import bodies, shapes
 from onnxhone_ort.shapes import Attributes, Inputs, ShapeRule, given
+from onnxhone_ort.signatures import is_understood
 
 DOMAIN = "com.microsoft"
 ms = op.domain(DOMAIN)
@@ -35,6 +36,8 @@ def _operator(
     body: Callable[..., Any] | None = None,
 ) -> Operator:
     def infer(inputs: Inputs, attributes: Attributes) -> list[TensorInfo]:
+        if not is_understood(name, inputs, attributes):
+            return []
         pairs = zip(types, rule(inputs, attributes))
         return [TensorInfo(_element_type(inputs, source), shape) for source, shape in pairs]
 

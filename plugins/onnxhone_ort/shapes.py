@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+import onnx_ir as ir
+
 from onnxhone import TensorInfo
-from onnxhone.dims import Size
+from onnxhone.dims import Size, at_least
 
 Inputs = list[TensorInfo | None]
 Attributes = Mapping[str, Any]
@@ -88,14 +90,14 @@ def packed_gather(inputs: Inputs, attributes: Attributes) -> Shapes:
     table, data, indices = inputs[0], _known(inputs, 0), _shape(inputs, 1)
     if table is None or table.dtype is None or not data or indices is None:
         return [None]
-    # A byte of uint8 holds several elements of the last axis.
-    data[-1] *= max(1, table.dtype.bitwidth // attributes.get("bits", 4))
+    if table.dtype == ir.DataType.UINT8:  # Only there a byte holds several elements.
+        data[-1] *= 8 // attributes.get("bits", 4)
     axis = attributes.get("gather_axis", 0) % len(data)
     return [[*data[:axis], *indices, *data[axis + 1 :]]]
 
 
 def _windows(x: list[Size], channels: Size | None, kernel: Shape, attributes: Attributes) -> Shape:
-    """The result of sliding a kernel over `x`. Without `channels`, it keeps those of `x`."""
+    """The result of sliding a kernel over `x`. Without `channels`, it is that of a pool."""
     last, count = attributes.get("channels_last"), len(x) - 2
     padding = attributes.get("auto_pad", "NOTSET")
     strides, dilations = (attributes.get(name) or [1] * count for name in ("strides", "dilations"))
@@ -107,7 +109,9 @@ def _windows(x: list[Size], channels: Size | None, kernel: Shape, attributes: At
             continue
         if not padding.startswith("SAME"):
             size += pads[axis] + pads[axis + count] - dilations[axis] * (width - 1)
-        sizes.append((size - 1) // strides[axis] + 1)
+        # Where the window is wider than the input, a Conv fails but a pool may give an element.
+        overhangs = channels is None and strides[axis] > 1 and not at_least(size, 1)
+        sizes.append(None if overhangs else (size - 1) // strides[axis] + 1)
     channels = x[-1 if last else 1] if channels is None else channels
     return [x[0], *sizes, channels] if last else [x[0], channels, *sizes]
 
@@ -126,7 +130,6 @@ def pool(inputs: Inputs, attributes: Attributes) -> Shapes:
     x, kernel = _known(inputs, 0), attributes["kernel_shape"]
     if x is None or len(x) != len(kernel) + 2:
         return [None]
-    # The kernels round a window that is larger than its input in their own way.
     shape = _windows(x, None, kernel, attributes)
     return [None if any(isinstance(size, int) and size < 1 for size in shape) else shape]
 
@@ -144,7 +147,9 @@ def quantized_concat(inputs: Inputs, attributes: Attributes) -> Shapes:
     known, axis = [part for part in parts if part], attributes["axis"]
     if len(known) < len(parts):
         return [None]
-    result = known[0]
+    # The kernel does not look at the other sizes of a part without elements.
+    full = [part for part in known if 0 not in part] or known
+    result = list(full[0])
     result[axis] = sum(part[axis] for part in known)
     return [result]
 
@@ -204,7 +209,8 @@ def group_query_attention(inputs: Inputs, attributes: Attributes) -> Shapes:
         return [None] * 3
     heads, groups = attributes["num_heads"], attributes["kv_num_heads"]
     head = query[2] // (heads + 2 * groups if inputs[1] is None else heads)
-    # The length of the cache is the content of an input, and its type and width may be quantized.
-    quantized = any(inputs[12:14])
+    # The length of the cache is the content of an input, and its type and width may be narrower.
+    types = {found.dtype for found in (inputs[0], *inputs[3:5]) if found}
+    plain = len(types) == 1 and not any(inputs[12:14])
     present = [query[0], groups, None, head]
-    return [[*query[:2], heads * head], *([] if quantized else [present, present])]
+    return [[*query[:2], heads * head], *([present, present] if plain else [])]

@@ -1,13 +1,15 @@
 """What each operator's description says, against what the runtime's kernel gives."""
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
 import pytest
-from onnx import ValueInfoProto, helper
+from onnx import ValueInfoProto, helper, numpy_helper
 
-from onnxhone import TensorInfo
+from onnxhone import TensorInfo, dims
 from onnxhone_ort.operators import OPERATORS
+from onnxhone_ort.signatures import SIGNATURES
 
 
 def f(*shape):
@@ -52,6 +54,13 @@ CASES = [
         num_heads=2,
         kv_num_heads=1,
     ),
+    case(
+        "GroupQueryAttention",
+        *(f(1, 1, 32), None, None, *[np.ones((1, 1, 4, 8), np.float16)] * 2, i(1) * 0, i()),
+        outputs=3,
+        num_heads=2,
+        kv_num_heads=1,
+    ),
     case("MoE", f(3, 16), f(3, 2), f(2, 16, 16), None, f(2, 16, 16), k=1),
     case("SimplifiedLayerNormalization", X, f(16)),
     case("SkipLayerNormalization", X, f(3, 16), *NORM, outputs=4),
@@ -61,6 +70,11 @@ CASES = [
     case("MatMulBnb4", X, u(40), f(5), K=16, N=5, block_size=16, quant_type=1),
     case("GatherBlockQuantized", u(5, 16), i(2, 3), f(5, 2), block_size=16),
     case("GatherBlockQuantized", u(5, 16), i(2, 3), f(5, 1), block_size=16, bits=8),
+    case("GatherBlockQuantized", u(5, 16), i(2, 3), f(5, 4), block_size=16, bits=2),
+    *(
+        case("GatherBlockQuantized", np.ones((5, 16), dtype), i(2), f(5, 1), block_size=16, bits=n)
+        for dtype, n in [(ml_dtypes.float8_e4m3fn, 4), (ml_dtypes.float4_e2m1fn, 2)]
+    ),
     case("QuantizeLinear", X, f(), np.ones((), np.int8)),
     case("QuantizeLinear", X, f()),
     case("DequantizeLinear", *q(2, 3)),
@@ -81,6 +95,7 @@ CASES = [
     case("QLinearLeakyRelu", *q(2, 3), *Y),
     case("QLinearSoftmax", *q(2, 3), *Y, opset=13),
     case("QLinearConcat", *Y, *q(2, 3), *q(2, 4), axis=-1),
+    case("QLinearConcat", *Y, *q(0, 7), *q(2, 4), axis=0),
     case("QLinearConv", *q(1, 9, 8, 2), *q(4, 2, 3, 2), *Y, channels_last=1, pads=[1, 0, 2, 0]),
     case("QLinearAveragePool", *q(1, 2, 9, 8), *Y, kernel_shape=[2, 3], strides=[2, 2]),
     case("QLinearAveragePool", *q(1, 2, 9), *Y, kernel_shape=[2], strides=[2], ceil_mode=1),
@@ -90,17 +105,27 @@ CASES = [
 BY_NAME = {operator.name.rpartition("::")[2]: operator for operator in OPERATORS}
 
 
+def described(inputs):
+    return [
+        None if x is None else TensorInfo(ir.DataType.from_numpy(x.dtype), x.shape) for x in inputs
+    ]
+
+
 def run(name, inputs, outputs, attributes):
     names = ["" if array is None else f"x{index}" for index, array in enumerate(inputs)]
-    feeds = {name: array for name, array in zip(names, inputs) if name}
+    arrays = {name: array for name, array in zip(names, inputs) if name}
+    # The runtime cannot be fed the types that NumPy lacks.
+    feeds = {name: x for name, x in arrays.items() if x.dtype.isbuiltin == 1}
+    stored = [numpy_helper.from_array(x, name) for name, x in arrays.items() if name not in feeds]
     declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
         for name, x in feeds.items()
     ]
     results = [f"y{index}" for index in range(outputs)]
     domain = BY_NAME[name].name.rpartition("::")[0]
     node = helper.make_node(name, names, results, domain=domain, **attributes)
     graph = helper.make_graph([node], "g", declared, [ValueInfoProto(name=y) for y in results])
+    graph.initializer.extend(stored)
     imports = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, ir_version=10, opset_imports=imports)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
@@ -108,10 +133,7 @@ def run(name, inputs, outputs, attributes):
 
 @pytest.mark.parametrize(("name", "inputs", "outputs", "attributes"), CASES)
 def test_types_and_shapes_are_the_kernels(name, inputs, outputs, attributes):
-    known = [
-        None if x is None else TensorInfo(ir.DataType.from_numpy(x.dtype), x.shape) for x in inputs
-    ]
-    inferred = BY_NAME[name].infer(known, attributes)
+    inferred = BY_NAME[name].infer(described(inputs), attributes)
     assert inferred[0].shape is not None
     for told, array in zip(inferred, run(name, inputs, outputs, attributes)):
         if array is not None:
@@ -124,3 +146,23 @@ def test_types_and_shapes_are_the_kernels(name, inputs, outputs, attributes):
 def test_unknown_inputs_give_unknown_shapes(name, inputs, outputs, attributes):
     unknown = [None if x is None else TensorInfo(None, None) for x in inputs]
     assert all(told.shape is None for told in BY_NAME[name].infer(unknown, attributes))
+
+
+def test_each_operator_has_a_signature():
+    assert SIGNATURES.keys() == BY_NAME.keys()
+
+
+@pytest.mark.parametrize(("name", "inputs", "outputs", "attributes"), CASES)
+def test_nothing_is_told_of_a_node_that_is_newer_than_its_rule(name, inputs, outputs, attributes):
+    infer, most = BY_NAME[name].infer, SIGNATURES[name][0]
+    assert not infer(described(inputs), attributes | {"novelty": 1})
+    if most is not None:
+        assert not infer(described([*inputs, *[None] * (most - len(inputs)), f(1)]), attributes)
+
+
+def test_a_pool_gives_an_element_where_its_window_may_overhang():
+    window, inputs = {"kernel_shape": [3], "strides": [2]}, (*q(1, 1, 2), *Y)
+    assert run("QLinearAveragePool", inputs, 1, window)[0].shape == (1, 1, 1)
+    signal = TensorInfo(ir.DataType.UINT8, (1, 1, dims.parse("N")))
+    (told,) = BY_NAME["QLinearAveragePool"].infer([signal, *described(inputs[1:])], window)
+    assert list(told.shape) == [1, 1, None]
