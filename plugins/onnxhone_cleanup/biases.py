@@ -307,7 +307,8 @@ def _fixed_ends(shape: Shape) -> Iterator[list[int]]:
 def _shifted_bias(g: Graph, layer: ir.Node, term: Numbers) -> tuple[int, Weight]:
     """Which input of a layer is its bias, and what that is with the term added."""
     adds = layer.op_type == "Add"
-    position, axis = (int(g.is_constant(layer.inputs[1])), -1) if adds else (2, 1)
+    position = int(g.is_constant(layer.inputs[1])) if adds else 2
+    axis = 1 if layer.op_type in ops.CONVOLUTIONS else -1
     bias = analysis.read_numbers(g, (*layer.inputs, None)[position])
     if bias is None or not bias.ndim == 1 <= term.ndim or g.get_attribute(layer, "beta", 1) != 1:
         raise NoMatch("it has no plain vector for a bias")

@@ -35,7 +35,8 @@ def is_lossless(source: ir.DataType, target: ir.DataType) -> bool:
 def cast_like(g: Graph, x: Tensor, like: Tensor, **rest: Any) -> Tensor:
     """CastLike(x, y) = Cast(x), when the type of y is known"""
     to = like.dtype
-    return x if g.has_type(x) and x.dtype == to else op.Cast(x, to=int(to), **rest)
+    idle = g.has_type(x) and x.dtype == to != _T.FLOAT8E5M2  # Its infinities may saturate.
+    return x if idle else op.Cast(x, to=int(to), **rest)
 
 
 @rule(lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to))

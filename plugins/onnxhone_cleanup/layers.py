@@ -70,6 +70,8 @@ def layer_batch_normalization(
 ) -> Tensor:
     """BatchNormalization(Layer(x, w, b)) = Layer(x, w * s, (b - mean) * s + t), at inference"""
     require(_infers(norm), "it is training")
+    by_column = layer.name != "Gemm" or g.main_opset < 29 or x.rank == 2
+    require(by_column, "the columns of the Gemm are not the channels")
     s, t, mean, variance = (numbers.astype(np.float64) for numbers in given)
     with np.errstate(all="ignore"):
         scale = s / np.sqrt(variance + norm["epsilon"])

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import onnx_ir as ir
+
 from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of
 from onnxhone_cleanup import layout_examples
@@ -27,6 +29,7 @@ def identity_no_op(f: Merging, x: Tensor) -> Tensor:
 def cast_no_op(x: Tensor, to: int) -> Tensor:
     """Cast(x) = x, when x already has the type"""
     require(x.dtype == to, "the type changes")
+    require(to != ir.DataType.FLOAT8E5M2, "it saturates the infinities of this type")
     return x
 
 

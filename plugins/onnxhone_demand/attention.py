@@ -82,7 +82,7 @@ def _multi_head_attention(g: Graph, node: ir.Node, part: Part) -> Flow | None:
     key, padding = present(node, 1), present(node, 4)
     if key is None or g.get_rank(node.inputs[0]) != 3 or g.get_attribute(node, "unidirectional"):
         return None
-    if any(node.inputs[8:]) or any(map(g.is_used, node.outputs[3:])):
+    if any(map(g.is_used, node.outputs[3:])):
         return None
     if part.axis > 1 or g.get_rank(key) > 4 or (padding is not None and g.get_rank(padding) != 2):
         return None

@@ -30,6 +30,9 @@ def _integer_matmul(
     given = filter(None, (present(node, place) for place in scalars))
     if g.get_rank(node.inputs[second]) != 2 or any(set(g.get_shape(x)) - {1} for x in given):
         return None
+    # The kernel of MatMulIntegerToFloat also broadcasts a scale that differs from row to row.
+    if any(set(g.get_shape(x)[:-1]) - {1} for x in node.inputs[second + 1 :] if x):
+        return None
     return _rows(g, node, part)
 
 
@@ -51,9 +54,11 @@ def _fused_matmul(g: Graph, node: ir.Node, part: Part) -> Flow | None:
 
 def _gemm(g: Graph, node: ir.Node, part: Part) -> Flow:
     flips = [int(bool(g.get_attribute(node, f"trans{x}"))) for x in "AB"]
-    factor = {1: 1 - flips[1]} if part.axis else {0: flips[0]}
-    depth = g.get_shape(node.inputs[0])[1 - flips[0]]
-    return Flow(factor, aligned(g, node, [2], part.axis, 2), depth)
+    a = g.get_shape(node.inputs[0])  # Of any rank, from opset 29 on.
+    axes = list(range(len(a)))
+    *rows, inner = axes[:-2] + axes[-2:][::-1] if flips[0] else axes
+    factor = {0: rows[part.axis]} if part.axis < len(rows) else {1: 1 - flips[1]}
+    return Flow(factor, aligned(g, node, [2], part.axis, len(a)), a[inner])
 
 
 def _conv(g: Graph, node: ir.Node, part: Part) -> Flow | None:

@@ -12,6 +12,7 @@ from onnxhone import Graph, NoMatch
 from onnxhone.analysis import END
 from onnxhone.dims import Size
 from onnxhone_demand import arithmetic, attention, layout, products
+from onnxhone_demand.contrib import is_understood
 from onnxhone_demand.cutting import item_count
 from onnxhone_demand.flow import Flow, Rule
 from onnxhone_demand.parts import Computed, Part, Window, union
@@ -32,7 +33,7 @@ class Member(NamedTuple):
 
 
 def rule_for(node: ir.Node | None) -> Rule | None:
-    if node is None:
+    if node is None or not is_understood(node):
         return None
     return _RULES.get(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
 

@@ -63,7 +63,9 @@ class Copier:
             return [g.make_initializer("constant", np.asarray(literal, _LITERALS[key]))]
         if name == "CastLike":
             name, attributes["to"] = "Cast", g.get_type(inputs.pop())
-        if name == "Cast" and g.has_type(inputs[0]) and g.get_type(inputs[0]) == attributes["to"]:
+        source = g.get_type(inputs[0]) if name == "Cast" and g.has_type(inputs[0]) else None
+        # A Cast saturates the infinities of float8e5m2.
+        if source not in (None, ir.DataType.FLOAT8E5M2) and source == attributes["to"]:
             return inputs
         exists = not name or onnx.defs.has(name, g.main_opset)
         require(exists, f"opset {g.main_opset} has no {name}")

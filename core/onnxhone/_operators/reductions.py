@@ -80,12 +80,11 @@ def _matmul(call: Call, a: Array, b: Array) -> Any:
 
 @shape_rule("Gemm")
 def _gemm_shape(call: Call) -> Shape:
-    if len(call.shape()) != 2:  # Opset 29 allows it. Without a shape, patterns leave it alone.
-        raise UndecidedError
-    rows, inner = call.shape()[:: -1 if call["transA"] else 1]
+    a = call.shape()  # Of any rank, from opset 29 on.
+    *rows, inner = (*a[:-2], *a[-2:][::-1]) if call["transA"] else a
     other_inner, columns = call.shape(1)[:: -1 if call["transB"] else 1]
     call.same(inner, other_inner)
-    return [rows, columns]
+    return [*rows, columns]
 
 
 @kernel("Gemm")

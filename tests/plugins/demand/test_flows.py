@@ -1,6 +1,7 @@
 """Each operator between a product and a read of a part: the cut passes it, or must not."""
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxhone
@@ -197,3 +198,17 @@ def test_rows_pass_contrib_operators(step):
 
 def test_an_operator_of_unknown_meaning_stays():
     assert_stays(last_token("q = other.Relu(p)", domains=["other"]))
+
+
+@pytest.mark.parametrize(("scale", "cut"), [((64,), "x"), ((1, 64), "x"), ((16, 1), "p")])
+def test_an_integer_product_with_a_scale_for_each_row_needs_all_rows(scale, cut):
+    body = "p = com.microsoft.MatMulIntegerToFloat(x, w, s, t) y = Slice(p, back, end, zero)"
+    weights = {"w": np.ones((32, 64), np.uint8), "s": np.float32(1), "t": scale}
+    assert_cuts(graph("uint8[16,32] x", body, "float[?,?] y", domains=MICROSOFT, **weights), cut)
+
+
+@pytest.mark.parametrize("step", ["QuickGelu<novelty=1>(p)", "QuickGelu(p, x)"])
+def test_an_operator_that_is_newer_than_its_flow_stops_the_cut(step):
+    model = last_token(f"q = com.microsoft.{step}", domains=MICROSOFT)
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("q", 1, ["B", "S", 8]))
+    assert ops(onnxhone.optimize(model, "demand")) == ["MatMul", "QuickGelu", "Slice"]
