@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxhone import ops
 from onnxhone._errors import one_line
 from onnxhone._graph import control_flow
+from onnxhone._graph.shared_names import SharedNames, named_places
 from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras, model_extras
 from onnxhone._io.tensors import LARGE, Array, from_array
@@ -23,8 +24,6 @@ from onnxhone._operators.inference import Outcome, from_type, infer
 from onnxhone.dims import Dim, Size
 from onnxhone.dims._algebra import Atom, substitute, symbol, unknown
 
-# Written for "some size": two of them need not be equal.
-PLACEHOLDERS = frozenset({"", "?", "-1", "*", "None"})
 _GENERATED_NAME = re.compile(r"(s|u|unk__|DYN\w*?)\d+")
 _MOST_PASSES = 4
 
@@ -69,20 +68,50 @@ class Knowledge:
             if not needed.isdisjoint(node.outputs):
                 live.add(node)
                 needed.update(traversal.all_reads(node))
-        for passes_left in reversed(range(_MOST_PASSES)):
+        passes_left = _MOST_PASSES
+        while passes_left:
             self.contradictions.clear()
-            self._names = {}
-            self.enter(graph, [self._input(value) for value in graph.inputs])
-            outcomes = [(node, self.visit(node)) for node in graph]
-            lessons = [o for node, o in outcomes if (o.equal or o.positive) and node in live]
-            if not passes_left or not self._learn(lessons):
+            self._enter_main()
+            visited = [(node, self.visit(node)) for node in graph]
+            outcomes = [(node, outcome) for node, outcome in visited if node in live]
+            if self.shared_names.learn(outcomes, self.facts):
+                self._equal, self.nonzero, passes_left = {}, frozenset(), _MOST_PASSES
+                self._outcomes.clear()
+                continue
+            passes_left -= 1
+            if not passes_left or not self._learn([o for _, o in outcomes if o.equal or o.positive]):
                 break
 
     def restart(self) -> None:
         """Know only the inputs, for a caller that will `visit` each node of the main graph."""
-        self._equal, self.nonzero, self._names = {}, frozenset(), {}
+        self._equal, self.nonzero = {}, frozenset()
         self._outcomes.clear()
-        self.enter(self.model.graph, [self._input(value) for value in self.model.graph.inputs])
+        self._enter_main()
+
+    @property
+    def shared_names(self) -> SharedNames:
+        extras, places = model_extras(self.model), named_places(self.model.graph.inputs)
+        if extras.shared_names is None or extras.shared_names.places != places:
+            extras.shared_names = SharedNames(places)
+        return extras.shared_names  # type: ignore[no-any-return]
+
+    def _enter_main(self) -> None:
+        shared, inputs = self.shared_names, []
+
+        def size(name: str) -> Size:
+            return substitute(symbol(name), self._equal)
+
+        self._names = {name: size(meaning) for name, meaning in shared.meanings().items()}
+        for value in self.model.graph.inputs:
+            known = from_type(type_proto(value.type, value.shape), {})
+            places = [(value.name or "", axis) for axis in range(len(known.shape or ()))]
+            shape = known.shape and [
+                size(shared.symbol(place)) if place in shared.places else declared
+                for place, declared in zip(places, known.shape)
+            ]
+            is_typed = known.dtype is not None or known.other is not None
+            inputs.append(fact(known.dtype, shape, other=known.other) if is_typed else UNKNOWN)
+        self.enter(self.model.graph, inputs)
 
     def enter(self, graph: ir.Graph, inputs: Sequence[Fact]) -> None:
         """Set the facts of the values that a graph is given."""
@@ -178,7 +207,9 @@ class Knowledge:
 
     def declared(self, value: ir.Value, shape: bool = True) -> Fact:
         """The fact in a value's annotation, which may be stale."""
-        found = from_type(type_proto(value.type, value.shape if shape else None), self._names)
+        # The names of an output's sizes are as often written by hand as those of the inputs.
+        names = {} if value.is_graph_output() else self._names
+        found = from_type(type_proto(value.type, value.shape if shape else None), names)
         return UNKNOWN if found.dtype is None and found.other is None else found
 
     def is_standard(self, node: ir.Node) -> bool:
@@ -278,12 +309,6 @@ class Knowledge:
             fact(new.dtype or old.dtype, old.shape if new.shape is None else new.shape)
             for old, new in zip(declared, [*inferred, *declared[len(inferred) :]])
         ]
-
-    def _input(self, value: ir.Value) -> Fact:
-        for dim in value.shape or ():
-            if not isinstance(dim, int) and dim.value and dim.value not in PLACEHOLDERS:
-                self._names[dim.value] = substitute(symbol(dim.value), self._equal)
-        return self.declared(value)
 
     def _unknown(self, value: ir.Value, axis: int) -> Size:
         if (value, axis) not in self._unknowns:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -39,6 +40,7 @@ class ModelExtras:
     had_external_data: bool = False
     files: list[Path] = field(default_factory=list)  # The model's own, and then its data files.
     opset_chosen: bool = False  # Whether the user asked for it, and so for its operators.
+    shared_names: Any = None  # What inference has found of the inputs' sizes.
     bytes_on_disk: int | None = None
 
 

@@ -116,7 +116,7 @@ def copy(model: ir.Model) -> ir.Model:
     proto = to_proto(model, set_aside)
     result = from_proto(proto, lambda t: tensors.adopt(large[int(t.external_data[0].value)]))
     validate(result)
-    for name in ("had_external_data", "files", "opset_chosen"):
+    for name in ("had_external_data", "files", "opset_chosen", "shared_names"):
         setattr(model_extras(result), name, getattr(model_extras(model), name))
     return result
 

@@ -9,7 +9,8 @@ from onnxhone import dims
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error, suggestion
 from onnxhone._graph import annotation, links
-from onnxhone._graph.knowledge import PLACEHOLDERS, Knowledge
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.shared_names import PLACEHOLDERS
 from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras
 from onnxhone._operators.facts import UNKNOWN
