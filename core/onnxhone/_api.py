@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnxhone._engine.lowering import Lowering
 from onnxhone._engine.record import Report
 from onnxhone._engine.run import Progress, Run
-from onnxhone._errors import Error
+from onnxhone._errors import Error, VerificationError
 from onnxhone._io import writing
 from onnxhone._io.carried import model_extras
 from onnxhone._packs.selection import select
@@ -185,10 +185,12 @@ def _optimized(source: Any, settings: Settings, run: Run) -> ir.Model:
 _TYPE_LIMITS = ("max_float_type", "max_signed_type", "max_unsigned_type")
 
 
-def _reference(source: Any, planned: Plan, run: Run) -> ir.Model:
+def _reference(source: Any, planned: Plan, run: Run, sample_by_sample: bool = False) -> ir.Model:
     """The original, with the interface that the result is to have."""
     passes = [Prepare(planned.rewriting), *planned.interface] if planned.interface else []
-    return apply_all(passes, load(source), Run(silent=True, packs=run.packs))
+    quiet = Run(silent=True, packs=run.packs)
+    quiet.sample_by_sample = sample_by_sample
+    return apply_all(passes, load(source), quiet)
 
 
 def _verify(source: Any, model: ir.Model, settings: Settings, planned: Plan, run: Run) -> None:
@@ -202,12 +204,24 @@ def _verify(source: Any, model: ir.Model, settings: Settings, planned: Plan, run
 
     report = run.report
     run.progress("verifying", len(report.rewrites))
-    verifier = Verifier(
-        _reference(source, planned, run),
-        **settings.pick("feeds", "rtol", "atol"),
-        converts=bool(settings["narrow_io"]),
-        progress=lambda stage: run.progress(stage, len(report.rewrites)),
-    )
+    reference = _reference(source, planned, run)
+
+    def verifier_of(original: ir.Model, feeds: Any, converts: bool = False) -> Verifier:
+        return Verifier(
+            original,
+            feeds,
+            settings["rtol"],
+            settings["atol"],
+            converts=converts,
+            progress=lambda stage: run.progress(stage, len(report.rewrites)),
+        )
+
+    verifier = verifier_of(reference, settings["feeds"], bool(settings["narrow_io"]))
+    if run.has_new_batch:
+        by_sample = verifier_of(_reference(source, planned, run, True), verifier.feeds)
+        report.verification = found = by_sample.judge(reference, "the model with a batch")
+        if not found.agree:
+            raise VerificationError(f"{found}; a sample does not get what the original gave it")
     bisection.check(verifier, model, report, replay)
 
 

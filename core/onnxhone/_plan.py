@@ -11,12 +11,13 @@ from onnxhone._backends.backend import Backend
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error, suggestion
 from onnxhone._passes.fitting import FitOpset, FitTypes, FitVersion
-from onnxhone._passes.interface import Cut, FixShapes, FreezeDefaults
+from onnxhone._passes.interface import Cut, FreezeDefaults
 from onnxhone._passes.narrowing import NarrowTypes
 from onnxhone._passes.operands import FixInputs, SliceOutputs
 from onnxhone._passes.opsets import ConvertOpset
 from onnxhone._passes.pipeline import Pass
 from onnxhone._passes.rewriting import Prepare, Rewrite, Rewriting
+from onnxhone._passes.shapes import FixShapes
 
 Names = str | Iterable[str]
 AnyPath = str | os.PathLike[str]
@@ -41,6 +42,9 @@ class Keywords(TypedDict, total=False):
     strict: bool
     input_shape: Mapping[str, Sequence[int | str]] | Names
     dim: Mapping[str, int | str] | Names
+    batch_axis: int | str | None
+    size_follows: Names
+    size_stays: Names
     input_value: Mapping[str, Any] | Names
     slice_output: Names
     freeze_defaults: bool
@@ -129,7 +133,7 @@ def plan(settings: Settings, run: Run) -> Plan:
 # The graph is cut first, so that the other options can name its new inputs and outputs.
 _INTERFACE: list[tuple[Any, tuple[str, ...]]] = [
     (Cut, ("inputs", "outputs")),
-    (FixShapes, ("input_shape", "dim")),
+    (FixShapes, ("input_shape", "dim", "batch_axis", "size_follows", "size_stays")),
     (FixInputs, ("input_value",)),
     (SliceOutputs, ("slice_output",)),
 ]

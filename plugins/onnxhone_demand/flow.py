@@ -1,42 +1,23 @@
-"""How an axis of a node's results runs through the node."""
+"""How a part of a node's results is computed from parts of its inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph
-from onnxhone.dims import Size
+from onnxhone.analysis import Flow
 from onnxhone_demand.parts import Listed, Part
 
 Inputs = list[ir.Value | None]
 
 
-class Flow(NamedTuple):
-    """Each position of an axis of the results depends on only that position of these inputs' axes.
-
-    The mappings lead from the place of an input to its axis. Any other input is needed whole.
-    """
-
-    equal: Mapping[int, int]  # Axes as long as that of the results.
-    broadcast: Mapping[int, int] = {}  # These may have size 1, or be negative if they are absent.
-    depth: Size = 0  # The products that are summed for each element of the result.
-    whole: Sequence[int] = ()  # Outputs that come out as before, if the inputs are cut.
+class Step(NamedTuple):
+    flow: Flow
     positions: Listed | None = None  # In the inputs, if they differ from those in the results.
     # The node's outputs from the parts of its inputs, unless the same node gives them.
     restate: Callable[[Builder, Inputs], Sequence[ir.Value]] | None = None
 
 
 # None says that the part cannot be computed by itself, or that this is not known.
-Rule = Callable[[Graph, ir.Node, Part], Flow | None]
-
-
-def present(node: ir.Node, place: int) -> ir.Value | None:
-    """An input that may be absent."""
-    return node.inputs[place] if place < len(node.inputs) else None
-
-
-def aligned(g: Graph, node: ir.Node, places: Sequence[int], axis: int, rank: int) -> dict[int, int]:
-    """Where `axis` of a shape of this rank is in inputs that are broadcast to that shape."""
-    inputs = {place: present(node, place) for place in places}
-    return {place: axis - rank + g.get_rank(x) for place, x in inputs.items() if x is not None}
+Rule = Callable[[Graph, ir.Node, Part], Step | None]

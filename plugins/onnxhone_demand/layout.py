@@ -1,20 +1,16 @@
-"""Flows through the operators that only move elements."""
+"""Reshapes and Expand, which must be told the size of the part."""
 
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, dims, ops
-from onnxhone.analysis import Shape, count, make_reshape, reshapes_freely
-from onnxhone_demand.flow import Flow, Inputs, Rule, aligned, present
+from onnxhone.analysis import Flow, Shape, aligned, count, make_reshape, reshapes_freely
+from onnxhone_demand.flow import Inputs, Rule, Step
 from onnxhone_demand.parts import MOST_POSITIONS, Listed, Part, listed
 
 
-def _transpose(g: Graph, node: ir.Node, part: Part) -> Flow:
-    return Flow({0: g.get_attribute(node, "perm")[part.axis]})
-
-
-def _reshape(g: Graph, node: ir.Node, part: Part) -> Flow | None:
+def _reshape(g: Graph, node: ir.Node, part: Part) -> Step | None:
     source, shape = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])
     if not _names(shape) <= _names(source):  # Only the whole result would tell these sizes.
         return None
@@ -33,7 +29,7 @@ def _reshape(g: Graph, node: ir.Node, part: Part) -> Flow | None:
             return [make_reshape(g, x, cut)]
         return g.remake(node, [x, g.make_shape(target)]).outputs
 
-    return Flow({0: axis}, positions=positions, restate=restate)
+    return Step(Flow({0: axis}), positions, restate)
 
 
 def _stated_target(g: Graph, node: ir.Node, part: Part, axis: int) -> Shape | None:
@@ -91,14 +87,14 @@ def _spread(positions: Listed, outer: int, size: int, inner: int) -> Listed:
     return listed(start + offset for start in starts for offset in range(inner))
 
 
-def _expand(g: Graph, node: ir.Node, part: Part) -> Flow | None:
+def _expand(g: Graph, node: ir.Node, part: Part) -> Step | None:
     source, shape = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])
     given = g.get_symbolic_value(node.inputs[1])
     if not isinstance(given, tuple):
         return None
     axes, place = aligned(g, node, [0], part.axis, len(shape)), part.axis - len(shape) + len(given)
     if place < 0 or given[place] == 1:
-        return Flow({}, axes)
+        return Step(Flow({}, axes))
     supplied = axes[0] >= 0 and source[axes[0]] == shape[part.axis]
     if not supplied and part.count is None:
         return None
@@ -107,61 +103,7 @@ def _expand(g: Graph, node: ir.Node, part: Part) -> Flow | None:
     def restate(g: Builder, inputs: Inputs) -> Sequence[ir.Value]:
         return g.make_node("Expand", [inputs[0], g.make_shape(target)], name=node.name).outputs
 
-    return Flow({}, axes, restate=restate)
+    return Step(Flow({}, axes), restate=restate)
 
 
-def _tile(g: Graph, node: ir.Node, part: Part) -> Flow | None:
-    repeats = g.get_symbolic_value(node.inputs[1])
-    return Flow({0: part.axis}) if isinstance(repeats, tuple) and repeats[part.axis] == 1 else None
-
-
-def _pad(g: Graph, node: ir.Node, part: Part) -> Flow | None:
-    pads, rank = g.get_constant_or_attribute(node, "pads"), g.get_rank(node.inputs[0])
-    if pads is None or present(node, 3) or any(pads[part.axis :: rank]):
-        return None
-    return Flow({0: part.axis})
-
-
-def _concat(g: Graph, node: ir.Node, part: Part) -> Flow | None:
-    if g.get_axis(node) == part.axis:
-        return None
-    return Flow(dict.fromkeys(range(len(node.inputs)), part.axis))
-
-
-def _split(g: Graph, node: ir.Node, part: Part) -> Flow | None:
-    return None if g.get_axis(node) == part.axis else Flow({0: part.axis})
-
-
-def _slice(g: Graph, node: ir.Node, part: Part) -> Flow | None:
-    axes, rank = g.get_constant_or_attribute(node, "axes"), g.get_rank(node.inputs[0])
-    if axes is None or part.axis in [axis % rank for axis in axes]:
-        return None
-    return Flow({0: part.axis})
-
-
-def _gather(g: Graph, node: ir.Node, part: Part) -> Flow:
-    axis, rank = g.get_axis(node), g.get_rank(node.inputs[1])
-    if axis <= part.axis < axis + rank:
-        return Flow({1: part.axis - axis})
-    return Flow({0: part.axis if part.axis < axis else part.axis - rank + 1})
-
-
-def _gather_elements(g: Graph, node: ir.Node, part: Part) -> Flow | None:
-    if g.get_axis(node) == part.axis:
-        return Flow({1: part.axis})
-    data, indices = (g.get_shape(x)[part.axis] for x in node.inputs)
-    return Flow({0: part.axis, 1: part.axis}) if data == indices else None
-
-
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(ops.RESHAPING, _reshape),
-    "Transpose": _transpose,
-    "Expand": _expand,
-    "Tile": _tile,
-    "Pad": _pad,
-    "Concat": _concat,
-    "Split": _split,
-    "Slice": _slice,
-    "Gather": _gather,
-    "GatherElements": _gather_elements,
-}
+RULES: dict[str, Rule] = {**dict.fromkeys(ops.RESHAPING, _reshape), "Expand": _expand}

@@ -28,7 +28,7 @@ class _Demand(PatternOptimization):
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         x = node.inputs[0]
-        if rule_for(g.node_before(x)) is None:
+        if rule_for(g, g.node_before(x)) is None:
             return self.none(node, "the input does not come from an operator that works in parts")
         if g.count_uses(x) > MOST_USES or g.get_symbolic_value(x) is not None:
             return self.none(node, "the input has many users, or holds sizes")
@@ -57,17 +57,17 @@ def _rewrite(region: savings.Region, g: Builder, *_: ir.Node) -> None:
         new, held = computed[value]
         return new if part == held else make_part(g, new, part.within(held))
 
-    for node, (part, flow, parts, readers) in reversed(list(region.items())):
+    for node, (part, step, parts, readers) in reversed(list(region.items())):
         inputs = [
             read(value, parts[place]) if value and place in parts else value
             for place, value in enumerate(node.inputs)
         ]
-        if flow.restate is None:
+        if step.restate is None:
             outputs = g.remake(node, inputs, len(node.outputs)).outputs
         else:
-            outputs = flow.restate(g, inputs)
+            outputs = step.restate(g, inputs)
         for place, (old, new) in enumerate(zip(node.outputs, outputs)):
-            if place not in flow.whole:
+            if place not in step.flow.whole:
                 computed[old] = new, part
             elif g.is_used(old):
                 g.replace(old, new)

@@ -9,33 +9,42 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxhone import Graph, NoMatch
-from onnxhone.analysis import END
+from onnxhone.analysis import END, Flow, flow_of, has_flows
 from onnxhone.dims import Size
-from onnxhone_demand import arithmetic, attention, layout, products
-from onnxhone_demand.contrib import is_understood
+from onnxhone_demand import attention, layout
 from onnxhone_demand.cutting import item_count
-from onnxhone_demand.flow import Flow, Rule
+from onnxhone_demand.flow import Rule, Step
 from onnxhone_demand.parts import Computed, Part, Window, union
 from onnxhone_demand.readers import Reader, readers_of
 
 # A value with more users is taken to be needed whole. That keeps the search linear.
 MOST_USES = 32
-_RULES = arithmetic.RULES | attention.RULES | layout.RULES | products.RULES
+_RULES = attention.RULES | layout.RULES
 
 
 class Member(NamedTuple):
     """A node that can compute `part` of its results from parts of its inputs."""
 
     part: Part
-    flow: Flow
+    step: Step
     inputs: dict[int, Part]  # By place. The other inputs are needed whole.
     readers: list[Reader]  # Of its results, beside the other members.
 
+    @property
+    def flow(self) -> Flow:
+        return self.step.flow
 
-def rule_for(node: ir.Node | None) -> Rule | None:
-    if node is None or not is_understood(node):
+
+def rule_for(g: Graph, node: ir.Node | None) -> Rule | None:
+    if node is None:
         return None
-    return _RULES.get(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
+    own = None if node.domain else _RULES.get(node.op_type)
+    return own or (_same_node if has_flows(g, node) else None)
+
+
+def _same_node(g: Graph, node: ir.Node, part: Part) -> Step | None:
+    flow = flow_of(g, node, part.axis)
+    return None if flow is None or flow.moved or flow.counts else Step(flow)
 
 
 def results(node: ir.Node, flow: Flow) -> list[ir.Value]:
@@ -82,24 +91,24 @@ class _Search:
 
     def _member(self, node: ir.Node, value: ir.Value, asked: Part) -> Member | None:
         """None, too, while a user of the node has yet to join. It will ask again."""
-        g, rule = self._g, rule_for(node)
+        g, rule = self._g, rule_for(self._g, node)
         if rule is None or len(node.outputs) > MOST_USES or g.has_side_effects(node):
             return None
-        if self._readers(value, asked.axis) is None or (flow := rule(g, node, asked)) is None:
+        if self._readers(value, asked.axis) is None or (step := rule(g, node, asked)) is None:
             return None
         parts, readers = list[Part](), list[Reader]()
-        for result in results(node, flow):
+        for result in results(node, step.flow):
             if (found := self._readers(result, asked.axis)) is None:
                 return None
             parts += [*self._wanted[result], *(reader.part for reader in found)]
             readers += found
-        part = union(parts) if value in results(node, flow) else None
+        part = union(parts) if value in results(node, step.flow) else None
         if part is None or not self._is_part(value, part):
             return None
-        if part != asked and (flow := rule(g, node, part)) is None:
+        if part != asked and (step := rule(g, node, part)) is None:
             return None
-        inputs = self._inputs(node, rule, flow, part, g.get_shape(value)[part.axis])
-        return None if inputs is None else Member(part, flow, inputs, readers)
+        inputs = self._inputs(node, rule, step, part, g.get_shape(value)[part.axis])
+        return None if inputs is None else Member(part, step, inputs, readers)
 
     def _is_part(self, value: ir.Value, part: Part) -> bool:
         """Whether a part is less than the value. One for each item of a batch can be more."""
@@ -136,10 +145,10 @@ class _Search:
         return found if len(found) + len(self._wanted[value]) == uses else None
 
     def _inputs(
-        self, node: ir.Node, rule: Rule, flow: Flow, part: Part, size: Size
+        self, node: ir.Node, rule: Rule, step: Step, part: Part, size: Size
     ) -> dict[int, Part] | None:
-        g, found = self._g, {}
-        moving = part if flow.positions is None else Part(part.axis, flow.positions)
+        g, found, flow = self._g, {}, step.flow
+        moving = part if step.positions is None else Part(part.axis, step.positions)
         for place, axis in (*flow.equal.items(), *flow.broadcast.items()):
             own = g.get_shape(node.inputs[place])[axis] if axis >= 0 else 1
             if place in flow.equal or own == size:
@@ -161,9 +170,9 @@ class _Search:
         """The same parts, with the axis that the batch takes through the node."""
         assert part.batch is not None and isinstance(part.positions, Computed)
         g, found = self._g, {}
-        if (flow := rule(g, node, Part(part.batch, part.positions))) is None:
+        if (step := rule(g, node, Part(part.batch, part.positions))) is None:
             return None
-        items = item_count(g, part.positions.indices)
+        items, flow = item_count(g, part.positions.indices), step.flow
         for place, cut in inputs.items():
             if (axis := flow.equal.get(place, flow.broadcast.get(place))) is None:
                 return None

@@ -6,8 +6,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Operator, TensorInfo, op
+from onnxhone import Graph, Operator, TensorInfo, op
+from onnxhone.analysis import Flow
 from onnxhone_ort import bodies, shapes
+from onnxhone_ort.flows import FLOWS
 from onnxhone_ort.shapes import Attributes, Inputs, ShapeRule, given
 from onnxhone_ort.signatures import is_understood
 
@@ -41,7 +43,12 @@ def _operator(
         pairs = zip(types, rule(inputs, attributes))
         return [TensorInfo(_element_type(inputs, source), shape) for source, shape in pairs]
 
-    return Operator(f"{domain}::{name}" if domain else name, infer, body=body)
+    def flow(g: Graph, node: ir.Node, axis: int) -> Flow | None:
+        understood = is_understood(name, node.inputs, node.attributes)
+        return FLOWS[name](g, node, axis) if understood else None
+
+    full_name = f"{domain}::{name}" if domain else name
+    return Operator(full_name, infer, body=body, flow=flow if name in FLOWS else None)
 
 
 # These run in float16 too.

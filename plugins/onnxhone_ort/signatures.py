@@ -1,10 +1,10 @@
-"""The inputs and attributes that the shape rules allow for.
+"""The inputs and attributes that the shape rules and flows allow for.
 
 These operators gain both from release to release while their domain stays at version 1, so only a
 node itself can show that it is newer than its rule.
 """
 
-from onnxhone_ort.shapes import Attributes, Inputs
+from collections.abc import Iterable, Sequence
 
 _WINDOW = "auto_pad kernel_shape pads strides"
 _PRODUCT = "alpha transA transB"
@@ -72,6 +72,6 @@ SIGNATURES: dict[str, tuple[int | None, str]] = {
 }
 
 
-def is_understood(name: str, inputs: Inputs, attributes: Attributes) -> bool:
+def is_understood(name: str, inputs: Sequence[object], attributes: Iterable[str]) -> bool:
     most, known = SIGNATURES[name]
     return (most is None or not any(inputs[most:])) and set(known.split()).issuperset(attributes)

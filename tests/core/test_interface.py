@@ -109,78 +109,6 @@ def test_a_size_reaches_into_expressions_and_must_fit_them_and_defaults():
         onnxhone.optimize(model, [], dim="p=3")
 
 
-def exported_at_one(shape, result, constants, body, **weights):
-    text = f"g (float{list(shape)} x) => (float{list(result)} y) <{constants}> {{ {body} }}"
-    return with_weights(parse(text), **weights)
-
-
-AT_ONE = {
-    "a target that flattens": exported_at_one(
-        (1, 3, 2),
-        (1, 5),
-        "int64[2] to = {1, -1}",
-        "f = Reshape(x, to) y = MatMul(f, w)",
-        w=normal(6, 5),
-    ),
-    "heads merged with the batch": exported_at_one(
-        (1, 2, 6),
-        (1, 12),
-        "int64[3] heads = {2, 2, 3}, int64[2] back = {1, 12}",
-        "h = Reshape(x, heads) s = Softmax(h) y = Reshape(s, back)",
-    ),
-    "the sizes of a Resize": exported_at_one(
-        (1, 1, 2, 3), (1, 1, 4, 6), "int64[4] to = {1, 1, 4, 6}", 'y = Resize(x, "", "", to)'
-    ),
-    "a class token": exported_at_one(
-        (1, 2, 3), (1, 3, 3), "float[1,1,3] token = {1, 2, 3}", "y = Concat<axis=1>(token, x)"
-    ),
-    "an initial state": exported_at_one(
-        (1, 4, 3),
-        (1, 1, 2),
-        "float[1,1,2] state = {0.5, -1}",
-        't = Transpose<perm=[1, 0, 2]>(x) all, h = RNN<hidden_size=2>(t, w, r, "", "", state) y = Transpose<perm=[1, 0, 2]>(h)',
-        w=normal(1, 2, 3),
-        r=normal(1, 2, 2),
-    ),
-}
-
-
-@pytest.mark.filterwarnings("error::onnxhone.ModelWarning")
-@pytest.mark.parametrize("batch", [3, "N"])
-@pytest.mark.parametrize("kind", AT_ONE)
-def test_a_model_of_batch_1_takes_another_and_agrees_row_by_row(kind, batch):
-    model = AT_ONE[kind]
-    rest = declared(model.graph.input)["x"][1:]
-    result, x = onnxhone.optimize(model, [], input_shape={"x": [batch, *rest]}), normal(3, *rest)
-    onnx.checker.check_model(result, full_check=True)
-    rows = np.concatenate([run(model, x=row[None])[0] for row in x])
-    np.testing.assert_allclose(run(result, x=x)[0], rows, 1e-5, 1e-6, strict=True)
-    assert declared(result.graph.output)["y"] == [batch, *rows.shape[1:]]
-
-
-@pytest.mark.parametrize("sizes", [[6, 10], ["H", "W"]])
-def test_a_model_of_fixed_resolution_takes_another(sizes):
-    def head(height, width):
-        return exported_at_one(
-            (1, 2, height, width),
-            (1, 2, height * width),
-            f"int64[4] up = {{1, 2, {height}, {width}}}, int64[3] flat = {{1, 2, {height * width}}}",
-            'p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x) u = Resize(p, "", "", up) a = Add(u, x) y = Reshape(a, flat)',
-        )
-
-    result = onnxhone.optimize(head(8, 8), [], input_shape={"x": [1, 2, *sizes]})
-    assert_same(head(6, 10), result, x=normal(1, 2, 6, 10))
-
-
-@pytest.mark.parametrize("length", [7, "S"])
-def test_a_position_table_fixes_the_length(length):
-    model = exported_at_one(
-        (1, 5, 2), (1, 5, 2), "", "[place] y = Add(x, table)", table=normal(1, 5, 2)
-    )
-    with pytest.raises(onnxhone.Error, match="contradicts the model: Add node 'place'"):
-        onnxhone.optimize(model, [], input_shape={"x": [1, length, 2]})
-
-
 def test_a_cut_behind_an_operator_of_onnx_runtime():
     text = "g (float[N,3] x) => (float[N,3] y) { q = com.microsoft.QuickGelu(x) n = Neg(q) y = Sin(n) }"
     result = onnxhone.optimize(parse(text, domains=["com.microsoft"]), [], inputs="q", outputs="n")
@@ -285,22 +213,3 @@ def test_verification_compares_the_slice_with_the_same_part_of_the_original():
     )
     with pytest.raises(onnxhone.VerificationError):
         onnxhone.optimize(parse(SCORES), [wrong], **options)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "f = Reshape(x, flat) [odd] s = Softmax(f) y = Reshape(s, row)",
-        "f = Reshape(x, column) [odd] s = Softmax<axis=0>(f) y = Reshape(s, row)",
-        "f = Flatten<axis=0>(x) [odd] y = Softmax(f)",
-        "[odd] m = ReduceMax(x) y = Sub(x, m)",
-        "[odd] y = GatherElements<axis=1>(x, order)",
-        "[odd] y = ScatterND(x, place, five)",
-    ],
-)
-def test_a_node_that_would_not_treat_each_sample_alone_is_named(body):
-    constants = """int64[1] flat = {4}, int64[2] row = {1, 4}, int64[2] column = {4, 1},
-        int64[1,4] order = {3, 1, 2, 0}, int64[1,2] place = {0, 1}, float[1] five = {5}"""
-    model = exported_at_one((1, 4), (1, 4), constants, body)
-    with pytest.warns(onnxhone.ModelWarning, match="'odd'.*check the result at the new size"):
-        onnxhone.optimize(model, [], input_shape="x:N,4")

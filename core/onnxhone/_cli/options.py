@@ -52,6 +52,11 @@ rewriting = _together(
     _flag("--strict", "End with an error if a pack misbehaves or a node stays refused."),
     _many("--input-shape", "NAME:1,3,H,W", "Give an input this shape."),
     _many("--dim", "NAME=SIZE", "Fix a named dimension."),
+    click.option(
+        "--batch-axis", metavar="N|none", help="The axis that counts samples, if it was 1: 0."
+    ),
+    _many("--size-follows", "GLOB", "Nodes whose numbers stand for a size that is changed."),
+    _many("--size-stays", "GLOB", "Nodes whose numbers only happen to equal such a size."),
     _many("--input-value", "NAME=VALUE", "Make an input a constant."),
     _many("--slice-output", "NAME[:,-1:]", "Compute only this part of an output."),
     _flag("--freeze-defaults", "Make constants of initializers that are also inputs."),

@@ -51,6 +51,8 @@ class Run:
         self.operators: dict[str, Operator] = {}
         self.stopped = stop_after == 0
         self.prepared = False  # Whether the step `inline` has had its turn.
+        self.has_new_batch = False
+        self.sample_by_sample = False  # Whether a new batch is to be a Scan over the whole model.
         self.went_down = False  # Whether the opset was lowered.
         self._blamed = set[str]()
         self._logs = _LOG.isEnabledFor(logging.DEBUG)

@@ -87,7 +87,7 @@ class Scheduler:
             editor.knowledge.refresh()
 
     def held_back(self) -> dict[int, Counter[str]]:
-        """For each opset that the user may ask for, the patterns that would match, and how often."""
+        """For each opset that may be asked for, the patterns that would match, and how often."""
         found = defaultdict[int, Counter[str]](Counter)
         opset, heard = self._g.main_opset, self._heard
         waiting = [

@@ -22,9 +22,7 @@ def annotate(knowledge: Knowledge, named_sizes: bool = True) -> None:
         for value in node.outputs:
             if not value.is_graph_output() and (standard or value.type is None):
                 kind, shape = value.type, value.shape
-                publish(value, knowledge.facts.get(value, UNKNOWN))
-                if not named_sizes and standard and value.shape is not None:
-                    value.shape = _without_names(tuple(value.shape))
+                publish(value, knowledge.facts.get(value, UNKNOWN), named_sizes or not standard)
                 if node.graph in guessed and shape is None:
                     value.shape = None
                 if kind is not None:
@@ -47,26 +45,21 @@ def strip(model: ir.Model) -> None:
                 value.type = value.shape = None
 
 
-def publish(value: ir.Value, known: Fact, name_unknowns: bool = False) -> None:
+def publish(value: ir.Value, known: Fact, named_sizes: bool = True) -> None:
     if known.other:
         value.type, value.shape = read_type(onnx.TypeProto.FromString(known.other))
     elif known.dtype:
-        value.type, value.shape = ir.TensorType(known.dtype), shape_of(known, name_unknowns)
+        value.type, value.shape = ir.TensorType(known.dtype), shape_of(known, named_sizes)
     else:
         value.type = value.shape = None
 
 
 @functools.lru_cache(maxsize=4096)
-def shape_of(known: Fact, name_unknowns: bool = False) -> ir.Shape | None:
+def shape_of(known: Fact, named_sizes: bool = True) -> ir.Shape | None:
     if known.shape is None:
         return None
-    dims = [str(n) if name_unknowns and isinstance(n, Dim) else _text(n) for n in known.shape]
+    dims = [_text(n) if named_sizes or isinstance(n, int) else None for n in known.shape]
     return ir.Shape(dims, frozen=True)
-
-
-@functools.lru_cache(maxsize=4096)
-def _without_names(sizes: tuple[int | ir.SymbolicDim, ...]) -> ir.Shape:
-    return ir.Shape([size if isinstance(size, int) else None for size in sizes], frozen=True)
 
 
 def _text(size: Size | None) -> int | str | None:

@@ -214,6 +214,52 @@ class Builder(Graph):
             raise InvalidRewriteError("only a value can replace a value")
         self._replacements[old] = new
 
+    def _copy(
+        self, node: ir.Node, inputs: Sequence[Any], copies: dict[Any, Any] | None = None
+    ) -> ir.Node:
+        """Stage a node as it is, subgraphs and all, with what is known of its outputs.
+
+        `copies` leads from the values that its subgraphs read to theirs, and gains the outputs.
+        """
+        copies = {} if copies is None else copies
+
+        def value_like(old: ir.Value, new: ir.Value) -> ir.Value:
+            new.name, new.type, new.shape, copies[old] = old.name, old.type, old.shape, new
+            self._facts[new] = self._facts.get(old, UNKNOWN)
+            return new
+
+        def copied(graph: ir.Graph) -> ir.Graph:
+            def build() -> list[ir.Value]:
+                for value in graph.initializers.values():
+                    if value.const_value is not None:
+                        copies[value] = self._stage(
+                            value.name or "", tensors.adopt(value.const_value)
+                        )
+                for inner in graph:
+                    self._copy(inner, [copies.get(v, v) for v in inner.inputs], copies)
+                return self._own([copies.get(value, value) for value in graph.outputs])
+
+            formals = [value_like(value, ir.Value()) for value in graph.inputs]
+            nodes, results = self._apart(build)
+            for old, new in zip(graph.outputs, results):
+                new.type, new.shape = old.type, old.shape
+            links.reorder(body := ir.Graph(formals, results, nodes=[], name=graph.name), nodes)
+            return body
+
+        attributes = [
+            ir.AttrGraph(a.name, copied(a.value)) if a.type is ir.AttributeType.GRAPH else a
+            for a in node.attributes.values()
+        ]
+        made = links.unattached_node(
+            node.domain, node.op_type, inputs, attributes, len(node.outputs)
+        )
+        made.name, made.overload, made.doc_string = node.name, node.overload, node.doc_string
+        made.metadata_props.update(node.metadata_props)
+        for pair in zip(node.outputs, made.outputs):
+            value_like(*pair)
+        self._nodes.append(made)
+        return made
+
     @contextlib.contextmanager
     def _previewing(self) -> Iterator[None]:
         """Meanwhile, `node_before` and `is_constant` answer as they will once all has settled."""
@@ -242,9 +288,9 @@ class Builder(Graph):
 
     def _own(self, results: Sequence[ir.Value]) -> list[ir.Value]:
         """Each output of a body comes from a node of its own in that body."""
-        own: list[ir.Value] = []
+        own, staged = list[ir.Value](), set(self._nodes)
         for value in results:
-            fits = value.producer() in self._nodes and value not in own
+            fits = value.producer() in staged and value not in own
             own.append(value if fits else self.make_node("Identity", [value]).outputs[0])
         return own
 

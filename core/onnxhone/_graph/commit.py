@@ -306,7 +306,8 @@ class _Plan:
             knowledge.opsets.setdefault(node.domain, self.builder._version(node.domain))
             for index, new in enumerate(node.outputs):
                 if (old := self.becomes.get(new)) is None:
-                    new.name = editor.value_names.fresh(new.name or f"{stem}_{node.op_type}")
+                    if new.name != "":  # An output that a copied node leaves out.
+                        new.name = editor.value_names.fresh(new.name or f"{stem}_{node.op_type}")
                     continue
                 editor.hand_over(old, node, index)
                 knowledge.constants.pop(old, None)
@@ -366,7 +367,9 @@ class _Plan:
 
     def _name_nodes(self) -> None:
         """The principal old node passes on its name and metadata; other nodes get a prefix."""
-        if not self.nodes:
+        if not self.nodes or not self.matched:
+            for node in self.nodes:
+                node.name = node.name and self.editor.node_names.fresh(node.name)
             return
         old = [n for n in self.matched if n.op_type in ops.PRODUCTS and n in self.leaving.nodes]
         new = [n for n in self.nodes if n.op_type in ops.PRODUCTS]

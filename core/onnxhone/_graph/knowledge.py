@@ -79,7 +79,8 @@ class Knowledge:
                 self._outcomes.clear()
                 continue
             passes_left -= 1
-            if not passes_left or not self._learn([o for _, o in outcomes if o.equal or o.positive]):
+            lessons = [outcome for _, outcome in outcomes if outcome.equal or outcome.positive]
+            if not passes_left or not self._learn(lessons):
                 break
 
     def restart(self) -> None:

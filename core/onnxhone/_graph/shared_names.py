@@ -63,9 +63,7 @@ class SharedNames:
         split = {name for own, name in self._meaning.items() if self._leader[own] != name}
         return {own: leader for own, leader in self._leader.items() if own not in split}
 
-    def learn(
-        self, outcomes: Sequence[tuple[ir.Node, Outcome]], facts: Mapping[Any, Fact]
-    ) -> bool:
+    def learn(self, outcomes: Sequence[tuple[ir.Node, Outcome]], facts: Mapping[Any, Fact]) -> bool:
         """From the nodes that always run, and all that is inferred. Says if a symbol changed."""
         if len(self._meaning) == len({*self._meaning.values()}):
             return False
@@ -74,7 +72,7 @@ class SharedNames:
             self._apart.update(self._clashes(size) if isinstance(size, Dim) else ())
         distinct = {id(outcome): outcome for _, outcome in outcomes}.values()
         always = {n for o in distinct for f in o.outputs for n in f.shape or ()}
-        equal = {pair for o in distinct for pair in o.equal}
+        equal = {pair for o in distinct for pair in (*o.equal, *o.aligned)}
         for group in _components(_symbolic([*equal, *map(_broadcast_operands, every)])):
             self._separate(group)
         for group in _components(_symbolic([*equal, *map(_broadcast_operands, always)])):
@@ -82,8 +80,7 @@ class SharedNames:
         for pair in {*_symbolic(_aligned(node, facts) for node, _ in outcomes)}:
             self._join(pair)
         leaders = {own: own for own in self._meaning}
-        for group in _components(self._joined):
-            members = set(group)
+        for members in map(set, _components(self._joined)):
             if not any(a in members and b in members for a, b in self._apart):
                 leaders.update(dict.fromkeys(members, min(members, key=self._order.__getitem__)))
         changed, self._leader = leaders != self._leader, leaders
@@ -144,7 +141,8 @@ def _aligned(node: ir.Node, facts: Mapping[Any, Fact]) -> Sequence[Size | None]:
     if node.domain or not data.shape:
         return ()
     if node.op_type == "Reshape":
-        return (data.shape[0], *(operand.values or ())[:1])
+        size, *rest = operand.values or (None,)
+        return (data.shape[0], size) if rest == [-1] and len(data.shape) == 2 else ()
     if data.static or result.shape is None or operand.shape is None:
         return ()
     places = operand.shape[: -1 if node.op_type == "GatherND" else None]
@@ -157,7 +155,7 @@ def _aligned(node: ir.Node, facts: Mapping[Any, Fact]) -> Sequence[Size | None]:
 
 def _enumerates(indices: ir.Value | None, facts: Mapping[Any, Fact], depth: int = 12) -> bool:
     """Whether indices are made of Ranges from 0, as those that visit each element in turn are."""
-    node, given = indices and indices.producer(), facts.get(indices, UNKNOWN)
+    node, given = indices.producer() if indices else None, facts.get(indices, UNKNOWN)
     if given.values == (0,):
         return True
     if node is None or node.domain or not depth:

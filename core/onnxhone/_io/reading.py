@@ -104,8 +104,11 @@ def from_memory(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
-def copy(model: ir.Model) -> ir.Model:
-    """A validated, sorted copy that shares only the bytes of tensors."""
+def copy(model: ir.Model, foreign: bool = False) -> ir.Model:
+    """A validated, sorted copy that shares only the bytes of tensors.
+
+    What had been inferred of a `foreign` one, which other code may have changed, is dropped.
+    """
     large: list[tensors.Tensor] = []
 
     def set_aside(tensor: tensors.Tensor, proto: onnx.TensorProto) -> None:
@@ -116,7 +119,7 @@ def copy(model: ir.Model) -> ir.Model:
     proto = to_proto(model, set_aside)
     result = from_proto(proto, lambda t: tensors.adopt(large[int(t.external_data[0].value)]))
     validate(result)
-    for name in ("had_external_data", "files", "opset_chosen", "shared_names"):
+    for name in ("had_external_data", "files", "opset_chosen", *["shared_names"] * (not foreign)):
         setattr(model_extras(result), name, getattr(model_extras(model), name))
     return result
 

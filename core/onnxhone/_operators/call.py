@@ -64,6 +64,7 @@ class Call:
         # What the node shows of any run that gets past it.
         self.equal: list[tuple[Size, Size]] = []
         self.positive: list[Size] = []
+        self.aligned: list[tuple[Size | None, Size | None]] = []  # Equal, unless one is broadcast.
         for moved in () if node.domain else signatures.MOVED.get(node.op_type, ()):
             if opset < moved.since and moved.attribute in self.attributes:
                 like = inputs[0].dtype if inputs[0] else None
@@ -115,6 +116,11 @@ class Call:
 
     def at_least(self, a: Size, b: Size) -> bool:
         return at_least_given(self._nonzero, a, b)
+
+    def align(self, position: int, shape: Sequence[Size | None]) -> None:
+        """Note that the last axes of an input, if it is given, go with these sizes."""
+        given = self.inputs[position] if self.has(position) else None
+        self.aligned += zip(reversed((given and given.shape) or ()), reversed(shape))
 
     def same(self, a: Size | None, b: Size | None) -> Size | None:
         """The better known of two sizes that the operator needs to be equal."""

@@ -27,7 +27,8 @@ class Operator:
     `TensorInfo` for each output; `fold` gives an array for each, and is called only where `infer`
     gave constant shapes. `body` is its meaning for the prover: a function from inputs, and
     attributes as keywords, to an expression of the rule language. `version` is that of the domain,
-    for a model that lacks it. With `float16`, all its float32 operands may be float16 together.
+    for a model that lacks it. With `float16`, its float32 operands may be float16 together, but for
+    the inputs at the positions in `float32_inputs`. `flow` answers `analysis.flow_of` for it.
     """
 
     name: str
@@ -37,6 +38,8 @@ class Operator:
     body: Callable[..., Any] | None = None
     version: int | None = None
     float16: bool = False
+    float32_inputs: Sequence[int] = ()
+    flow: Callable[[Any, ir.Node, int], Any] | None = None
 
 
 @functools.cache

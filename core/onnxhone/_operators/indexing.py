@@ -103,6 +103,8 @@ def _gather(call: Call, x: Array, indices: Array) -> Any:
 
 @shape_rule("GatherElements")
 def _like_indices(call: Call) -> Shape:
+    if (data := call.inputs[0]) and data.shape and axis_of(call["axis"], len(data.shape)):
+        call.aligned += zip(data.shape[:1], call.shape(1))
     return call.shape(1)
 
 
@@ -118,6 +120,7 @@ def _gathered_nd(call: Call) -> Shape:
     *picks, depth = call.shape(1)
     if not isinstance(depth, int):
         raise UndecidedError
+    call.aligned += zip(call.shape()[: call["batch_dims"]], picks)
     return [*picks, *call.shape()[call["batch_dims"] + depth :]]
 
 

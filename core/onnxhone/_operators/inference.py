@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
     equal: Sequence[tuple[Size, Size]] = ()
     positive: Sequence[Size] = ()
     contradiction: str | None = None
+    aligned: Sequence[tuple[Size | None, Size | None]] = ()
 
 
 def infer(node: ir.Node, call: Call, strict: bool = False) -> Outcome:
@@ -76,7 +77,7 @@ def infer(node: ir.Node, call: Call, strict: bool = False) -> Outcome:
             outputs = [fact(output.dtype, output.shape, sizes) for output, sizes in elements]
         except GIVING_UP as error:
             _give_up(node, error, strict)
-    return Outcome(outputs, call.equal, call.positive, contradiction)
+    return Outcome(outputs, call.equal, call.positive, contradiction, call.aligned)
 
 
 def _give_up(node: ir.Node, error: Exception, strict: bool) -> None:

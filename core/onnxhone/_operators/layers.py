@@ -12,11 +12,19 @@ from onnxhone._operators.call import (
 from onnxhone.dims import Size, maximum
 
 
-@shape_rule("Softmax", "LogSoftmax", "Hardmax", "LRN", "LpNormalization", "RotaryEmbedding")
+@shape_rule("Softmax", "LogSoftmax", "Hardmax", "LRN", "LpNormalization")
 @shape_rule("InstanceNormalization", "GroupNormalization", "RMSNormalization")
 @shape_rule("MeanVarianceNormalization", "QuantizeLinear", "DequantizeLinear", "EyeLike")
 @shape_rule("RandomNormalLike", "RandomUniformLike", "Bernoulli")
 def _same(call: Call) -> Shape:
+    return call.shape()
+
+
+@shape_rule("RotaryEmbedding")
+def _rotary(call: Call) -> Shape:
+    tokens = call.shape()[0], call.shape()[-2]
+    for position in (3,) if call.has(3) else (1, 2):
+        call.align(position, tokens if position == 3 else [*tokens, None])
     return call.shape()
 
 
@@ -110,6 +118,7 @@ def _conv_transpose(call: Call) -> Shape:
 
 @shape_rule("GridSample")
 def _grid_sample(call: Call) -> Shape:
+    call.aligned.append((call.shape()[0], call.shape(1)[0]))
     return [*call.shape()[:2], *call.shape(1)[1:-1]]
 
 
@@ -123,6 +132,9 @@ def _affine_grid(call: Call) -> Shape:
 def _recurrent(call: Call) -> PerOutput:
     first, second, _ = call.shape()
     directions, hidden = 2 if call["direction"] == "bidirectional" else 1, call["hidden_size"]
+    for position in (5, 6):
+        call.align(position, [first, None, None] if call["layout"] else [None, second, None])
+    call.align(4, [first if call["layout"] else second])
     if call["layout"]:
         return PerOutput([[first, second, directions, hidden], *[[first, directions, hidden]] * 2])
     return PerOutput([[first, directions, second, hidden], *[[directions, second, hidden]] * 2])
@@ -139,6 +151,10 @@ def _attention(call: Call) -> PerOutput:
         result = [*query[:2], heads * value[3]]
         query = [query[0], heads, query[1]]
     length = key[2] + (known(call.shape(4))[2] if call.has(4) else 0)
+    call.align(3, [*query[:3], length])
+    call.aligned += [(query[0], key[0]), (key[0], value[0]), (key[2], value[2])]
+    for position in (4, 5):
+        call.align(position, [key[0], None, length - key[2], None])
     caches = ([*part[:2], length, part[3]] for part in (key, value))
     return PerOutput([result, *caches, [*query[:3], length]])
 

@@ -84,6 +84,7 @@ def _gemm_shape(call: Call) -> Shape:
     *rows, inner = (*a[:-2], *a[-2:][::-1]) if call["transA"] else a
     other_inner, columns = call.shape(1)[:: -1 if call["transB"] else 1]
     call.same(inner, other_inner)
+    call.align(2, [*rows, columns])
     return [*rows, columns]
 
 

@@ -101,7 +101,7 @@ def apply_foreign(step: Callable[[ir.Model], Any], model: ir.Model) -> ir.Model:
         raise Error(f"the pass {name_of(step)} returned {type(result).__name__}, not an ir.Model")
     _rename_clashes(result.graph, set(), Names.of_values(traversal.graphs(result.graph)))
     try:
-        return reading.copy(result)
+        return reading.copy(result, foreign=True)
     except Error as error:
         raise Error(f"the pass {name_of(step)} left an invalid model: {error}") from error
 
@@ -130,7 +130,9 @@ def load(model: Any) -> ir.Model:
         kinds = "a path, a ModelProto, an ir.Model or an onnxscript function"
         raise Error(f"a model is {kinds}, not {type(model).__name__}")
     try:
-        return reading.copy(model) if isinstance(model, ir.Model) else reading.from_memory(model)
+        if isinstance(model, ir.Model):
+            return reading.copy(model, foreign=True)
+        return reading.from_memory(model)
     except Error as error:
         raise Error(f"the model is not valid: {error}") from error
 

@@ -23,6 +23,7 @@ from onnxhone._patterns.protocol import (
     first_line,
     listed,
 )
+from onnxhone.dims import Dim
 
 _NEEDED = ("_function", "get_replacement")
 _REACH = 40  # Values around a root that are annotated for the rule to read.
@@ -147,7 +148,10 @@ def _show_facts(g: Graph, root: ir.Node) -> None:
         if (producer := value.producer()) is None:
             continue
         if not value.is_graph_output():
-            annotation.publish(value, g._facts.get(value, UNKNOWN), name_unknowns=True)
+            annotation.publish(value, known := g._facts.get(value, UNKNOWN))
+            if known.dtype and known.shape is not None:  # Two sizes are equal there by their names.
+                sizes = [str(size) if isinstance(size, Dim) else size for size in known.shape]
+                value.shape = ir.Shape(sizes, frozen=True)
         if g.is_constant(value):
             value.const_value = g._knowledge.constants[value]
         earlier = (

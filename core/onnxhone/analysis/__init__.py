@@ -13,6 +13,7 @@ from onnxhone.analysis._affine import (
     read_affine,
     read_numbers,
 )
+from onnxhone.analysis._axes import Flow, aligned, flow_of, has_flows
 from onnxhone.analysis._cuts import (
     Cut,
     cuts_of,
@@ -41,13 +42,17 @@ __all__ = [
     "PRECISE",
     "Affine",
     "Cut",
+    "Flow",
     "Permutation",
     "Plan",
     "Range",
     "Shape",
+    "aligned",
     "constant_target",
     "count",
     "cuts_of",
+    "flow_of",
+    "has_flows",
     "in_rank",
     "inverse",
     "is_divisor",

@@ -61,8 +61,9 @@ def test_the_cache_stays_whole(read, past):
 
 
 def test_the_last_causal_query_needs_no_mask():
-    model = graph(QKV, f"o = Attention<{HEADS}, is_causal=1>(q, k, v) {READS['last']}", opset=23)
-    assert ops(assert_cuts(model, "q", feeds=feeds())) == ["Slice", "Attention"]
+    body = f"o = Attention<{HEADS}, is_causal=1>(q, q, q) {READS['last']}"
+    model = graph("float[B,S,8] q", body, opset=23)
+    assert ops(assert_cuts(model, "q")) == ["Slice", "Attention"]
 
 
 def test_the_last_of_fewer_causal_queries_does_not_see_all_keys():
@@ -120,8 +121,9 @@ def test_rotary_embedding():
 )
 def test_rotary_embedding_by_positions(layer):
     options = {"opset": 23, "domains": MICROSOFT, "cos": (9, 2), "sin": (9, 2)}
-    model = graph("float[B,S,8] q, int64[B,S] at", f"o = {layer} {READS['last']}", **options)
-    assert_cuts(model, "q at", feeds={"q": normal(1, 3, 8), "at": np.array([[4, 5, 8]])})
+    body = f"q = Gather(table, at) o = {layer} {READS['last']}"
+    model = graph("int64[B,S] at", body, table=(9, 8), **options)
+    assert_cuts(model, "at table", feeds={"at": np.array([[4, 5, 8]])})
 
 
 def test_rotary_embedding_from_an_offset_stays():
@@ -158,7 +160,7 @@ def test_the_last_layer_is_cut_where_keys_and_values_need_all_tokens():
 def test_every_layer_is_fused_before_or_after(steps):
     original = model = encoder(3, 23)
     for packs in steps:
-        model = onnxhone.optimize(model, packs)
+        model = onnxhone.optimize(model, packs, target_opset=23)
     assert ops(model).count("Attention") == 3
     assert "x2" in [
         node.input[0] for node in model.graph.node if node.op_type in ("Gather", "Slice")

@@ -111,9 +111,9 @@ PICKS["wrapped"] = PICKS["flattened"].replace("at = Add(i, o)", WRAPPED)
 
 def picked(pick, **changes):
     body = f"""s = Shape(x) n = Gather(s, first) length = Gather(s, step)
-        placed = Add(x, places) p = MatMul(placed, w) {pick}"""
+        ids = ReduceSum<keepdims=0>(x, two) placed = Add(x, places) p = MatMul(placed, w) {pick}"""
     constants = {"w": (8, 8), "step": 1, "width": [1, 1, 8]} | changes
-    return graph(f"{X}, float[S,8] places, float[B,S] ids", body, "float[?,?] y", **constants)
+    return graph(f"{X}, float[S,8] places", body, "float[?,?] y", **constants)
 
 
 @pytest.mark.parametrize("pick", PICKS.values(), ids=PICKS)

@@ -1,0 +1,1 @@
+"""Changing the size of an input that an export had fixed."""
