@@ -22,12 +22,16 @@ from bench.processes import ROOT, module
 
 
 class Trial(NamedTuple):
-    """A model, as an absolute path or its bytes. Both mappings are in the graph's order."""
+    """A model, as an absolute path or its bytes. Both mappings are in the graph's order.
+
+    The last of its `runs` is judged, since an engine may trip over what it kept from the first.
+    """
 
     model: Path | bytes
     feeds: dict[str, np.ndarray]
     expected: dict[str, np.ndarray]
     limit_s: int = 20
+    runs: int = 1
 
 
 class Outcome(NamedTuple):
@@ -65,6 +69,8 @@ def _start(engine: str, trial: Trial, scratch: Path) -> tuple[Outcome, Runner | 
     path = scratch if isinstance(trial.model, bytes) else trial.model
     try:
         run = open_model(engine, str(path), trial.feeds, list(trial.expected))
+        for _ in range(trial.runs - 1):
+            run()
         if len(results := run()) != len(trial.expected):
             return Outcome("no result"), None
         pairs = zip(results, trial.expected.values())

@@ -5,7 +5,7 @@ import itertools
 import onnx_ir as ir
 
 from onnxhone import Graph, ops
-from onnxhone_backends.faults import Faults, has_broadcast_weights
+from onnxhone_backends.faults import Faults, has_broadcast_weights, operand
 
 FAULTS = Faults()
 FUSED_FAULTS = Faults()  # `--target-opset 23` forms these operators all the same.
@@ -53,6 +53,20 @@ def _of_rank_3(g: Graph, node: ir.Node) -> bool:
 @FAULTS.of("Resize", "OpenCV fails unless `mode` is written")
 def _without_mode(g: Graph, node: ir.Node) -> bool:
     return "mode" not in node.attributes
+
+
+@FAULTS.of("GRU", "on a batch, OpenCV fails from the second run on unless `initial_h` is written")
+def _without_a_state(g: Graph, node: ir.Node) -> bool:
+    if operand(node, 5) is not None:
+        return False
+    x, axis = node.inputs[0], 0 if g.get_attribute(node, "layout") else 1
+    return not g.has_shape(x) or g.get_shape(x)[axis] != 1
+
+
+@FAULTS.of("GRU", "from the second run on, OpenCV reads an unnamed `Y` as each absent input")
+def _with_unnamed_operands(g: Graph, node: ir.Node) -> bool:
+    is_staged = node.graph is None  # Its outputs get their names later.
+    return not is_staged and None in node.inputs and not node.outputs[0].name
 
 
 @LAYOUT_FAULTS.of("InstanceNormalization", "after a convolution, OpenCV has it only for images")

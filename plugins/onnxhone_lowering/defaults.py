@@ -1,12 +1,24 @@
 """What a node may say or leave unsaid, for engines that misread one or the other."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, op, require, rule
+from onnxhone import (
+    Builder,
+    Graph,
+    MatchResult,
+    PatternOptimization,
+    Priority,
+    build,
+    op,
+    require,
+    rule,
+)
 from onnxhone.captures import Tensor
+from onnxhone_lowering.stage import Lowering, operands
 
 _MISREAD = {
     "AveragePool": "strides",
@@ -16,6 +28,7 @@ _MISREAD = {
     "MaxPool": "strides",
     "Resize": "mode",
 }
+_OUTPUTS = {"GRU": 2, "LSTM": 3}
 
 
 class WrittenDefault(PatternOptimization):
@@ -40,9 +53,9 @@ class WrittenDefault(PatternOptimization):
 
 
 class WrittenOutputs(PatternOptimization):
-    """An LSTM that names only its first outputs = one that names all three"""
+    """An LSTM or GRU that names only some of its outputs = one that names all"""
 
-    roots = ("LSTM",)
+    roots = tuple(_OUTPUTS)
     priority = Priority.LOWER
     examples = (
         """g (float[2,1,1] x, float[1,4,1] w) => (float[2,1,1,1] y) {
@@ -50,12 +63,41 @@ class WrittenOutputs(PatternOptimization):
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        return MatchResult(self, [node], self.apply) if len(node.outputs) < 3 else None
+        named = sum(bool(value.name) for value in node.outputs)
+        return MatchResult(self, [node], self.apply) if named < _OUTPUTS[node.op_type] else None
 
     def apply(self, g: Builder, node: ir.Node) -> None:
-        for old, new in zip(node.outputs, g.remake(node, node.inputs, 3).outputs):
+        for old, new in zip(
+            node.outputs, g.remake(node, node.inputs, _OUTPUTS[node.op_type]).outputs
+        ):
             if g.is_used(old):
                 g.replace(old, new)
+
+
+class WrittenState(Lowering):
+    """A GRU without an initial state = one that starts from zeros"""
+
+    roots = ("GRU",)
+    assumes = "finite"  # Without a state, a runtime may skip the product of 0 and an infinite R.
+    examples = (
+        """g (float[2,N,1] x, float[1,3,1] w) => (float[2,1,N,1] y) {
+            y = GRU<hidden_size = 1>(x, w, w) }""",
+    )
+
+    def check(self, g: Graph, node: ir.Node) -> None:
+        require(operands(node, 6)[5] is None, "it has an initial state")
+
+    def spell(self, g: Builder, node: ir.Node) -> Sequence[ir.Value]:
+        x, w, r, bias, lengths, _ = operands(node, 6)
+        directions = 2 if g.get_attribute(node, "direction") == "bidirectional" else 1
+        hidden = g.get_attribute(node, "hidden_size") or g.get_shape(r)[2]
+        axis = 0 if g.get_attribute(node, "layout") else 1
+        batch = op.Gather(op.Shape(x), np.array([axis]))
+        sizes: list[Any] = [np.array([directions]), g.make_shape([hidden])]
+        sizes.insert(axis, batch)
+        zero = ir.tensor(np.zeros(1, g.get_type(x).numpy()))
+        state = build(g, op.ConstantOfShape(op.Concat(*sizes, axis=0), value=zero))
+        return g.remake(node, [x, w, r, bias, lengths, state], len(node.outputs)).outputs
 
 
 @rule(
@@ -82,4 +124,4 @@ def unwritten_fill(x: Tensor, pads: Tensor, mode: str) -> Tensor:
     return op.Pad(x, pads, mode=mode)
 
 
-PATTERNS = [WrittenDefault(), WrittenOutputs(), written_axes, unwritten_fill]
+PATTERNS = [WrittenDefault(), WrittenOutputs(), WrittenState(), written_axes, unwritten_fill]

@@ -46,6 +46,15 @@ def test_an_lstm_names_all_its_outputs():
     assert len([name for name in result.graph.node[0].output if name]) == 3
 
 
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_a_gru_is_given_a_state_of_zeros(direction, count):
+    text = f"""g (float[3,N,2] x, float[{count},6,2] w) => (float[{count},N,2] y) {{
+        "", y = GRU<hidden_size = 2, direction = "{direction}">(x, w, w) }}"""
+    result = assert_rewrites(defaults.WrittenState(), text)
+    assert len(result.graph.node[-1].input) == 6
+    assert_unchanged(defaults.WrittenState(), result)
+
+
 @pytest.mark.parametrize(
     ("pattern", "model", "gone"),
     [
