@@ -4,6 +4,14 @@ from pathlib import Path
 
 import onnxhone
 from onnxhone_backends.engines import ENGINES
+from onnxhone_backends.propagation import (
+    CROSSED,
+    requantized_after,
+    requantized_in_gemm,
+    unchanged_input,
+)
+
+__all__ = ["CROSSED", "requantized_after", "requantized_in_gemm", "unchanged_input"]
 
 
 @onnxhone.hookimpl

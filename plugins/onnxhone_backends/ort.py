@@ -4,10 +4,10 @@ import onnx_ir as ir
 
 from onnxhone import Graph
 from onnxhone_backends.faults import Faults, has_broadcast_weights, has_negative
+from onnxhone_backends.propagation import CROSSED, requantized_after, requantized_in_gemm
 
 FAULTS = Faults()
-_MOVING = "MaxPool Reshape Slice Squeeze Transpose Unsqueeze"
-CONTEXTUAL = frozenset(["Gather", *_MOVING.split()])
+CONTEXTUAL = frozenset(["Gather", *CROSSED])
 
 
 @FAULTS.of("Gather", "the runtime turns it into a wrong Slice, as its Range counts down")
@@ -16,16 +16,14 @@ def _gather_by_falling_range(g: Graph, node: ir.Node) -> bool:
     return steps is not None and has_negative(g, steps.inputs[2])
 
 
-@FAULTS.of(
-    _MOVING,
-    "from opset 21 on, the runtime fails as it moves a signed 8-bit quantization past it",
+FAULTS.of(" ".join(CROSSED), "the runtime fails as it moves a signed 8-bit quantization past it")(
+    requantized_after
 )
-def _after_signed_bytes(g: Graph, node: ir.Node) -> bool:
-    source = g.node_before(node.inputs[0], "DequantizeLinear") if g.main_opset >= 21 else None
-    if source is None or g.is_constant(source.inputs[0]):
-        return False
-    requantized = g.next_nodes(node.outputs[0], "QuantizeLinear")
-    return g.get_type(source.inputs[0]) == ir.DataType.INT8 and not requantized
+
+
+@FAULTS.of("Add", "the runtime fails as it makes a Gemm of it and a signed 8-bit quantization")
+def _bias_after_signed_bytes(g: Graph, node: ir.Node) -> bool:
+    return any(requantized_in_gemm(g, *pair) for pair in (node.inputs, node.inputs[::-1]))
 
 
 UNTIL_1_23 = Faults()

@@ -3,12 +3,21 @@
 from typing import Any
 
 import onnxhone
-from onnxhone_ort.cpu import attention, biases, blocked, lookups, quantization, rows, softmax
+from onnxhone_ort.cpu import (
+    attention,
+    biases,
+    blocked,
+    lookups,
+    quantization,
+    rows,
+    signed,
+    softmax,
+)
 
 opt_in = True
 backend = "portable"
 
-_TOPICS = (rows, blocked, softmax, attention, biases, lookups, quantization)
+_TOPICS = (rows, blocked, softmax, attention, biases, lookups, quantization, signed)
 
 
 @onnxhone.hookimpl
