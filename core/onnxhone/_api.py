@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from onnxhone._report.explanation import Explanation
-    from onnxhone._verify.comparison import Verification
+    from onnxhone._verify.verdict import Verification
 
 __all__ = ["Options", "explain", "optimize", "optimize_file", "verify"]
 

@@ -120,7 +120,7 @@ def plan(settings: Settings, run: Run) -> Plan:
         if chosen := {name: value for name, value in settings.pick(*names).items() if value}:
             interface.append(kind(**chosen))
     limits = settings["max_float_type"], settings["max_signed_type"], settings["max_unsigned_type"]
-    narrowing = settings.pick("keep_wide", "narrow_io", "feeds")
+    narrowing = settings.pick("keep_wide", "narrow_io", "feeds", "rtol", "atol")
     rest: list[Pass] = []
     if opset is not None or rewriting.target.backend:
         rest.append(FitOpset(rewriting, None if opset is None else ConvertOpset(opset).target))

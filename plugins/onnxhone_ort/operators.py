@@ -97,4 +97,8 @@ _QUANTIZED = [
     _operator("QLinearAveragePool", shapes.pool),
     _operator("QLinearGlobalAveragePool", shapes.global_pool),
 ]
-OPERATORS = [*(replace(operator, float16=True) for operator in _FLOATING), *_QUANTIZED]
+_FLOAT32 = {f"{DOMAIN}::GroupQueryAttention": (12, 13)}  # The scales of a quantized cache.
+OPERATORS = [
+    *(replace(o, float16=True, float32_inputs=_FLOAT32.get(o.name, ())) for o in _FLOATING),
+    *_QUANTIZED,
+]

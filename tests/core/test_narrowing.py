@@ -1,11 +1,15 @@
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import onnxhone
+import onnxhone_ort
 from tests.models import all_nodes, assert_same, normal, ops, parse, run, with_weights
 
 HALF, FLOAT, INT32, INT64 = (
@@ -61,7 +65,7 @@ def test_operators_and_nodes_can_be_exempt(exempt, wide):
 
 def test_narrower_values_stay_and_type_attributes_follow():
     model = parse("""g (double[N] x, float16[N] h) => (double[N] y) {
-        s = Shape(x) c = ConstantOfShape<value = double[1] {1e300}>(s) n = Neg(h) w = Cast<to=11>(n)
+        s = Shape(x) c = ConstantOfShape<value = double[1] {1e3}>(s) n = Neg(h) w = Cast<to=11>(n)
         m = Min(x, c) y = Add(m, w)
     }""")
     found = types(result := narrow(model, max_float_type="float32"))
@@ -270,6 +274,47 @@ OUT_OF_RANGE = {
         }""",
         {"x": floats([-40, -90], [1, 2]), "keep": np.array([[0, 0], [1, 0]], bool)},
     ),
+    "a bound that rounds to 1": (
+        """(float[3] x) => (float[3] y) <float low = {0.0001}, float high = {0.9999}, float one = {1}> {
+            c = Clip(x, low, high) q = Sub(one, c) y = Div(c, q)
+        }""",
+        {"x": floats(1, 0, 0.5)},
+    ),
+    "a difference under a Log": (
+        """(float[2] x) => (float[2] y) <float one = {1}, float eps = {0.0001}> {
+            p = Sigmoid(x) q = Sub(one, p) e = Add(q, eps) y = Log(e)
+        }""",
+        {"x": floats(8, 7)},
+    ),
+    "near the end of Acos": (
+        "(float[2] x) => (float[2] y) { t = Tanh(x) y = Acos(t) }",
+        {"x": floats(4, 5)},
+    ),
+    **{
+        f"a marker that {test} finds": (
+            f"""(float[3] x) => (float[3] y) <float missing = {{{marker}}}, float zero = {{0}}> {{
+                n = Neg(x) absent = {test}(n, missing) y = Where(absent, zero, x)
+            }}""",
+            {"x": floats(9999, 10000.5, 2)},
+        )
+        for test, marker in (("Equal", -9999), ("Equal", -10000), ("Greater", -10000))
+    },
+    "a marker that is put in": (
+        """(float[2] x) => (float[2] y) <float missing = {-9999}, float zero = {0}, float far = {9990}> {
+            absent = Less(x, zero) m = Where(absent, missing, x) y = Add(m, far)
+        }""",
+        {"x": floats(-1, 2)},
+    ),
+    "a timestep": (
+        "(float[1] x) => (float[2] y) <float[2] f = {0.930572, 0.865964}> { a = Mul(x, f) y = Sin(a) }",
+        {"x": floats(999)},
+    ),
+    "a table that is not folded": (
+        """(float[N] x) => (float[N] y) <int64 zero = {0}, int64 one = {1}, float rate = {441}, float far = {0.4}> {
+            n = Size(x) i = Range(zero, n, one) f = Cast<to=1>(i) t = Div(f, rate) d = Sub(t, far) y = Mul(x, d)
+        }""",
+        {"x": np.ones(200, np.float32)},
+    ),
     "a body with float32 constants": (
         "(float[N,2] x) => (float[N,2] y) { y = MeanVarianceNormalization<axes=[0]>(x) }",
         {"x": normal(5, 2)},
@@ -337,3 +382,93 @@ def test_the_largest_of_no_integers_keeps_its_type():
     model = parse("g (int64[N] x) => (int64[1] y) { y = ReduceMax(x) }")
     narrowed = onnxhone.optimize(model, "none", max_signed_type="int32")
     assert run(narrowed, x=np.zeros(0, np.int64))[0] == np.iinfo(np.int64).min
+
+
+@pytest.mark.parametrize("limit", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        ("e = Exp(x) s = Add(e, one) y = Log(s)", [0, 100]),
+        ("keep = Less(x, one) y = Where(keep, x, lowest)", [0, 2]),
+        ("t = Add(x, epoch) d = Sub(t, epoch) y = Floor(d)", [1, 2]),
+        ("t = Mul(x, tiny) y = Log(t)", [1, 2]),
+    ],
+)
+def test_what_float32_cannot_hold_stays_float64(body, x, limit):
+    given = "one = {1}", "lowest = {-1.7976931348623157e308}", "epoch = {1.7e9}", "tiny = {1e-60}"
+    constants = ", ".join(f"double {constant}" for constant in given)
+    model = parse(f"g (double[2] x) => (double[2] y) <{constants}> {{ {body} }}")
+    assert_same(model, narrow(model, max_float_type=limit), 1e-3, x=np.array(x, float))
+
+
+@pytest.mark.parametrize("node", ["Expm1(x)", "CumProd(x, zero)", "Log1p(x)"])
+def test_an_operator_that_the_estimates_do_not_know_stays_wide(node):
+    model = parse(f"g (float[2] x) => (float[2] y) <int64 zero = {{0}}> {{ y = {node} }}", 29, 13)
+    assert "Cast" not in ops(narrow(model, max_float_type="float16"))
+
+
+def test_the_scales_of_a_quantized_cache_stay_float32():
+    text = """g (float[1,2,16] q, float[1,2,8] k, int8[1,1,4,8] past) => (float[1,2,16] y)
+    <int32[1] last = {1}, int32 total = {2}, float[1] step = {0.03125}> {
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, kv_cache_bit_width = 8,
+            k_quant_type = "PER_TENSOR", v_quant_type = "PER_TENSOR">(q, k, k, past, past, last, total, , , , , , step, step)
+    }"""
+    model = parse(text, 21, domains=["com.microsoft"])
+    result = narrow(model, max_float_type="float16")
+    assert types(result)["step"] == FLOAT
+    feeds = {"q": normal(1, 2, 16), "k": normal(1, 2, 8), "past": np.zeros((1, 1, 4, 8), np.int8)}
+    assert_same(model, result, 5e-2, **feeds)
+
+
+def test_only_what_the_runtimes_schemas_allow_becomes_float16():
+    schemas = {f"{s.domain}::{s.name}".removeprefix("::"): s for s in get_all_operator_schema()}
+    for operator in filter(lambda operator: operator.float16, onnxhone_ort.onnxhone_operators()):
+        formals = enumerate(schemas[operator.name].inputs)
+        fixed = [
+            i for i, f in formals if "tensor(float)" in f.types and "tensor(float16)" not in f.types
+        ]
+        assert fixed == list(operator.float32_inputs), operator.name
+
+
+@pytest.mark.parametrize("product", ["MatMul(t, w)", "MatMul(w, t)", "MatMul(t, v)"])
+def test_a_product_of_a_turned_batch_loads_in_the_optimizing_runtime(tmp_path, product):
+    text = (
+        f"g (float[4,N,4] x) => (float[] y) {{ t = Transpose<perm = [1, 0, 2]>(x) y = {product} }}"
+    )
+    model = with_weights(parse(text), w=normal(4, 4), v=normal(4))
+    onnx.save(result := onnxhone.optimize(model, max_float_type="float16"), tmp_path / "half.onnx")
+    opens = "import onnxruntime, sys; onnxruntime.InferenceSession(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", opens, tmp_path / "half.onnx"], check=True)
+    x = normal(4, 3, 4)
+    np.testing.assert_allclose(run(result, x=x)[0], run(model, x=x)[0], atol=1e-2)
+
+
+def layers(gains):
+    """Each magnifies an error by about its gain."""
+    steps = (
+        f"[layer{n}] h{n} = MatMul(x{n}, w{n}) x{n + 1} = Sin(h{n})" for n in range(len(gains))
+    )
+    model = parse(f"g (float[4,32] x0) => (float[4,32] x{len(gains)}) {{ {' '.join(steps)} }}")
+    weights = {f"w{n}": normal(32, 32, seed=n) * gain / 32**0.5 for n, gain in enumerate(gains)}
+    return with_weights(model, **weights)
+
+
+@pytest.mark.parametrize(("tolerance", "allowed"), [({}, 2e-2), ({"atol": 4e-3}, 4e-3)])
+def test_with_feeds_the_layers_that_lose_most_stay_wide(tmp_path, tolerance, allowed):
+    onnx.save(model := layers([3] * 12), tmp_path / "in.onnx")
+    feeds, path = {"x0": normal(4, 32, seed=99)}, tmp_path / "out.onnx"
+    options = {"max_float_type": "float16", "feeds": feeds, **tolerance}
+    report = onnxhone.optimize_file(tmp_path / "in.onnx", path, **options)
+    lossy = report.kept_wide["loses too much on the given inputs"]
+    assert "layer1" in lossy and "layer11" not in lossy and types(onnx.load(path))["w11"] == HALF
+    (got,) = run_in_true_float16(onnx.load(path), **feeds)
+    assert np.abs(got - run(model, **feeds)[0]).max() <= allowed
+
+
+def test_verify_gives_the_true_error_of_a_narrowed_model():
+    model, feeds = layers([3] * 12), {"x0": normal(4, 32, seed=99)}
+    half = narrow(model, max_float_type="float16")
+    (want,), (got,) = run(model, **feeds), run(half, **feeds)
+    verification = onnxhone.verify(model, half, feeds=feeds)
+    assert not verification.agree
+    assert f"is off by {np.abs(got - want).max() / np.abs(want).max():.2g}" in str(verification)

@@ -76,3 +76,15 @@ def test_only_the_old_order_of_space_to_depth_spells_a_dilation(mode, dilates):
         c = Conv(t, w) u = Transpose<perm=[1,0,2,3]>(c) y = DepthToSpace<blocksize=2>(u) }}"""
     left = optimized(text, {"x": normal(2, 2, 6, 6)}, {"w": normal(2, 2, 2, 2)})
     assert ("SpaceToDepth" not in left) == dilates
+
+
+def test_factors_before_a_bitcast_keep_their_order():
+    text = "g (float[N] x) => (int32[N] y) <float a = {0.3}, float b = {0.7}> { s = Mul(x, a) t = Mul(s, b) y = BitCast<to = 6>(t) }"
+    assert ops(onnxhone.optimize(parse(text, 26, 13), "cleanup")) == ["Mul", "Mul", "BitCast"]
+
+
+def test_a_state_whose_type_no_input_binds_is_narrowed_into_a_valid_model():
+    text = """g (float[1,2,4] q) => (float[1,2,4] y, float[1,1,4,4] s)
+        { y, s = LinearAttention<q_num_heads = 1, kv_num_heads = 1, update_rule = "linear">(q, q, q) }"""
+    result = onnxhone.optimize(parse(text, 27, 13), [], max_float_type="float16")
+    onnx.checker.check_model(result, full_check=True)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -82,7 +84,7 @@ def test_indices_are_valid_and_sizes_that_must_agree_do(total):
         m = Unsqueeze(attention_mask, last) y = Mul(k, m)
     }}""")
     with_weights(model, table=normal(3, 4))
-    assert len(onnxhone.verify(model, model).checks) == 4
+    assert len(onnxhone.verify(model, model).checks) == 5
 
 
 def test_feeds_are_asked_for_and_checked(tmp_path):
@@ -109,6 +111,7 @@ def test_where_noise_swamps_an_output_the_tensors_upstream_decide():
     verification = onnxhone.verify(chaotic(), chaotic(first=1 + 2e-7))
     assert verification.agree
     assert "noise swamps 'y'" in str(verification)
+    assert float(re.search(r"largest error of an output is (\S+)", str(verification))[1]) > 0.1
     assert not onnxhone.verify(chaotic(), chaotic(first=1.01)).agree
     assert not onnxhone.verify(chaotic(), chaotic(first=1 + 2e-7, last=1.01)).agree
 
@@ -211,3 +214,79 @@ def test_a_long_verification_shows_its_stages(command, tmp_path, monkeypatch):
     stages = command("verify", path, path)[2].splitlines()
     assert stages[0] == "verifying: loading the original"
     assert stages[-1] == "verifying: the second model, input set 4 of 4"
+
+
+def painted(last, gain=1.0):
+    text = f"""g (float[1,3,96,96] x) => (uint8[1,3,?,?] y) <float top = {{255}}> {{
+        c = Conv(x, w) t = {last}(c) p = Sigmoid(t) b = Mul(p, top) y = Cast<to = 2>(b) }}"""
+    return with_weights(parse(text), w=normal(3, 3, 3, 3) * np.float32(gain / 10))
+
+
+def test_an_image_may_differ_by_the_pixels_that_rounding_flips_and_no_more():
+    half = onnxhone.optimize(painted("Identity"), [], max_float_type="float16")
+    assert onnxhone.verify(painted("Identity"), half).agree
+    assert not onnxhone.verify(painted("Identity"), painted("Neg")).agree
+    assert not onnxhone.verify(painted("Identity"), painted("Identity", 1.001)).agree
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scores_are_judged_beside_boxes(sign):
+    def detector(sign):
+        text = """g (float[N,8] x) => (float[N,8] y) <float side = {640}> {
+            a = MatMul(x, w) s = Sigmoid(a) boxes = Mul(s, side)
+            c = MatMul(x, u) scores = Sigmoid(c) y = Concat<axis = 1>(boxes, scores) }"""
+        return with_weights(parse(text), w=normal(8, 4), u=sign * normal(8, 4, seed=1))
+
+    half = onnxhone.optimize(detector(sign), [], max_float_type="float16")
+    assert onnxhone.verify(detector(1), half).agree == (sign == 1)
+
+
+def test_an_empty_cache_is_tried():
+    signature = "(float[B,2,S,4] x, float[B,2,P,4] k) => (float[B,2,?,4] y)"
+    body = """j = Concat<axis = 2>(k, x) n = Shape<start = 2, end = 3>(k) any = Max(n, one)
+        m = Min(any, one) f = Cast<to = 1>(m) y = Mul(j, f)"""
+    models = pair(body, "Max(n, one)", "Identity(n)", signature, "<int64[1] one = {1}>")
+    assert not onnxhone.verify(*models).agree
+
+
+def test_a_step_that_flips_inside_a_four_bit_layer_is_no_difference():
+    def decoder(nudge=1.0, last=1.0):
+        text = """g (float[N,64] x) => (float[N,64] y) { a = Mul(x, gain)
+            m = com.microsoft.MatMulNBits<K = 64, N = 64, bits = 4, block_size = 32, accuracy_level = 4>(a, w, s)
+            y = Mul(m, out) }"""
+        packed = np.random.default_rng(0).integers(0, 256, (64, 2, 16), np.uint8)
+        gains = {
+            "gain": normal(64) * np.float32([1, nudge] * 32),
+            "out": normal(64) * np.float32(last),
+        }
+        return with_weights(
+            parse(text, domains=["com.microsoft"]), w=packed, s=normal(128), **gains
+        )
+
+    feeds = {"x": normal(500, 64, seed=2)}
+    verification = onnxhone.verify(decoder(), decoder(1.00002), feeds=feeds)
+    assert verification.agree and verification.checks[0].error > 1e-4
+    assert not onnxhone.verify(decoder(), decoder(last=1.01), feeds=feeds).agree
+
+
+def test_an_output_that_cannot_be_judged_is_an_error():
+    chaos = "<float huge = {1e7}, float near = {1.0000002}>"
+    a, b = pair(
+        "s = Mul(x, huge) y = Sin(s)", "s = Mul(x,", "t = Mul(x, near) s = Mul(t,", constants=chaos
+    )
+    with pytest.raises(onnxhone.Error, match="cannot judge 'y', with an error of"):
+        onnxhone.verify(a, b)
+    signature = "(float[N] x) => (float[?] y, float[N] z)"
+    body = "rare = Greater(x, far) y = Compress(x, rare) z = Neg(x)"
+    with pytest.raises(onnxhone.Error, match=r"cannot judge 'y'.* no element"):
+        onnxhone.verify(
+            *pair(body, "Compress(x", "Compress(rare", signature, "<float far = {1e3}>")
+        )
+
+
+def test_sizes_of_one_name_differ_only_where_the_graph_shows_that_they_may():
+    signature = "(float[B,seq,2] x, float[B,seq,2] past) => (float[?,?,?] y)"
+    body = "n = Shape<start=1, end=2>(past) f = Cast<to=1>(n) s = Add(x, f) y = Concat<axis=1>(s, past)"
+    assert not onnxhone.verify(*pair(body, "(past) f", "(x) f", signature)).agree
+    body = body.replace("Concat<axis=1>(s, past)", "Neg(s)")
+    assert onnxhone.verify(*pair(body, "(past) f", "(x) f", signature)).agree

@@ -50,7 +50,10 @@ class Scheduler:
         self._watched = {entry for entry in selection.patterns if run.watcher.watches(entry)}
         self._heard = self._watched  # Those whose reasons for not matching are wanted.
         self._runaways, self._stopped = Runaways(editor.position, selection.patterns), set[Entry]()
-        self._blames, self._opset_chosen = True, model_extras(editor.model).opset_chosen
+        self._blames, model = True, editor.model
+        # A model with a runtime's own operators is not portable in any case.
+        is_tied = any(n.domain and not editor.knowledge.is_standard(n) for n in editor.position)
+        self._opset_chosen = model_extras(model).opset_chosen or (is_tied and not model.functions)
         self._avoided: dict[ir.Node, Entry] = {}  # What would fire if the opset had been chosen.
 
     def run(self, entries: Sequence[Entry], afresh: bool = True) -> None:

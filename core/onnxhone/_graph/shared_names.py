@@ -63,6 +63,11 @@ class SharedNames:
         split = {name for own, name in self._meaning.items() if self._leader[own] != name}
         return {own: leader for own, leader in self._leader.items() if own not in split}
 
+    def namesakes(self) -> dict[str, str]:
+        """The name that each further symbol shares, unless the graph shows that it is several."""
+        several = {self._meaning[own] for pair in self._apart for own in pair}
+        return {own: name for own, name in self._meaning.items() if name not in (own, *several)}
+
     def learn(self, outcomes: Sequence[tuple[ir.Node, Outcome]], facts: Mapping[Any, Fact]) -> bool:
         """From the nodes that always run, and all that is inferred. Says if a symbol changed."""
         if len(self._meaning) == len({*self._meaning.values()}):

@@ -5,7 +5,7 @@ and from there the analysis follows what can make a number large: Exp, powers, s
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -13,6 +13,7 @@ from onnxhone import ops
 from onnxhone._graph import links
 from onnxhone._graph.queries import Graph
 from onnxhone._io import traversal
+from onnxhone._io.validation import schema
 from onnxhone.analysis import Range
 from onnxhone.analysis._ranges import Ranges
 
@@ -20,6 +21,7 @@ ORDINARY = 1024.0
 MARGIN = 4  # Times a measured range.
 _ROOM = 256  # An integer input fits its narrow type with this part of the range to spare.
 _LONG_SUM = 1024  # Terms. A product of two activations over more of them is no ordinary layer.
+_NEWEST_UNDERSTOOD = 24  # An operator of a later opset may grow, for all that these tables know.
 _ORDINARY = Range(-ORDINARY, ORDINARY)
 _SUMS = frozenset({"Add", "Sub", "Sum"})
 _GROWING = frozenset(
@@ -125,7 +127,9 @@ class Estimates:
             self[v].peak for v in node.inputs[1:3] if name in ops.PRODUCTS and g.is_constant(v)
         ]
         if max(weights, default=0) > ORDINARY:
-            return Range(), True
+            return _longest_sum(self[v].peak for v in reals), True
+        if not node.domain and not schema(name, "", _NEWEST_UNDERSTOOD):
+            return found, assumed
         if node.domain or name in _TAMING or self._divides(node):
             return (found, assumed) if found.within(ORDINARY) else (_cut(found, ORDINARY), True)
         if name in ("MatMul", "Gemm", "Einsum"):
@@ -161,15 +165,21 @@ class Estimates:
         g = self._g
         if len(moving) < 2:
             return _ORDINARY
+        longest = _longest_sum(self[v].peak for v in reals)
         if len({_source(g, value) for value in node.inputs[:2]}) == 1:  # Squares, as in x * x.
-            return Range()
+            return longest
         first = node.inputs[0]
         while (before := g.node_before(first, *ops.LAYOUT, "Cast", "Where", "Dropout")) is not None:
             first = before.inputs[-1 if before.op_type == "Where" else 0]
         terms = g.get_shape(node.inputs[0])[-1:] if g.has_shape(node.inputs[0]) else ()
         short = node.op_type != "Einsum" and terms and g.at_least(_LONG_SUM - 1, terms[0])
         peak = max(ORDINARY, *(self[v].peak for v in reals))
-        return Range(-peak, peak) if short or g.node_before(first, "Softmax", "Div") else Range()
+        return Range(-peak, peak) if short or g.node_before(first, "Softmax", "Div") else longest
+
+
+def _longest_sum(factors: Iterable[float]) -> Range:
+    peak = math.prod(max(factor, 1) for factor in factors) * 2**31
+    return Range(-peak, peak)
 
 
 def _source(g: Graph, value: ir.Value | None) -> ir.Value | None:
@@ -186,16 +196,15 @@ def _cut(found: Range, peak: float) -> Range:
 
 def stated(g: Graph, nodes: Sequence[ir.Node], narrow: ir.DataType | None) -> dict[ir.Value, Range]:
     """Constants that count as no larger than the narrow type, because they only mask a Softmax."""
-    found = {}
     largest = float(narrow.max) if narrow else math.inf
-    for node in nodes:
-        for value in node.inputs[1:] if node.op_type == "Where" else ():
-            if value and g.is_constant_scalar(value) and g.get_type(value).is_floating_point():
-                hides = -math.inf < g.get_constant_scalar(value) < -largest
-                uses = links.uses(value)
-                if hides and all(u.op_type == "Where" and _ends_in_softmax(u) for u, _ in uses):
-                    found[value] = Range(-largest, -largest)
-    return found
+    chosen = dict.fromkeys(v for node in nodes if node.op_type == "Where" for v in node.inputs[1:])
+    return {
+        value: Range(-largest, -largest)
+        for value in chosen
+        if value and g.is_constant_scalar(value) and g.get_type(value).is_floating_point()
+        if -math.inf < g.get_constant_scalar(value) < -largest and not value.is_graph_output()
+        if all(user.op_type == "Where" and _ends_in_softmax(user) for user, _ in links.uses(value))
+    }
 
 
 def _ends_in_softmax(node: ir.Node) -> bool:

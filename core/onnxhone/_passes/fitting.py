@@ -89,7 +89,7 @@ class FitTypes(Pass):
             return model
         loose = self.rewriting.target.with_any_type()
         model = dataclasses.replace(self.rewriting, target=loose, last=False)._apply(model, run)
-        return NarrowTypes(*limits, **self.settings)._apply(model, run)
+        return NarrowTypes(*limits, **self.settings)._apply(model, run, then=self.rewriting)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,11 +16,11 @@ from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.names import Names
 from onnxhone._graph.policy import Policy, is_weight
 from onnxhone._graph.queries import Graph
-from onnxhone._io import tensors, traversal
+from onnxhone._io import reading, tensors, traversal
 from onnxhone._io.tensors import Array
 from onnxhone._passes import precision
 from onnxhone._passes.pipeline import Pass, infer
-from onnxhone._passes.widths import TYPE_ATTRIBUTES, Widths
+from onnxhone._passes.widths import TYPE_ATTRIBUTES, Harm, Widths, identity
 from onnxhone._patterns.protocol import listed
 
 _Type = ir.DataType
@@ -34,6 +34,7 @@ CHOICES = {
     "signed": {f"int{bits}": ir.DataType[f"INT{bits}"] for bits in (64, 32, 16, 8)},
     "unsigned": {f"uint{bits}": ir.DataType[f"UINT{bits}"] for bits in (64, 32, 16, 8)},
 }
+_LOSSY = "loses too much on the given inputs"
 _ROWS = 1 << 20  # Elements converted at a time.
 
 
@@ -41,7 +42,9 @@ class NarrowTypes(Pass):
     """Narrow every value that is wider than the limit for its kind.
 
     `keep_wide` are operators, or globs of node names, that keep their types. Inputs and outputs
-    keep theirs through Casts, unless `narrow_io` is set. With `feeds`, ranges are measured.
+    keep theirs through Casts, unless `narrow_io` is set. With `feeds`, ranges are measured, and
+    the layers that lose most stay wide until the outputs are within the tolerance: the type's, or
+    `rtol` and `atol`.
     """
 
     def __init__(
@@ -53,15 +56,19 @@ class NarrowTypes(Pass):
         keep_wide: str | Iterable[str] = (),
         narrow_io: bool = False,
         feeds: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
     ) -> None:
         given = zip(CHOICES, (max_float_type, max_signed_type, max_unsigned_type))
         self._limits = {kind: _limit(kind, limit) for kind, limit in given if limit is not None}
         self._keep_wide = [glob for text in listed(keep_wide) for glob in {text, *text.split(",")}]
         self._narrow_io, self._feeds = narrow_io, feeds
+        self._tolerance = None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
         if not self._limits and (self._keep_wide or narrow_io):
             raise Error("--keep-wide and --narrow-io need a limit, such as --max-float-type")
 
-    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+    def _apply(self, model: ir.Model, run: Run, then: Pass | None = None) -> ir.Model:
+        """`then` is what the run does to the narrowed model, which may round again."""
         inline_for_conversion(model, run)
         model.opset_imports.setdefault("", 13)  # For the Casts.
         knowledge, nodes = infer(model, run), list(traversal.walk(model.graph))
@@ -80,16 +87,46 @@ class NarrowTypes(Pass):
 
             run.progress("measuring ranges", len(run.report.rewrites))
             measured = measure(knowledge, self._feeds)
-        found = precision.Precision(Graph(Editor(knowledge, Policy())), self._limits, measured)
-        widths = Widths(knowledge, self._limits, exempt, self._narrow_io, found)
-        for node in nodes:
-            reasons = [found.delicate.get(node), *map(found.unfit.get, node.outputs)]
-            if (reason := next(filter(None, reasons), None)) and node.op_type != "Constant":
+        g, kinds = Graph(Editor(knowledge, Policy())), [*self._limits.values()]
+        has_doubles = any(known.dtype == _Type.DOUBLE for known in knowledge.facts.values())
+        kinds += [_Type.FLOAT] * ("float" in self._limits and has_doubles)
+        found = {t: precision.Precision(g, self._limits, measured, t) for t in dict.fromkeys(kinds)}
+        for node in (node for node in nodes if node.op_type != "Constant"):
+            reasons = (
+                r
+                for p in found.values()
+                for r in (p.delicate.get(node), *map(p.unfit.get, node.outputs))
+            )
+            if reason := next(filter(None, reasons), None):
                 run.report.kept_wide.setdefault(reason, []).append(node.outputs[0].name or "")
-        _Narrower(knowledge, widths).narrow(model.graph, {})
+
+        harms = {dtype: Harm.of(one.unfit, one.delicate) for dtype, one in found.items()}
+
+        def narrow(known: Knowledge, wide: Iterable[ir.Node]) -> ir.Model:
+            """`known` may be of a copy, so nodes and values go by their names."""
+            kept = {*map(identity, (*exempt, *traversal.walk(wide)))}
+            widths = Widths(known, self._limits, kept, self._narrow_io, harms)
+            _Narrower(known, widths).narrow(known.model.graph, {})
+            annotation.annotate(infer(known.model, run))
+            return known.model
+
+        lossy: list[ir.Node] = []
+        if self._feeds is not None and self._limits.get("float") in (_Type.FLOAT, _Type.FLOAT16):
+            from onnxhone._passes.losses import Trials, lossy_nodes
+
+            trials = Trials(knowledge, self._feeds, self._limits["float"], self._tolerance, run)
+
+            def excess(wide: Iterable[ir.Node], is_final: bool) -> float:
+                trial = narrow(infer(reading.copy(model), run), wide)
+                trial = then._apply(trial, run.rehearsal()) if then and is_final else trial
+                return trials.excess(trial, is_final)
+
+            lossy = lossy_nodes(knowledge, excess)
+        if lossy:
+            run.report.kept_wide[_LOSSY] = [traversal.label(node) for node in lossy]
+        narrow(knowledge, lossy)
         if self._limits.get("float") == _Type.BFLOAT16:
             run.warn("ONNX Runtime has no CPU kernels in bfloat16 for MatMul, Add and most others")
-        annotation.annotate(infer(model, run))
         return model
 
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from onnxhone._backends import finding
-from onnxhone._backends.target import Target
+from onnxhone._backends.backend import Backend
 from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
@@ -101,10 +101,11 @@ def _needed_ir_version(model: ir.Model) -> int:
 
 
 def _refused(knowledge: Knowledge, run: Run) -> dict[ir.Value, ir.Node]:
-    """The standard nodes that ONNX Runtime would not open, by their first outputs."""
+    """The standard nodes that ONNX Runtime has no kernel for, by their first outputs."""
     backend = finding.find("onnxruntime", run.packs)
-    g = Graph(Editor(knowledge, Policy(target=Target(backend, advice=True)), shares=False))
-    return {node.outputs[0]: node for node in g.nodes() if node.outputs and g.refusal(node)}
+    g = Graph(Editor(knowledge, Policy(), shares=False))
+    standard = (node for node in g.nodes() if node.outputs and not node.domain)
+    return {node.outputs[0]: node for node in standard if Backend.refusal(backend, g, node)}
 
 
 def _warn(run: Run, nodes: list[ir.Node], fault: str) -> None:

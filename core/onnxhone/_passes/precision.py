@@ -1,7 +1,9 @@
 """Which values would not survive a narrower type, and why."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,13 +11,15 @@ import onnx_ir as ir
 
 from onnxhone import ops
 from onnxhone._graph import links
+from onnxhone._graph.operands import python_value
 from onnxhone._graph.policy import is_weight
 from onnxhone._graph.queries import Graph
 from onnxhone._io import traversal
 from onnxhone._io.tensors import Array
 from onnxhone._io.to_proto import Writer
 from onnxhone._io.validation import schema
-from onnxhone._passes.estimates import Estimates, stated
+from onnxhone._operators.facts import UNKNOWN
+from onnxhone._passes.estimates import ORDINARY, Estimates, stated
 from onnxhone.analysis import Range
 
 _INSPECTED = 64 << 10  # Bytes up to which each element of a constant is looked at.
@@ -28,26 +32,43 @@ _LARGE_INSIDE = frozenset(
     {"GlobalLpPool", "LRN", "LpNormalization", "LpPool", "MeanVarianceNormalization", "Mish"}
     | {"Softplus", "ReduceLogSumExp"}
 )
+_SELECTING = ops.MOVING | {"Concat", "Pad", "Where"}
+_PLACING = ops.CLAMPING | {"Add", "Concat", "ConstantOfShape", "Pad", "Sub", "Where"}
+_LARGEST_BOUND = 8  # Above this, rounding to a whole number is the type's ordinary error.
+_STEEP = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Log1p"})  # Near 1 or -1.
+_POLES = frozenset({"Div", "Log", "Pow", "Reciprocal"})
+_PASSING = ops.MOVING | ops.AFFINE | ops.CLAMPING | {"Abs", "Sqrt"}
+_NEAREST = 12  # Values before a pole that are looked at.
+_ANGLE, _SCALED_DOWN = "is a large angle", "is scaled down from large numbers"
+_WIDE = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _RING = ops.MOVING | {"Add", "Sub", "Mul", "Neg", "CumSum", "Concat", "Where"}
 
 
 class Precision:
-    """`unfit` values keep their type and `delicate` nodes compute in float32, each for a reason."""
+    """What one limit would harm, each for a reason.
+
+    `unfit` values do not get the narrow type, and `delicate` nodes do not compute in it.
+    """
 
     def __init__(
-        self, g: Graph, limits: Mapping[str, ir.DataType], measured: Mapping[ir.Value, Range]
+        self,
+        g: Graph,
+        limits: Mapping[str, ir.DataType],
+        measured: Mapping[ir.Value, Range],
+        narrow: ir.DataType,
     ) -> None:
-        self._g, self._nodes = g, list(traversal.walk(g._editor.model.graph))
-        real = limits.get("float")
+        self._g, self._nodes, self._narrow = g, list(traversal.walk(g._editor.model.graph)), narrow
+        real = narrow if narrow.is_floating_point() else None
         self._ranges = Estimates(g, limits, measured, stated(g, self._nodes, real))
         self.unfit: dict[ir.Value, str] = {}
         self.delicate: dict[ir.Node, str] = {}
-        self._upstream = set[ir.Node]()
-        for kind, limit in limits.items():
-            if kind != "float":
-                self._find_integers(limit)
-        if real is not None and real.bitwidth < 32:
-            self._narrow, self._has_short_range = real, real == ir.DataType.FLOAT16
+        self._upstream = set[tuple[ir.Node, bool]]()
+        self._has_short_range = narrow != ir.DataType.BFLOAT16
+        # How many layers lie before each value. -1 says that it is made of constants and sizes.
+        self._depth: dict[ir.Value | None, int] = {}
+        if real is None:
+            self._find_integers(narrow)
+        else:
             self._find_floats()
 
     def _values(self) -> Iterator[ir.Value]:
@@ -80,8 +101,9 @@ class Precision:
         return found
 
     def _is_real(self, value: ir.Value | None) -> bool:
-        g = self._g
-        return g.has_type(value) and g.get_type(value) in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+        """Whether it is a float that the limit is about."""
+        dtype = self._g._facts.get(value, UNKNOWN).dtype
+        return dtype in _WIDE and dtype is not None and dtype.bitwidth > self._narrow.bitwidth
 
     def _find_floats(self) -> None:
         for value in filter(self._is_real, self._values()):
@@ -89,6 +111,9 @@ class Precision:
                 self.unfit[value] = reason
         self._find_whole_numbers()
         for node in self._nodes:
+            depth = max(map(self._depth_of, traversal.all_reads(node)), default=-1)
+            depth = -1 if node.op_type in ("Shape", "Size") else depth + self._is_layer(node)
+            self._depth.update(dict.fromkeys(node.outputs, depth))
             reasons = (
                 self.unfit.get(v) for v in (*node.outputs, *node.inputs) if v and self._is_real(v)
             )
@@ -103,6 +128,16 @@ class Precision:
             if node.op_type in ops.MOVING and before is not None and between:
                 self.delicate.setdefault(node, self.delicate[before])
 
+    def _depth_of(self, value: ir.Value | None) -> int:
+        if value is None or self._g.is_constant(value):
+            return int(value is not None and is_weight(self._g._knowledge.constants[value])) - 1
+        return self._depth.get(value, 0)
+
+    def _is_layer(self, node: ir.Node) -> bool:
+        constants = self._g._knowledge.constants
+        has_weight = any(is_weight(constants[v]) for v in node.inputs if v in constants)
+        return node.op_type in _LAYERS or (has_weight and node.op_type not in ops.ELEMENTWISE)
+
     def _out_of_range(self, found: Range, constant: bool) -> str | None:
         name, tiny = self._narrow.name.lower(), float(self._narrow.tiny)
         if found.peak > float(self._narrow.max) and (self._has_short_range or found.known):
@@ -113,9 +148,11 @@ class Precision:
     def _find_whole_numbers(self) -> None:
         """Counts and indices as floats: a 16-bit type skips whole numbers early."""
         g, counted, large = self._g, set[ir.Value | None](), set[ir.Value | None]()
-        most = 2 / float(self._narrow.eps)
+        most, marked = 2 / float(self._narrow.eps), set[ir.Value | None]()
         for node in self._nodes:
             given = [value for value in node.inputs if value and not g.is_constant(value)]
+            is_real = any(map(self._is_real, node.outputs)) and not node.domain
+            places = is_real and node.op_type in _PLACING and self._loses_mark(node)
             counts = bool(given) and all(v in counted or not self._is_real(v) for v in given)
             counts = (
                 counts and node.op_type in _KEEPS_WHOLE | {"Mul", "CumSum", "Range"} - ops.PICKING
@@ -123,15 +160,42 @@ class Precision:
             for value in filter(self._is_real, node.outputs):
                 counted.update([value] if counts else [])
                 carries = node.op_type in _KEEPS_WHOLE and not large.isdisjoint(given)
-                if carries or (counts and self._ranges[value].peak > most):
+                carries = carries or (counts and self._ranges[value].peak > most)
+                if carries:
                     large.add(value)
                     self.unfit.setdefault(
                         value, f"holds a mask, or whole numbers beyond {most:.0f}"
                     )
+                elif places or (node.op_type in _SELECTING and not marked.isdisjoint(given)):
+                    marked.add(value)
+                    self.unfit.setdefault(value, "holds a marker or a bound that would be rounded")
+
+    def _loses_mark(self, node: ir.Node) -> bool:
+        """Whether a node states a whole number that rounds to another, or one like 0.9999 to 1."""
+        exact, rounded = self._stated(node)
+        is_whole, becomes_whole = (np.round(numbers) == numbers for numbers in (exact, rounded))
+        held = np.abs(exact) <= float(self._narrow.max)  # What is not is a matter of range.
+        near = becomes_whole & (rounded != 0) & (np.abs(rounded) <= _LARGEST_BOUND)
+        return bool(((exact != rounded) & held & (is_whole | near)).any())
+
+    def _stated(self, node: ir.Node) -> tuple[Array, Array]:
+        """The few floats that a node reads from constants and attributes, and those rounded."""
+        g = self._g
+        few = (
+            v for v in node.inputs if g.is_constant(v) and self._is_real(v) and _bytes(g, v) <= 64
+        )
+        numbers: list[Any] = [g.get_computed_constant(value) for value in few]
+        named = (node.attributes.get(name) for name in ("min", "max", "value"))
+        numbers += [python_value(attribute) for attribute in named if attribute is not None]
+        exact = np.concatenate([[], *map(np.ravel, numbers)]).astype(np.float64)
+        with np.errstate(over="ignore"):
+            return exact, exact.astype(self._narrow.numpy()).astype(np.float64)
 
     def _inner_fault(self, node: ir.Node) -> str | None:
         name = self._narrow.name.lower()
-        if node.op_type in _LARGE_INSIDE and self._has_short_range:
+        if not any(map(self._is_real, (*node.inputs, *node.outputs))):
+            return None
+        if node.op_type in _LARGE_INSIDE and self._narrow == ir.DataType.FLOAT16:
             return f"may overflow {name} inside"
         if not _body_takes(node, self._g.main_opset, self._narrow):
             return f"its function body does not take {name}"
@@ -157,8 +221,18 @@ class Precision:
             to_integer and g.get_type(node.outputs[0]) != ir.DataType.BOOL
         ) or name in ops.ROUNDING | {"Range", "Mod"}:
             return "becomes a whole number"
-        if name in ("Sin", "Cos", "Tan") and x not in self._ranges.assumed:
-            return "is a large angle" if self._ranges[x].peak > _LARGEST_ANGLE else None
+        if self._depth[node.outputs[0]] < 0 and name not in _KEEPS_WHOLE - {"Add", "Sub"}:
+            return "is a table that the graph computes"
+        if name in ("Sin", "Cos", "Tan"):
+            # Deep in a network an angle is an activation. Near the inputs it is a time or a place.
+            is_activation = x in self._ranges.assumed and self._depth_of(x) > 1
+            return None if is_activation or self._ranges[x].peak <= _LARGEST_ANGLE else _ANGLE
+        if name in ops.COMPARISONS:
+            exact, rounded = self._stated(node)
+            is_coarse = (exact != rounded).any() or (np.abs(exact) > ORDINARY).any()
+            return "is compared with a marker or a bound" if is_coarse or name == "Equal" else None
+        if name in _STEEP or (name in _POLES and self._is_difference(node)):
+            return "loses its digits where a function is steep"
         casts = (g.node_before(value, "Cast") for value in node.inputs if name == "Mul")
         if any(
             cast and g.node_before(cast.inputs[0], "MatMulInteger", "ConvInteger") for cast in casts
@@ -166,7 +240,23 @@ class Precision:
             return "scales the sums of a quantized layer"
         if name == "Log" and self._ranges[x].low <= 0 and self._has_short_range:
             return "may vanish before a Log"
-        return "is scaled down from large numbers" if self._scales_down(node) else None
+        return _SCALED_DOWN if self._scales_down(node) else None
+
+    def _is_difference(self, node: ir.Node) -> bool:
+        """Whether what a node divides by, or takes the Log of, may be what cancelling has left."""
+        g, values = self._g, [node.inputs[node.op_type == "Div"]]
+        if node.op_type == "Pow" and self._ranges[node.inputs[1]].low >= 0:
+            return False
+        for value in itertools.islice(values, _NEAREST):
+            if (before := g.node_before(value, *_PASSING)) is None:
+                continue
+            if before.op_type in ("Add", "Sub"):
+                a, b = (self._ranges[operand] for operand in before.inputs)
+                b = b.negated() if before.op_type == "Sub" else b
+                if not (min(a.low, b.low) >= 0 or max(a.high, b.high) <= 0):
+                    return True
+            values += filter(self._is_real, before.inputs)
+        return False
 
     def _scales_down(self, node: ir.Node) -> bool:
         """Whether a node's constants say that its input is larger than the narrow type."""
@@ -181,18 +271,20 @@ class Precision:
         return is_factor and any(0 < self._ranges[v].peak < 1 / largest for v in constants[:1])
 
     def _widen_upstream(self, start: ir.Node, reason: str) -> None:
-        """As far back as a layer with weights. One that gives large numbers stays wide itself."""
-        g, pending = self._g, [start]
+        """As far back as a layer with weights. One that gives large numbers or angles is too."""
+        pending, takes_layer = [start], reason in (_ANGLE, _SCALED_DOWN)
         while pending:
             node = pending.pop()
-            constants = (g._knowledge.constants[v] for v in node.inputs if v and g.is_constant(v))
-            is_layer = node is not start and (
-                node.op_type in _LAYERS or any(map(is_weight, constants))
-            )
-            if node in self._upstream or (is_layer and "large numbers" not in reason):
+            is_layer = node is not start and self._is_layer(node)
+            is_first = self._depth[node.outputs[0]] <= 1 or reason == _SCALED_DOWN
+            if (node, takes_layer) in self._upstream or (
+                is_layer and not (takes_layer and is_first)
+            ):
                 continue
-            self._upstream.add(node)
+            self._upstream.add((node, takes_layer))
             self.delicate.setdefault(node, reason)
+            if is_layer and reason == _ANGLE:  # What it reads is an input, or made of one.
+                is_layer = False
             if node is start or not (is_layer or node.op_type in ops.NORMALIZATIONS | {"Softmax"}):
                 pending += filter(
                     None, (v.producer() for v in node.inputs if v and self._is_real(v))

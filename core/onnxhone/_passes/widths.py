@@ -1,6 +1,7 @@
 """Deciding the element type of every input and output of every node, under limits on width."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -11,10 +12,12 @@ from onnxhone._graph.policy import is_weight
 from onnxhone._io import traversal
 from onnxhone._operators import signatures
 from onnxhone._operators.custom import TensorInfo, operator_name
-from onnxhone._operators.facts import UNKNOWN
-from onnxhone._passes.precision import Precision
+from onnxhone._operators.facts import UNKNOWN, fact
+from onnxhone._operators.inference import infer
 
 _Type = ir.DataType
+Types = tuple[list[ir.DataType | None], list[ir.DataType | None]]  # A node's inputs and outputs.
+_FLOATS = (_Type.FLOAT, _Type.DOUBLE)
 # The attribute that sets the type of an operator's output.
 TYPE_ATTRIBUTES = {
     "Cast": "to",
@@ -36,6 +39,25 @@ def _kind(dtype: ir.DataType) -> str | None:
     return None if not dtype.is_integer() else "signed" if dtype.is_signed() else "unsigned"
 
 
+Identity = tuple[str | None, ...]
+
+
+def identity(node: ir.Node) -> Identity:
+    """The same for a node and its twin in a copy of the model."""
+    return tuple(value.name for value in node.outputs)
+
+
+class Harm(NamedTuple):
+    """The values that must not get some type, and the nodes that must not compute in it."""
+
+    unfit: Collection[str | None]
+    delicate: Collection[Identity]
+
+    @classmethod
+    def of(cls, unfit: Iterable[ir.Value], delicate: Iterable[ir.Node]) -> "Harm":
+        return cls({value.name for value in unfit}, {*map(identity, delicate)})
+
+
 class Widths:
     """A node reads `wanted` types and gives `made` ones; a graph gives `returned` ones.
 
@@ -46,16 +68,18 @@ class Widths:
         self,
         knowledge: Knowledge,
         limits: Mapping[str, ir.DataType],
-        exempt: Collection[ir.Node],
+        exempt: Collection[Identity],
         narrow_io: bool,
-        precision: Precision,
+        harms: Mapping[ir.DataType, Harm],
     ) -> None:
-        self._knowledge, self._limits, self._exempt = knowledge, limits, exempt
+        self._knowledge, self._limits, self._harms = knowledge, limits, harms
+        self._exempt = {n for n in traversal.walk(knowledge.model.graph) if identity(n) in exempt}
         self.wanted: dict[tuple[ir.Node, int], ir.DataType | None] = {}
         self.made: dict[ir.Value, ir.DataType | None] = {}
         self.returned: dict[tuple[ir.Graph, int], ir.DataType | None] = {}
         self._needs: dict[ir.Value, set[ir.DataType | None]] = {}
-        self._sensitive, self._unfit = precision.delicate, precision.unfit.keys()
+        unfit = {name for harm in harms.values() for name in harm.unfit}
+        self._unfit = {value for value in knowledge.facts if value.name in unfit}
         graph = knowledge.model.graph
         defaults = {value for value in graph.inputs if value.is_initializer()}
         for value in graph.inputs:
@@ -90,10 +114,16 @@ class Widths:
 
     def _narrow(self, value: ir.Value | None) -> ir.DataType | None:
         old = self._old(value)
+        return next(
+            (t for t in self._steps(old) if value and value.name not in self._harms[t].unfit), old
+        )
+
+    def _steps(self, old: ir.DataType | None) -> list[ir.DataType]:
+        """The narrower types to try, best first. A float64 may bear float32, if not the limit."""
         limit = self._limits.get(_kind(old) or "") if old else None
         if old is None or limit is None or limit.bitwidth >= old.bitwidth:
-            return old
-        return limit if value not in self._unfit else _Type.FLOAT if old == _Type.DOUBLE else old
+            return []
+        return list(dict.fromkeys([limit, _Type.FLOAT])) if old == _Type.DOUBLE else [limit]
 
     def _plan(self, graph: ir.Graph, results: Sequence[ir.DataType | None]) -> None:
         """From the last node to the first, so that a node knows what its users need."""
@@ -111,12 +141,10 @@ class Widths:
             )
             if traversal.subgraphs(node):
                 inputs, outputs = self._plan_owner(node, plain)
-            elif plain and node.op_type not in _UNTOUCHED and all(fact.dtype for fact in known):
+            elif plain and node.op_type not in _UNTOUCHED and all(one.dtype for one in known):
                 inputs, outputs = self._plan_node(node)
-            elif self._takes_halves(node):
-                inputs, outputs = (
-                    [*map(self._halved, side)] for side in (node.inputs, node.outputs)
-                )
+            elif (halves := self._plan_custom(node)) is not None:
+                inputs, outputs = halves
             else:
                 inputs, outputs = [*map(self._old, node.inputs)], [*map(self._old, node.outputs)]
             self.made.update(zip(node.outputs, outputs))
@@ -125,29 +153,32 @@ class Widths:
                     self.wanted[node, index] = dtype
                     self._needs.setdefault(operand, set()).add(dtype)
 
-    def _halved(self, value: ir.Value | None) -> ir.DataType | None:
-        return _Type.FLOAT16 if self._old(value) == _Type.FLOAT else self._old(value)
-
-    def _takes_halves(self, node: ir.Node) -> bool:
-        """Whether a pack says so of a custom operator, and its outputs then follow."""
-        operator = self._knowledge.operators.get(operator_name(node))
+    def _plan_custom(self, node: ir.Node) -> Types | None:
+        """In float16, if a pack says that its operator takes that and the outputs then follow."""
+        knowledge = self._knowledge
+        operator = knowledge.operators.get(operator_name(node))
         if not operator or not operator.float16 or self._limits.get("float") != _Type.FLOAT16:
-            return False
-        known = all(
-            self._old(value) for value in (*node.inputs, *node.outputs) if value and value.name
-        )
-        if node in self._sensitive or node in self._exempt or not known or not operator.infer:
-            return False
-        facts, attributes = self._knowledge.facts, self._knowledge.call(node).attributes
-        given = [
-            value and TensorInfo(self._halved(value), facts[value].shape) for value in node.inputs
+            return None
+        known = all(self._old(v) for v in (*node.inputs, *node.outputs) if v and v.name)
+        is_delicate = identity(node) in self._harms[_Type.FLOAT16].delicate
+        if is_delicate or node in self._exempt or not known or not operator.infer:
+            return None
+        inputs = [
+            _Type.FLOAT16
+            if dtype == _Type.FLOAT and place not in operator.float32_inputs
+            else dtype
+            for place, dtype in enumerate(map(self._old, node.inputs))
         ]
-        results = zip(node.outputs, operator.infer(given, attributes))
-        return all(info[0] != _Type.FLOAT for value, info in results if value.name)
+        given = [v and TensorInfo(t, knowledge.facts[v].shape) for v, t in zip(node.inputs, inputs)]
+        inferred = [info[0] for info in operator.infer(given, knowledge.call(node).attributes)]
+        results = list(zip(node.outputs, [*inferred, *[None] * len(node.outputs)]))
+        if any(
+            value.name and not new and self._old(value) == _Type.FLOAT for value, new in results
+        ):
+            return None
+        return inputs, [new or self._old(value) for value, new in results]
 
-    def _plan_node(
-        self, node: ir.Node
-    ) -> tuple[list[ir.DataType | None], list[ir.DataType | None]]:
+    def _plan_node(self, node: ir.Node) -> Types:
         opset = self._knowledge.opsets[""]
         read, written = signatures.type_variables(node, opset)
         pairs = [*zip(read, node.inputs), *zip(written, node.outputs)]
@@ -163,9 +194,20 @@ class Widths:
         outputs = [
             chosen.get(name) or self._old(value) for name, value in zip(written, node.outputs)
         ]
+        free = [v for name, v in zip(written, node.outputs) if name not in chosen and v.name]
+        if any(self._old(value) in _FLOATS for value in free):  # The schema does not tie its type.
+            outputs = self._inferred(node, inputs) or outputs
         if node.op_type == "Cast" and len(needs := self._needs.get(node.outputs[0], set())) == 1:
             outputs = list(needs)
         return [None] if node.op_type in _ANY_INPUT_TYPE else inputs, outputs
+
+    def _inferred(
+        self, node: ir.Node, inputs: Sequence[ir.DataType | None]
+    ) -> list[ir.DataType | None] | None:
+        call = self._knowledge.call(node)
+        call.inputs[: len(inputs)] = [f and fact(t, f.shape) for f, t in zip(call.inputs, inputs)]
+        found = [known.dtype for known in infer(node, call).outputs]
+        return found if all(found) else None
 
     def _choose(
         self, node: ir.Node, values: list[ir.Value], allowed: frozenset[ir.DataType]
@@ -176,12 +218,14 @@ class Widths:
             return old
         if old.is_floating_point():
             scatters = (
-                node.attributes.get_string("reduction", "none") != "none"
-                and "Scatter" in node.op_type
+                "Scatter" in node.op_type
+                and node.attributes.get_string("reduction", "none") != "none"
             )
-            delicate = node in self._sensitive or node.op_type in _NEED_32_BITS or scatters
-            options = [_Type.FLOAT] if delicate and narrow.bitwidth < 32 else [narrow, _Type.FLOAT]
-            return next((dtype for dtype in options if dtype in allowed), old)
+            least = 32 if node.op_type in _NEED_32_BITS or scatters else 0
+            harmless = (
+                t for t in self._steps(old) if identity(node) not in self._harms[t].delicate
+            )
+            return next((t for t in harmless if t in allowed and t.bitwidth >= least), old)
         if not self._unfit.isdisjoint(values):
             return old
         if node.op_type in ("Pad", "CenterCropPad") and values[0] is not node.inputs[0]:
@@ -199,9 +243,7 @@ class Widths:
                 return old
         return narrow if narrow in allowed else old
 
-    def _plan_owner(
-        self, node: ir.Node, plain: bool
-    ) -> tuple[list[ir.DataType | None], list[ir.DataType | None]]:
+    def _plan_owner(self, node: ir.Node, plain: bool) -> Types:
         """What crosses into and out of If, Loop and Scan is narrow, all of a kind or none."""
         bodies, fixed = traversal.subgraphs(node), 2 * (node.op_type == "Loop")
         crossing = [

@@ -139,7 +139,7 @@ def _conflicts(report: Report) -> Markup:
 def _verification(report: Report) -> Markup:
     if report.verification is None:
         return _tag("p", "Not run. --verify compares the result with the original in ONNX Runtime.")
-    worst = sorted(report.verification.checks, key=lambda check: -check.error)[:10]
+    worst = sorted(report.verification.checks, key=lambda check: (check.inner, -check.error))[:10]
     rows = ((c.output, c.inputs, f"{c.error:.2g}", f"{c.tolerance:.2g}") for c in worst)
     return _tag(
         "div",

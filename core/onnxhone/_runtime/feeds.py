@@ -4,7 +4,7 @@ from __future__ import annotations  # Or every run would import numpy.random.
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ PLANS = (
         Plan(2, 64, 7),
         Plan(2, 64, 7, mild=True),
         Plan(1, 64, 7, mild=True),
+        Plan(2, 64, 7, 0, True),
         Plan(2, 224, 16, 0, True),
         Plan(1, 224, 3200, 0, True),
     ),
@@ -43,6 +44,7 @@ PLANS = (
         Plan(3, 96, 12),
         Plan(3, 96, 12, mild=True),
         Plan(1, 96, 12, mild=True),
+        Plan(3, 96, 12, 0, True),
         Plan(3, 256, 32, 0, True),
         Plan(1, 256, 6400, 0, True),
         Plan(1, 224, 16, 0, True),
@@ -68,6 +70,13 @@ def given_feeds(feeds: Any, model: ir.Model) -> list[Feeds]:
             if value.name not in arrays:
                 raise Error(f"the feeds lack the input {value.name!r}")
     return sets
+
+
+def converted(feeds: Feeds, model: ir.Model) -> Feeds:
+    """In the types that a model's inputs have."""
+    tensors = (value for value in model.graph.inputs if type(value.type) is ir.TensorType)
+    types = {v.name: v.dtype.numpy() for v in tensors if v.dtype and v.dtype != ir.DataType.STRING}
+    return {name: a.astype(types[name]) if name in types else a for name, a in feeds.items()}
 
 
 def enlarged(feeds: Feeds) -> Feeds | None:
@@ -108,10 +117,31 @@ class Generator:
                 dim if isinstance(dim, int) and dim >= 0 else 2 for dim in value.shape or ()
             ]
             self._shapes[value] = list(declared if known.shape is None else known.shape)
+        namesakes = knowledge.shared_names.namesakes()
+        same = {own: symbol(name) for own, name in namesakes.items()}
+        self._shapes = {
+            v: [substitute(n, same) for n in shape] for v, shape in self._shapes.items()
+        }
         self._derived = self._relations()
 
-    def make(self, plan: Plan, seed: int) -> Feeds:
-        sizes, random = self._sizes(plan), np.random.default_rng(seed)
+    def with_empty_cache(self) -> Iterator[Feeds]:
+        """Sets of inputs to try, if an input is one that new entries are appended to."""
+        empty = {name for name, value, axis in self._names() if self._is_cache(value, axis)}
+        for plan in PLANS[0][:3] if empty else ():
+            yield self.make(plan, len(PLANS), empty)
+
+    def _is_cache(self, value: ir.Value, axis: int) -> bool:
+        rank = len(self._shapes[value])
+        for user, position in links.uses(value) if rank > 2 else ():
+            if user.op_type == "Concat" and not position:
+                return bool(user.attributes["axis"].value % rank == axis)
+        return axis == rank - 2 > 0 and any(
+            word in (value.name or "") for word in ("past", "cache")
+        )
+
+    def make(self, plan: Plan, seed: int, empty: Collection[str] = ()) -> Feeds:
+        """The sizes that `empty` names are 0."""
+        sizes, random = self._sizes(plan, empty), np.random.default_rng(seed)
         shapes = {
             v: [substitute(size, sizes) for size in shape] for v, shape in self._shapes.items()
         }
@@ -152,8 +182,8 @@ class Generator:
                 derived[name] = symbol(past[0]) + (symbol(new[0]) if new else 1)
         return derived
 
-    def _sizes(self, plan: Plan) -> dict[str, dims.Size]:
-        sizes: dict[str, dims.Size] = {}
+    def _sizes(self, plan: Plan, empty: Collection[str]) -> dict[str, dims.Size]:
+        sizes: dict[str, dims.Size] = dict.fromkeys(empty, 0)
         counts = {"batch": 0, "side": 0, "length": 0}
         for name, value, axis in self._names():
             if name not in sizes:

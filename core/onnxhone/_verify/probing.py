@@ -6,28 +6,18 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone import ops
 from onnxhone._graph import links
+from onnxhone._graph.knowledge import Knowledge
 from onnxhone._io import reading, tensors, traversal
 from onnxhone._io.tensors import Array
-from onnxhone._verify.measuring import TOLERANCE
+from onnxhone._runtime.distance import TOLERANCE
 
 FORCED = "__forced"
 # What goes into and out of these is compared where the outputs are too noisy.
-_LANDMARKS = frozenset(
-    {
-        "Conv",
-        "ConvTranspose",
-        "MatMul",
-        "Gemm",
-        "LSTM",
-        "GRU",
-        "Attention",
-        "Round",
-        "Floor",
-        "Ceil",
-    }
-    | {"QuantizeLinear", "DynamicQuantizeLinear"}
-)
+_LANDMARKS = ops.PRODUCTS | ops.DISCONTINUOUS | {"Attention", "GRU", "LSTM", "RNN"}
+_QUANTIZERS = frozenset({"DynamicQuantizeLinear", "QuantizeLinear"})
+_BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 def jitter(array: Array, precision: float, seed: int) -> Array:
@@ -38,7 +28,7 @@ def jitter(array: Array, precision: float, seed: int) -> Array:
     return np.where((array == np.round(array)) | ~np.isfinite(moved), array, moved)
 
 
-def jittered(model: ir.Model, precision: float) -> ir.Model:
+def jittered(model: ir.Model, precision: float, seed: int) -> ir.Model:
     def compute(load: Callable[[], Array], seed: int) -> Array:
         return jitter(load(), precision, seed)
 
@@ -46,29 +36,37 @@ def jittered(model: ir.Model, precision: float) -> ir.Model:
     stored = (
         value for graph in traversal.graphs(copy.graph) for value in graph.initializers.values()
     )
-    for seed, value in enumerate(stored):
+    for place, value in enumerate(stored):
         # The few numbers of a small constant may be scales, on which shapes depend.
         if (tensor := value.const_value) and tensor.dtype in TOLERANCE and tensor.size > 8:
-            function = functools.partial(compute, tensor.numpy, seed)
+            function = functools.partial(compute, tensor.numpy, 8 * place + seed)
             value.const_value = tensors.Tensor(tensor.dtype, tensor.shape.numpy(), function)
     return copy
 
 
-def has_steps(model: ir.Model) -> bool:
+def has_steps(knowledge: Knowledge) -> bool:
     """Whether a model quantizes what it computes."""
-    quantizers = (
-        n for n in model.graph if n.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
-    )
-    return any(node.inputs[0] and node.inputs[0].producer() for node in quantizers)
+    return any(_may_quantize(knowledge, node) for node in knowledge.model.graph)
 
 
-def landmarks(model: ir.Model) -> list[str]:
-    near = (
-        v
-        for node in model.graph
-        if node.op_type in _LANDMARKS
-        for v in (*node.inputs, *node.outputs)
+def _may_quantize(knowledge: Knowledge, node: ir.Node) -> bool:
+    """An operator of another domain that has weights in bytes may round its input to bytes too."""
+    if not node.inputs or not node.inputs[0] or not node.inputs[0].producer():
+        return False
+    weights = (knowledge.constants.get(value) for value in node.inputs if value)
+    return node.op_type in _QUANTIZERS or bool(
+        node.domain and any(w and w.dtype in _BYTES for w in weights)
     )
+
+
+def landmarks(knowledge: Knowledge) -> list[str]:
+    def marks(node: ir.Node) -> bool:
+        gives_integers = any(knowledge.facts[v].dtype not in TOLERANCE for v in node.outputs)
+        rounds = gives_integers or _may_quantize(knowledge, node)
+        return node.op_type in _LANDMARKS or (rounds and node.op_type not in ("Shape", "Size"))
+
+    nodes = filter(marks, knowledge.model.graph)
+    near = (value for node in nodes for value in (*node.inputs, *node.outputs))
     inner = (v for v in near if v and v.name and v.producer() and not v.is_graph_output())
     return list(dict.fromkeys(value.name or "" for value in inner))
 

@@ -67,7 +67,7 @@ class _Rounded:
             return not (g.has_type(output) and g.get_type(output).is_floating_point())
         if not g._knowledge.is_standard(node):
             return operator_name(node) not in g._knowledge.operators
-        return node.op_type in ops.DISCONTINUOUS or node.op_type == "Range"
+        return node.op_type in ops.DISCONTINUOUS or node.op_type in ("BitCast", "Range")
 
     def _sources(self, node: ir.Node) -> list[ir.Value | None]:
         if bodies := traversal.subgraphs(node):

@@ -26,9 +26,9 @@ from onnxhone._passes.pipeline import apply_all, load
 from onnxhone._passes.rewriting import Prepare, Rewriting
 from onnxhone._patterns.protocol import MatchResult, PatternOptimization
 from onnxhone._report.explanation import Explanation, Listener
+from onnxhone._runtime.distance import TOLERANCE
 from onnxhone._runtime.feeds import given_feeds
 from onnxhone._verify.comparison import Verifier
-from onnxhone._verify.measuring import TOLERANCE
 from onnxhone.testing._variants import variants
 
 _VARIANTS = 70  # That the pattern fires on. ONNXHONE_VARIANTS sets another number.

@@ -7,6 +7,7 @@ from onnxhone_ort.cpu import (
     attention,
     biases,
     blocked,
+    casts,
     lookups,
     quantization,
     rows,
@@ -17,7 +18,7 @@ from onnxhone_ort.cpu import (
 opt_in = True
 backend = "portable"
 
-_TOPICS = (rows, blocked, softmax, attention, biases, lookups, quantization, signed)
+_TOPICS = (rows, blocked, softmax, attention, biases, lookups, quantization, signed, casts)
 
 
 @onnxhone.hookimpl

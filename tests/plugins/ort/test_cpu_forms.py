@@ -12,6 +12,7 @@ from onnxhone_ort.cpu.lookups import comparison_product, one_hot_product
 from onnxhone_ort.cpu.quantization import UnsignedActivations
 from onnxhone_ort.cpu.rows import Conv1dAs2d
 from onnxhone_ort.cpu.softmax import guard_the_mask, spell_inner_softmax
+from tests.models import normal, parse, with_weights
 from tests.plugins.fusions.spelling import model
 
 SIGNAL = {"x": ["N", 8, "L"], "w": (8, 8, 3), "d": (8, 1, 3), "b": (8,), "c": (8, 1)}
@@ -115,7 +116,8 @@ def test_the_guard_stays_after_scores_that_may_be_infinite():
 @pytest.mark.parametrize("query", [[1, 2, "T", 4], [1, 2, 3, 4]])
 def test_attention_on_many_queries_keeps_its_scale(query):
     operands = {"q": query, "k": [1, 2, "T", 4]}
-    assert_unchanged(ScaleTheQuery(), model("Attention(q, k, k, scale=0.5)", **operands))
+    formula = "Attention(q, k, k, scale=0.5)" if query[2] == 3 else "Attention(q, q, q, scale=0.5)"
+    assert_unchanged(ScaleTheQuery(), model(formula, **operands))
 
 
 @pytest.mark.parametrize(
@@ -206,3 +208,14 @@ def test_rows_stay_where_they_would_leave_threads_idle():
 def test_no_fusion_undoes_a_spelled_softmax():
     result = onnxhone.optimize(model("Softmax(x, axis=1)", x=[1, 4, 8, 8]), backend="onnxruntime")
     assert "Softmax" not in [node.op_type for node in result.graph.node]
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (4,), (1, 1, 4, 4)])
+@pytest.mark.parametrize("product", ["t, w", "w, t"])
+def test_a_turned_batch_in_float16_gets_a_factor_of_its_own_rank(product, shape):
+    text = f"g (float16[4,N,4] x) => (float16[] y) {{ t = Transpose<perm = [1, 0, 2]>(x) y = MatMul({product}) }}"
+    weight = normal(*shape).astype(np.float16)
+    assert_rewrites("factors_of_one_rank", with_weights(parse(text), w=weight))
+    assert_unchanged(
+        "factors_of_one_rank", with_weights(parse(text.replace("1, 0, 2", "0, 1, 2")), w=weight)
+    )

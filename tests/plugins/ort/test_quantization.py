@@ -87,7 +87,6 @@ FAILING = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:.*has no kernel in ONNX Runtime")
 @pytest.mark.parametrize("backend", [None, "onnxruntime"])
 @pytest.mark.parametrize(
     ("opset", "options"), [(19, {"target_opset": 23}), (21, {})], ids=["raised", "at 21"]

@@ -1,6 +1,6 @@
-"""Holding float16 values to their range.
+"""Holding float16 values to their range and precision.
 
-ONNX Runtime's CPU provider does most float16 work in float32, and so hides an overflow that a GPU
+ONNX Runtime's CPU provider does most float16 work in float32, and so hides errors that a GPU
 would show.
 """
 
@@ -10,24 +10,23 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import ops
-from onnxhone._engine.run import Run
 from onnxhone._graph import links
-from onnxhone._io import reading, tensors, traversal
+from onnxhone._graph.knowledge import Knowledge
+from onnxhone._io import tensors, traversal
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._passes.pipeline import infer
 
 _OVERFLOWS, _VANISHES = 65520.0, 2.0**-25  # From where a number rounds to infinity, or to 0.
+_SPLITTER = 2.0**13 + 1  # Veltkamp's: it leaves 11 of float32's 24 bits.
 _Type = ir.DataType
 
 
-def confined(model: ir.Model) -> tuple[ir.Model, dict[str, str]]:
-    """A copy in which numbers overflow and vanish as in float16.
+def confined(knowledge: Knowledge) -> tuple[ir.Model, dict[str, str]]:
+    """The model, changed so that its numbers round, overflow and vanish as in float16.
 
     It has a further output for each such value of the main graph, which holds its largest finite
     magnitude. The mapping gives the node behind each.
     """
-    copy, peaks = reading.copy(model), dict[str, str]()
-    facts = infer(copy, Run()).facts
+    copy, facts, peaks = knowledge.model, knowledge.facts, dict[str, str]()
     for graph in traversal.graphs(copy.graph):
         nodes: list[ir.Node] = []
         for node in list(graph):
@@ -49,7 +48,7 @@ def overflowed(results: dict[str, Any], peaks: dict[str, str]) -> str:
             return f"{node} reaches {peak:.3g}"
         if 0 < peak <= _VANISHES:
             return f"{node} stays below {peak:.3g}"
-    return "a value leaves it"
+    return "its rounding errors add up"
 
 
 def _confine(value: ir.Value, nodes: list[ir.Node]) -> ir.Value:
@@ -69,7 +68,9 @@ def _confine(value: ir.Value, nodes: list[ir.Node]) -> ir.Value:
     links.set_output(producer, value.index() or 0, raw)
     wide = make("Cast", raw, to=_Type.FLOAT)
     size = make("Abs", wide)
-    kept = make("Where", make("Less", size, _VANISHES), 0, wide)
+    spread = make("Mul", wide, _SPLITTER)
+    rounded = make("Sub", spread, make("Sub", spread, wide))
+    kept = make("Where", make("Less", size, _VANISHES), 0, rounded)
     held = make("Where", make("Less", size, _OVERFLOWS), kept, make("Mul", wide, np.inf))
     make("Cast", held, to=_Type.FLOAT16)
     links.set_output(nodes[-1], 0, value)

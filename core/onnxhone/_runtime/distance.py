@@ -18,6 +18,7 @@ TOLERANCE = {
 }
 # Numbers from 2**_HUGE on, such as masks, set no scale for those that lie 2**_GAP below them.
 _HUGE, _GAP = 10, 7
+_FAINT, _FAINTEST = (8, 32, 128, 512), 4096
 _LEAST_SCALE = 0.1  # Beside huge numbers, tiny ones may be all that cancellation left.
 
 
@@ -44,6 +45,43 @@ def distance(
             (math.inf, f"has {unequal} of {want.size} elements changed") if unequal else (0.0, "")
         )
     return _real_distance(want.astype(np.float64), got.astype(np.float64), tolerance)
+
+
+def changed_integers(want: Any, got: Any) -> tuple[float, float] | None:
+    """The share of the elements that differ, and the largest step. None for other results."""
+    if not _are_alike(want, got, "biu"):
+        return None
+    gaps = np.abs(want.astype(np.float64) - got.astype(np.float64))
+    return float((want != got).sum() / max(want.size, 1)), float(gaps.max(initial=0))
+
+
+def faint_errors(want: Any, got: Any) -> dict[tuple[int, int], float]:
+    """For each axis and level: the error in the channels that many times below the largest.
+
+    It is relative to the largest of those channels.
+    """
+    if not _are_alike(want, got, "f") or not want.size:
+        return {}
+    finite = np.isfinite(want) & np.isfinite(got)
+    want, got = (
+        np.where(finite, array, 0).astype(np.promote_types(want.dtype, "f4"))
+        for array in (want, got)
+    )
+    sizes, gaps, found = np.abs(want), np.abs(want - got), {}
+    peak = float(sizes.max())
+    for axis in range(want.ndim if peak and gaps.any() else 0):
+        others = tuple(other for other in range(want.ndim) if other != axis)
+        peaks, errors = sizes.max(others), gaps.max(others)
+        for level in _FAINT:
+            if (faint := peaks <= peak / level).any():
+                scale = max(float(peaks[faint].max()), peak / _FAINTEST)
+                found[axis, level] = float(errors[faint].max()) / scale
+    return found
+
+
+def _are_alike(want: Any, got: Any, kinds: str) -> bool:
+    is_array = isinstance(want, np.ndarray) and isinstance(got, np.ndarray)
+    return is_array and want.shape == got.shape and want.dtype.kind in kinds
 
 
 def _real_distance(
