@@ -55,3 +55,8 @@ def test_each_of_two_lengths_can_be_given_its_size():
     original = model("y = Concat<axis=1>(past, x)")
     result = onnxhone.optimize(original, [], input_shape=["x:2,1", "past:2,5"])
     assert declared(result.graph.output) == {"y": [2, 6]}
+
+
+def test_an_expand_stretches_one_size_to_its_namesake():
+    original = model("s = Shape(x) e = Expand(past, s) y = Concat<axis=1>(x, e)")
+    assert_same(original, onnxhone.optimize(original), x=normal(2, 3), past=normal(1, 3, seed=1))

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxhone._errors import Error, nearest_name, suggestion
 from onnxhone._io.validation import NEWEST
 from onnxhone._operators.custom import operator_key
-from onnxhone._operators.signatures import attribute_names, newest_schema
+from onnxhone._operators.signatures import attribute_names, newest_schema, versions
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,6 +29,12 @@ _TYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 _ADDED = ("unsupported", "avoid", "patterns", "skip")
 _MERGED = ("operators", "options", "tune")
 _OWN = ("hidden", "tested", "description", "extends")  # Not handed down by `extends`.
+
+_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("INT", "FLOAT"), (int | float, "a number")),
+    **dict.fromkeys(("INTS", "FLOATS", "STRINGS"), (list, "a list, as in [[1, 1], [2, 2]]")),
+    "STRING": (str, "text"),
+}
 
 _MISPLACED = "; it belongs above the first [table]"
 
@@ -121,7 +127,10 @@ def check_spelling(table: Table, base: Table, described: Callable[[], Iterable[s
     known = {*vouched, *described()} if new else vouched
     for name in sorted(new - known):
         others, cutoff = (known - accepted, 0.88) if name in accepted else (known | accepted, 0.8)
-        if nearest := misspelling(name, others, cutoff):
+        domain, op_type = operator_key(name)
+        is_misplaced = name not in accepted and any(n.startswith(f"{domain}::") for n in known)
+        standard = f"; did you mean {op_type!r}?" if is_misplaced and newest_schema(op_type) else ""
+        if nearest := misspelling(name, others, cutoff) or standard:
             raise Error(f"in the backend {table['name']}, there is no operator {name!r}{nearest}")
 
 
@@ -212,12 +221,28 @@ def _operator(name: str, held: Any, place: str) -> None:
     for limit in held if isinstance(held, list) else [held]:
         _LIMIT(limit, place)
         domain, op_type = operator_key(name)
-        if "attributes" in limit and newest_schema(op_type, domain):
-            for attribute in limit["attributes"].keys() - (
-                known := attribute_names(op_type, domain)
-            ):
-                nearest = suggestion(attribute, known)
-                raise Error(f"{place}: {name} has no attribute {attribute!r}{nearest}")
+        if newest_schema(op_type, domain):
+            _check_against_schemas(limit, op_type, domain, place)
+
+
+def _check_against_schemas(limit: Table, op_type: str, domain: str, place: str) -> None:
+    schemas = versions(op_type, domain)
+    attributes = {name: held for s in schemas for name, held in s.attributes.items()}
+    for position in limit.get("constant_inputs", ()):
+        if position >= max(s.max_input for s in schemas):
+            raise Error(f"{place}: {op_type} has no input {position}")
+    for name, allowed in limit.get("attributes", {}).items():
+        if name not in (known := attribute_names(op_type, domain)):
+            raise Error(f"{place}: {op_type} has no attribute {name!r}{suggestion(name, known)}")
+        declared = str(attributes[name].type).split(".")[-1] if name in attributes else ""
+        kind, wanted = _KINDS.get(declared, (object, ""))
+        texts = (s.attributes[name].description for s in schemas if name in s.attributes)
+        words = {*re.findall(r"\w+", " ".join(texts))}  # A schema lists the choices only in prose.
+        for value in allowed:
+            _of(kind, wanted)(value, f"a value in {place}.attributes.{name}")
+            meant = nearest_name(value, words, 0.8) if isinstance(value, str) else None
+            if meant and value not in words:
+                raise Error(f"{place}: there is no {name} {value!r}; did you mean {meant!r}?")
 
 
 def _named(name: Any, place: str) -> None:

@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnxhone import ops
 from onnxhone._graph.names import Names
-from onnxhone._operators.call import known
+from onnxhone._operators.call import UndecidedError, known
 from onnxhone._operators.facts import UNKNOWN, Fact
 from onnxhone._operators.inference import Outcome
 from onnxhone.dims import Dim, Size
@@ -76,13 +76,20 @@ class SharedNames:
         for size in every:
             self._apart.update(self._clashes(size) if isinstance(size, Dim) else ())
         distinct = {id(outcome): outcome for _, outcome in outcomes}.values()
-        always = {n for o in distinct for f in o.outputs for n in f.shape or ()}
         equal = {pair for o in distinct for pair in (*o.equal, *o.aligned)}
         for group in _components(_symbolic([*equal, *map(_broadcast_operands, every)])):
             self._separate(group)
-        for group in _components(_symbolic([*equal, *map(_broadcast_operands, always)])):
+        # An Expand alone joins nothing: it is there to stretch one size to another.
+        met = {pair for o in distinct for pair in o.aligned if pair[0] != pair[1]}
+        stretched = (
+            [*pair, *(n for size in pair for n in _broadcast_operands(size))] for pair in met
+        )
+        for group in _components(_symbolic([*equal, *stretched])):
             self._join(group)
-        for pair in {*_symbolic(_aligned(node, facts) for node, _ in outcomes)}:
+        taken = (
+            pair for node, _ in outcomes for pair in (_aligned(node, facts), *_masked(node, facts))
+        )
+        for pair in {*_symbolic(taken)}:
             self._join(pair)
         leaders = {own: own for own in self._meaning}
         for members in map(set, _components(self._joined)):
@@ -147,7 +154,13 @@ def _aligned(node: ir.Node, facts: Mapping[Any, Fact]) -> Sequence[Size | None]:
         return ()
     if node.op_type == "Reshape":
         size, *rest = operand.values or (None,)
-        return (data.shape[0], size) if rest == [-1] and len(data.shape) == 2 else ()
+        if rest == [-1] and len(data.shape) == 2:
+            return data.shape[0], size
+        is_stated = operand.values and {0, -1}.isdisjoint(operand.values)
+        target = (operand.values if is_stated else result.shape) or [None]
+        with contextlib.suppress(ArithmeticError, UndecidedError):
+            return product(known(data.shape)), product(known(target))
+        return ()
     if data.static or result.shape is None or operand.shape is None:
         return ()
     places = operand.shape[: -1 if node.op_type == "GatherND" else None]
@@ -156,6 +169,17 @@ def _aligned(node: ir.Node, facts: Mapping[Any, Fact]) -> Sequence[Size | None]:
         if picked == asked and _enumerates(node.inputs[1], facts):  # Of a mask, not of a table.
             return held, picked
     return ()
+
+
+def _masked(node: ir.Node, facts: Mapping[Any, Fact]) -> Iterable[Sequence[Size | None]]:
+    """The axes of `x` and `mask` in `x[mask]`, whose indices are the places that are set."""
+    indices = node.inputs[1] if node.op_type in ("GatherND", "ScatterND") else None
+    for op_type in ("Transpose", "NonZero"):
+        source = indices.producer() if indices else None
+        indices = source.inputs[0] if source and source.op_type == op_type else None
+    if indices is None:
+        return ()
+    return zip(*(facts.get(value, UNKNOWN).shape or () for value in (node.inputs[0], indices)))
 
 
 def _enumerates(indices: ir.Value | None, facts: Mapping[Any, Fact], depth: int = 12) -> bool:

@@ -1,6 +1,7 @@
 """One use of an operator, as shape rules and kernels see it: in the newest opset's form."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -121,6 +122,17 @@ class Call:
         """Note that the last axes of an input, if it is given, go with these sizes."""
         given = self.inputs[position] if self.has(position) else None
         self.aligned += zip(reversed((given and given.shape) or ()), reversed(shape))
+
+    def broadcast(self, *shapes: Sequence[Size | None]) -> list[Size | None]:
+        """The shape in which operands meet."""
+        for first, second in itertools.combinations(shapes, 2):
+            self.aligned += zip(reversed(first), reversed(second))
+        return broadcast_shapes(*shapes)
+
+    def check_weights(self, shape: Sequence[Size | None]) -> None:
+        """The inputs after the first must broadcast to these sizes."""
+        for weight in self.inputs[1:]:
+            broadcast_shapes(shape, (weight and weight.shape) or ())
 
     def same(self, a: Size | None, b: Size | None) -> Size | None:
         """The better known of two sizes that the operator needs to be equal."""

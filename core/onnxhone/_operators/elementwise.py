@@ -14,7 +14,6 @@ from onnxhone._operators.call import (
     Call,
     Shape,
     UndecidedError,
-    broadcast_shapes,
     kernel,
     shape_rule,
 )
@@ -64,7 +63,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-@shape_rule(*ops.UNARY, "CastLike", "Dropout", "PRelu")
+@shape_rule(*ops.UNARY, "CastLike", "Dropout")
 def _same(call: Call) -> Shape:
     return call.shape()
 
@@ -73,7 +72,7 @@ def _same(call: Call) -> Shape:
 def _broadcast(call: Call) -> Shape:
     if call["broadcast"]:  # Before opset 7, the second operand could be aligned to any axis.
         return call.shape()
-    return broadcast_shapes(*map(call.shape, range(len(call.inputs))))
+    return call.broadcast(*map(call.shape, range(len(call.inputs))))
 
 
 @kernel(*_FUNCTIONS)

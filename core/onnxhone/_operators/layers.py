@@ -13,7 +13,7 @@ from onnxhone.dims import Size, maximum
 
 
 @shape_rule("Softmax", "LogSoftmax", "Hardmax", "LRN", "LpNormalization")
-@shape_rule("InstanceNormalization", "GroupNormalization", "RMSNormalization")
+@shape_rule("GroupNormalization")
 @shape_rule("MeanVarianceNormalization", "QuantizeLinear", "DequantizeLinear", "EyeLike")
 @shape_rule("RandomNormalLike", "RandomUniformLike", "Bernoulli")
 def _same(call: Call) -> Shape:
@@ -28,14 +28,24 @@ def _rotary(call: Call) -> Shape:
     return call.shape()
 
 
-@shape_rule("BatchNormalization")
-def _batch_norm(call: Call) -> PerOutput:
+@shape_rule("PRelu", "RMSNormalization")
+def _weighted(call: Call) -> Shape:
+    if call.opset >= 7:  # An earlier PRelu has a slope for each channel.
+        call.check_weights(call.shape())
+    return call.shape()
+
+
+@shape_rule("BatchNormalization", "InstanceNormalization")
+def _channel_norm(call: Call) -> PerOutput:
+    if call["spatial"] != 0:
+        call.check_weights(call.shape()[1:2])
     return PerOutput([call.shape(), *[None] * (call.outputs - 1)])
 
 
 @shape_rule("LayerNormalization")
 def _layer_norm(call: Call) -> PerOutput:
     shape = call.shape()
+    call.check_weights(shape)
     axis = axis_of(call["axis"], len(shape))
     statistics = [*shape[:axis], *[1] * (len(shape) - axis)]
     return PerOutput([shape, statistics, statistics])

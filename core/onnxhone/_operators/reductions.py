@@ -12,7 +12,6 @@ from onnxhone._operators.call import (
     Shape,
     UndecidedError,
     axes_of,
-    broadcast_shapes,
     kernel,
     shape_rule,
 )
@@ -68,7 +67,7 @@ def _reduce(call: Call, x: Array, _: Array | None = None) -> Any:
 def _multiplied(call: Call) -> Shape:
     a, b = call.shape(), call.shape(3 if call.op_type == "QLinearMatMul" else 1)
     call.same(a[-1], b[-2] if len(b) > 1 else b[0])
-    return [*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]
+    return [*call.broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]
 
 
 @kernel("MatMul")
@@ -113,7 +112,7 @@ def _einsum(call: Call) -> Shape:
         for letter in letters:
             count = dotted if letter == "." else 1
             sizes[letter], rest = (
-                broadcast_shapes(sizes.get(letter, ()), rest[:count]),
+                call.broadcast(sizes.get(letter, ()), rest[:count]),
                 rest[count:],
             )
     return [size for letter in right for size in sizes[letter]]

@@ -81,12 +81,18 @@ def defaults(op_type: str, domain: str, version: int) -> Mapping[str, Any]:
 @functools.cache
 def attribute_names(op_type: str, domain: str) -> set[str]:
     """The keywords that an operator takes in any opset."""
-    defined = newest_schema(op_type, domain)
-    names = set(input_positions(op_type, domain))
+    every = (name for defined in versions(op_type, domain) for name in defined.attributes)
+    return {*input_positions(op_type, domain), *every}
+
+
+@functools.cache
+def versions(op_type: str, domain: str) -> list[onnx.defs.OpSchema]:
+    """An operator's schemas, newest first."""
+    found, defined = [], newest_schema(op_type, domain)
     while defined is not None:
-        names.update(defined.attributes)
+        found.append(defined)
         defined = schema(op_type, domain, defined.since_version - 1)
-    return names
+    return found
 
 
 @functools.cache

@@ -66,6 +66,7 @@ class Precision:
         self._has_short_range = narrow != ir.DataType.BFLOAT16
         # How many layers lie before each value. -1 says that it is made of constants and sizes.
         self._depth: dict[ir.Value | None, int] = {}
+        self._raw = set[ir.Value | None](g._editor.model.graph.inputs)  # At most rearranged.
         if real is None:
             self._find_integers(narrow)
         else:
@@ -114,6 +115,8 @@ class Precision:
             depth = max(map(self._depth_of, traversal.all_reads(node)), default=-1)
             depth = -1 if node.op_type in ("Shape", "Size") else depth + self._is_layer(node)
             self._depth.update(dict.fromkeys(node.outputs, depth))
+            if node.op_type in _SELECTING | {"Cast", "Split"} and node.inputs[0] in self._raw:
+                self._raw.update(node.outputs)
             reasons = (
                 self.unfit.get(v) for v in (*node.outputs, *node.inputs) if v and self._is_real(v)
             )
@@ -152,10 +155,12 @@ class Precision:
         for node in self._nodes:
             given = [value for value in node.inputs if value and not g.is_constant(value)]
             is_real = any(map(self._is_real, node.outputs)) and not node.domain
-            places = is_real and node.op_type in _PLACING and self._loses_mark(node)
+            places = is_real and self._loses_mark(node)
             counts = bool(given) and all(v in counted or not self._is_real(v) for v in given)
             counts = (
-                counts and node.op_type in _KEEPS_WHOLE | {"Mul", "CumSum", "Range"} - ops.PICKING
+                counts
+                and node.op_type
+                in _KEEPS_WHOLE | {"Mul", "CumSum", "Range", "ReduceSum"} - ops.PICKING
             )
             for value in filter(self._is_real, node.outputs):
                 counted.update([value] if counts else [])
@@ -172,7 +177,13 @@ class Precision:
 
     def _loses_mark(self, node: ir.Node) -> bool:
         """Whether a node states a whole number that rounds to another, or one like 0.9999 to 1."""
+        if node.op_type not in _PLACING | {"Div", "Mul", "Pow"}:
+            return False
         exact, rounded = self._stated(node)
+        if node.op_type == "Pow":  # The error of a base grows with the exponent.
+            return self._g.is_constant(node.inputs[0]) and bool((exact != rounded).any())
+        if node.op_type not in _PLACING:
+            return len({*exact}) == 1 and bool(abs(rounded[0]) == 1 != abs(exact[0]))
         is_whole, becomes_whole = (np.round(numbers) == numbers for numbers in (exact, rounded))
         held = np.abs(exact) <= float(self._narrow.max)  # What is not is a matter of range.
         near = becomes_whole & (rounded != 0) & (np.abs(rounded) <= _LARGEST_BOUND)
@@ -185,6 +196,9 @@ class Precision:
             v for v in node.inputs if g.is_constant(v) and self._is_real(v) and _bytes(g, v) <= 64
         )
         numbers: list[Any] = [g.get_computed_constant(value) for value in few]
+        numbers += filter(
+            None, (g.get_uniform(v) for v in node.inputs if self._is_real(v) and g.is_constant(v))
+        )
         named = (node.attributes.get(name) for name in ("min", "max", "value"))
         numbers += [python_value(attribute) for attribute in named if attribute is not None]
         exact = np.concatenate([[], *map(np.ravel, numbers)]).astype(np.float64)
@@ -231,6 +245,8 @@ class Precision:
             exact, rounded = self._stated(node)
             is_coarse = (exact != rounded).any() or (np.abs(exact) > ORDINARY).any()
             return "is compared with a marker or a bound" if is_coarse or name == "Equal" else None
+        if self._removes_offset(node):
+            return "loses its digits where an offset is subtracted"
         if name in _STEEP or (name in _POLES and self._is_difference(node)):
             return "loses its digits where a function is steep"
         casts = (g.node_before(value, "Cast") for value in node.inputs if name == "Mul")
@@ -241,6 +257,31 @@ class Precision:
         if name == "Log" and self._ranges[x].low <= 0 and self._has_short_range:
             return "may vanish before a Log"
         return _SCALED_DOWN if self._scales_down(node) else None
+
+    def _removes_offset(self, node: ir.Node) -> bool:
+        """Whether constants say that an input lies far from 0 for its spread, as a year does."""
+        g, ranges = self._g, self._ranges
+        constants = [value for value in node.inputs if g.is_constant(value)]
+        if not constants or not self._raw.issuperset({*node.inputs} - {*constants}):
+            return False
+        if node.op_type == "BatchNormalization" and len(constants) == 4:
+            variance = ranges[constants[3]].low + g.get_attribute(node, "epsilon")
+            far = ranges[constants[2]].peak / max(variance, 1e-30) ** 0.5
+        elif node.op_type in ("Add", "Sub") and ranges[constants[0]].peak <= float(
+            self._narrow.max
+        ):
+            users = (user for user, _ in links.uses(node.outputs[0]))
+            far = ranges[constants[0]].peak * max(map(self._gain, users), default=1)
+        else:
+            return False
+        return bool(4 * far * float(self._narrow.eps) ** 0.5 > 1)
+
+    def _gain(self, node: ir.Node) -> float:
+        """The most that a node multiplies by, as far as a constant says."""
+        factors = [value for value in node.inputs if self._g.is_constant(value)]
+        if node.op_type == "Div" and factors == [node.inputs[1]]:
+            return 1 / max(self._ranges[factors[0]].low, float(self._narrow.tiny))
+        return self._ranges[factors[0]].peak if node.op_type == "Mul" and factors else 1
 
     def _is_difference(self, node: ir.Node) -> bool:
         """Whether what a node divides by, or takes the Log of, may be what cancelling has left."""

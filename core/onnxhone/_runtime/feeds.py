@@ -79,14 +79,14 @@ def converted(feeds: Feeds, model: ir.Model) -> Feeds:
     return {name: a.astype(types[name]) if name in types else a for name, a in feeds.items()}
 
 
-def enlarged(feeds: Feeds) -> Feeds | None:
-    """The same inputs with their float tensors eight times as large, if there are any."""
+def enlarged(feeds: Feeds, factor: int) -> Feeds | None:
+    """The same inputs with their float tensors that many times as large, if there are any."""
     real = [
         n
         for n, a in feeds.items()
         if isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.size > 4
     ]
-    return {**feeds, **{name: feeds[name] * 8 for name in real}} if real else None
+    return {**feeds, **{name: feeds[name] * factor for name in real}} if real else None
 
 
 def _load(item: Any) -> Feeds:
@@ -243,6 +243,8 @@ class Generator:
             return np.full(shape, lengths[0])
         if (rows := self._rows_indexed_by(value)) is not None:
             return np.asarray(random.integers(0, rows, shape))
+        if dtype.bitwidth == 8 and alternating.size > 4 and not plan.mild:  # Pixels, or quantized.
+            return np.asarray(random.integers(int(dtype.min), int(dtype.max) + 1, shape))
         if plan.mild:
             return np.asarray(
                 random.integers(0, 2, shape) if alternating.size > 4 else np.ones(shape)

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxhone._engine.inlining import inline
@@ -38,14 +39,16 @@ class Verifier:
         tolerances: Mapping[ir.DataType, float] = TOLERANCE,
         converts: bool = False,
         lenient: bool = False,
+        may_be_empty: bool = False,
         progress: Callable[[str], None] = lambda stage: None,
     ) -> None:
         """With `converts`, the other model's inputs and outputs may have narrower types.
 
-        With `lenient`, given inputs that the original fails on are left out.
+        With `lenient`, given inputs that the original fails on are left out. `may_be_empty` is for
+        a caller that goes on to try other sizes.
         """
         self._converts, self._progress, self._notes = converts, progress, list[str]()
-        self._enlarged: Feeds | None = None
+        self._enlarged: list[Feeds] = []
         if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
             raise Error("a tolerance is a number, and not negative")
         self._fixed = None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
@@ -73,18 +76,18 @@ class Verifier:
                 "there is nothing to compare: no inputs were given, or the model has no output"
             )
         if not lenient:
-            self._check_telling(generated=feeds is None)
+            self._check_telling(may_be_empty or feeds is not None)
         self._noise = Noise(self._knowledge, self._runs)
 
     def _inferred(self, model: ir.Model) -> Knowledge:
         self._run.learn_operators(model, Selection())
         return infer(model, self._run)
 
-    def _check_telling(self, generated: bool) -> None:
+    def _check_telling(self, may_be_empty: bool) -> None:
         """Anything agrees with an output that is all NaN, or that made-up inputs leave empty."""
         for value in self._original.graph.outputs:
             results = [results[value.name or ""] for _, results in self._runs]
-            may_be_full = generated and 0 not in (self._knowledge.facts[value].shape or ())
+            may_be_full = not may_be_empty and 0 not in (self._knowledge.facts[value].shape or ())
             is_empty = may_be_full and not any(getattr(one, "size", 1) for one in results)
             if is_empty or all(map(is_vacuous, results)):
                 raise Error(
@@ -133,11 +136,17 @@ class Verifier:
             with contextlib.suppress(CannotRunError):
                 runs.append((feeds, runner.run(feeds)))
                 break
-        # Larger numbers reach bounds such as Relu6's, which the first sets stay within.
-        if (larger := inputs.enlarged(runs[0][0])) is not None:
-            with contextlib.suppress(CannotRunError):
-                runs.append((larger, runner.run(larger)))
-                self._enlarged = larger
+        # Larger numbers reach bounds such as Relu6's, and thresholds below which an output is 0.
+        for factor in (8, 64, 512):
+            if (larger := inputs.enlarged(runs[0][0], factor)) is not None:
+                with contextlib.suppress(CannotRunError):
+                    runs.append((larger, runner.run(larger)))
+                    self._enlarged.append(larger)
+            if not (zeros := _always_zero([results for _, results in runs])):
+                break
+        self._notes += [
+            f"{name!r} is 0 on all these inputs; try others in --feeds" for name in zeros
+        ]
         return runs
 
     def judge(self, model: ir.Model, title: str = "the optimized model") -> Verification:
@@ -155,7 +164,7 @@ class Verifier:
         runs = {
             number: run
             for number, run in enumerate(self._runs, 1)
-            if run[0] is not self._enlarged or narrowest.bitwidth >= 32
+            if narrowest.bitwidth >= 32 or not any(run[0] is feeds for feeds in self._enlarged)
         }
         results = {}
         with Runner(model, title) as runner:
@@ -216,6 +225,11 @@ class Verifier:
         if excess > 1 and not fault:
             fault = f"is off by {excess:.2g} times what rtol and atol allow"
         return Check(name, number, error, error / excess if excess else self._fixed[0], fault)
+
+
+def _always_zero(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    tensors = (name for name, result in runs[0].items() if isinstance(result, np.ndarray))
+    return [name for name in tensors if not any(results[name].any() for results in runs)]
 
 
 def _runnable(model: ir.Model) -> ir.Model:

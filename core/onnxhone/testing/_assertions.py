@@ -78,7 +78,7 @@ def assert_rewrites(
             if fault := hunt.fault(to_proto(original), given, must_run=True):
                 raise AssertionError(fault)
             return to_proto(result)
-        verifier = Verifier(original, given, rtol, atol, tolerances=_TOLERANCE)
+        verifier = Verifier(original, given, rtol, atol, _TOLERANCE, may_be_empty=True)
         _check(verifier, original, result)
     except Error as error:
         raise AssertionError(error) from error

@@ -76,8 +76,8 @@ def test_two_expands_are_one():
 
 
 def test_a_filled_tensor_is_made_in_its_final_shape():
-    body = "t = Shape(x) c = ConstantOfShape(t) y = Transpose(c)"
-    assert_rewrites("ReshapeFilled", model(body, x="3,N"), "Shape ConstantOfShape")
+    body = "u = Transpose(z) t = Shape(u) c = ConstantOfShape(t) y = Transpose(c)"
+    assert_rewrites("ReshapeFilled", model(body), "Shape ConstantOfShape")
 
 
 def test_a_tile_of_a_unit_axis_is_expand():

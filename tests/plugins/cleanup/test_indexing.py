@@ -71,15 +71,17 @@ def test_a_transposed_grid_stays():
 
 
 def test_scattering_everywhere_gives_the_updates():
-    model = on_a_grid("t = ScatterND(x, grid, like)")
+    model = on_a_grid("old = Neg(like) t = ScatterND(old, grid, like)")
     assert_rewrites("ScatterConcat", model, "Identity")
+    assert_unchanged("ScatterConcat", model.replace("(old,", "(x,"))  # It may be a longer cache.
     assert_unchanged("ScatterConcat", model.replace("ScatterND", 'ScatterND<reduction="add">'))
 
 
 @pytest.mark.parametrize("column", [0, 3, -1])
 def test_scattering_into_a_column_is_a_concat(column):
-    model = f"""g (float[N,4] x, float[N] u) => (float[N,4] y) <int64 zero = {{0}},
+    model = f"""g (float[N,4] x) => (float[N,4] y) <int64 zero = {{0}},
     int64 one = {{1}}, int64[1] last = {{-1}}, int64[1] column = {{{column}}}> {{
+        u = Gather<axis=1>(x, one)
         shape = Shape(u)
         n = Squeeze(shape, last)
         counted = Range(zero, n, one)
@@ -89,7 +91,7 @@ def test_scattering_into_a_column_is_a_concat(column):
         grid = Concat<axis=1>(rows, columns)
         y = ScatterND(x, grid, u)
     }}"""
-    assert_rewrites("ScatterConcat", model, "Slice Unsqueeze Concat")
+    assert_rewrites("ScatterConcat", model, "Gather Slice Unsqueeze Concat")
 
 
 def test_constant_indices_must_be_in_order():

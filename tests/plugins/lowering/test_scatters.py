@@ -93,7 +93,9 @@ def test_counting_with_integers():
 
 @pytest.mark.parametrize(("place", "left"), [(-1, "Slice Concat"), (1, "Slice Slice Concat")])
 def test_a_whole_slice(place, left):
-    text = f"""g (float[N,4] x, float[N,1] u) => (y) <int64 i = {{{place}}}>
-        {{ s = Shape(u) at = Expand(i, s) y = ScatterElements<axis = 1>(x, at, u) }}"""
-    assert_rewrites(scatters.lower_scatter_slices, parse(text), left)
-    assert_unchanged(scatters.lower_scatter_slices, parse(text.replace("[N,1]", "[2,1]")))
+    text = f"""g (float[N,4] x, float[4,1] w, float[N,1] other) => (y) <int64 i = {{{place}}}> {{
+        u = MatMul(x, w) s = Shape(u) at = Expand(i, s) y = ScatterElements<axis = 1>(x, at, u) }}"""
+    assert_rewrites(scatters.lower_scatter_slices, parse(text), f"MatMul {left}")
+    assert_unchanged(
+        scatters.lower_scatter_slices, parse(text.replace("MatMul(x, w)", "Neg(other)"))
+    )

@@ -89,7 +89,7 @@ def test_grouped_heads(past, kernel, mask):
 def test_keys_beside_a_past_have_their_heads_merged():
     inputs = "float[B,2,S,8] qh, float[B,2,S,8] k, float[B,2,S,8] v"
     inputs += ", float[B,2,P,8] k0, float[B,2,P,8] v0"
-    body = f"""kh = Concat<axis = 2>(k0, k)  vh = Concat<axis = 2>(v0, v)
+    body = f"""one_length = Add(qh, k)  kh = Concat<axis = 2>(k0, k)  vh = Concat<axis = 2>(v0, v)
         {PRODUCT}  s = Mul(dots, half)  {PLAIN}  y = MatMul(p, vh)"""
     original = model(inputs, body, 17, "float[?,?,?,?] y, float[?,?,?,?] kh, float[?,?,?,?] vh")
     check(original, "Transpose Reshape " * 4 + "MultiHeadAttention")

@@ -16,7 +16,7 @@ from onnxhone._passes.resizing.regrouping import FixedSizeError
 from onnxhone._patterns.expressions import Bound
 from onnxhone._patterns.staging import build
 
-_FEW = 8  # Elements. A larger constant is a weight, and holds no size.
+_FEW = 8  # Elements. A larger constant holds no size, unless it repeats one number.
 _SUMS = frozenset({"CumSum", "ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"})
 
 
@@ -57,7 +57,9 @@ def renumbered(c: Carrier, g: Builder, node: ir.Node) -> list[ir.Value | None]:
         if any(isinstance(element, ir.Value) for element in new):
             parts = [n if isinstance(n, ir.Value) else np.array([n], dtype.numpy()) for n in new]
             joined = g.make_node("Concat", parts, axis=0).outputs[0]
-            inputs[place] = analysis.make_reshape(g, joined, array.shape)
+            inputs[place] = made = analysis.make_reshape(g, joined, array.shape)
+            if array.shape != g.get_shape(value):
+                inputs[place] = g.make_node("Expand", [made, g.get_shape(value)]).outputs[0]
     return inputs
 
 
@@ -99,9 +101,11 @@ def inspect_bodies(c: Carrier, g: Builder, node: ir.Node, is_reached: bool) -> N
 
 
 def _few_numbers(g: Builder, value: ir.Value | None) -> Any:
-    if not g.is_constant(value) or analysis.count(g.get_shape(value)) not in range(1, _FEW + 1):
+    if not g.is_constant(value):
         return None
     dtype = g.get_type(value)
-    return (
-        g.get_computed_constant(value) if dtype.is_integer() or dtype.is_floating_point() else None
-    )
+    if not (dtype.is_integer() or dtype.is_floating_point()):
+        return None
+    if analysis.count(g.get_shape(value)) in range(1, _FEW + 1):
+        return g.get_computed_constant(value)
+    return None if (only := g.get_uniform(value)) is None else np.array([only], dtype.numpy())

@@ -1,6 +1,6 @@
 """What is known while new sizes are carried through a graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -31,6 +31,7 @@ class Carrier:
         self.facts: dict[Any, Fact] = editor.knowledge.facts
         self.questions: dict[str, Question] = {}
         self.merged: dict[Change, list[Change]] = {}  # What a Reshape joined into one axis.
+        self.turned = set[ir.Value | None]()  # Such an axis kept its size, and its parts did not.
         self.unseen = set[ir.Value]()  # At or behind a value whose shape may hide a change.
         self.sums: dict[ir.Value | None, list[Formula]] = {}  # For sums over a changed axis.
         self.changed = numbers.ChangedSizes()
@@ -39,7 +40,24 @@ class Carrier:
 
     def has_changed(self, value: ir.Value | None) -> bool:
         now = self.facts.get(value, UNKNOWN).shape
-        return value in self.unseen or self.before.get(value, UNKNOWN).shape != now
+        is_hidden = value in self.unseen or value in self.turned
+        return is_hidden or self.before.get(value, UNKNOWN).shape != now
+
+    def factors(self, value: ir.Value | None, axes: Iterable[Change]) -> list[Change]:
+        """Axes of a value, with those that were merged taken apart."""
+        return [
+            part
+            for axis in axes
+            for part in (
+                self.merged.get(axis) if axis.old != axis.new or value in self.turned else None
+            )
+            or [axis]
+        ]
+
+    def note_merged(self, value: ir.Value, groups: Iterable[list[Change]]) -> None:
+        for group in (group for group in groups if any(old != new for old, new in group)):
+            self.merged[whole := numbers.product(group)] = group
+            self.turned.update([value] if whole.old == whole.new else [])
 
     def follows(self, node: ir.Node, text: str, new: object, shapes: bool = True) -> bool:
         """Whether the number in `text` is to become `new`, which is None if it cannot be told."""

@@ -24,7 +24,13 @@ from onnxhone._passes.resizing.carrier import Carrier, Question
 from onnxhone._passes.resizing.regrouping import FixedSizeError
 
 # The inputs that spell out sizes.
-_SIZES = {"ConstantOfShape": (0,), "Range": (0, 1), "Reshape": (1,), "Tile": (1,), "TopK": (1,)}
+_SIZES = {
+    **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
+    **dict.fromkeys(("AffineGrid", "CenterCropPad", "Col2Im", "DFT", "OneHot"), (1,)),
+    **dict.fromkeys(("Reshape", "ReverseSequence", "Tile", "TopK"), (1,)),
+    "MaxUnpool": (2,),
+    "Range": (0, 1),
+}
 _ARITHMETIC = ops.COMPARISONS | {"Add", "Clip", "Div", "Max", "Min", "Mod", "Mul", "Sub"}
 _JOINING = ops.BROADCASTING | {"Concat", "MatMul"}
 _ADAPTERS: dict[str, Callable[[Carrier, Builder, ir.Node], ir.Node | ir.Value | None]] = {
@@ -104,6 +110,8 @@ def _visit(c: Carrier, node: ir.Node) -> None:
         return
     for value in results:
         c.changed.note(c.axes(value))
+        if node.op_type != "Reshape" and not c.turned.isdisjoint(reads):
+            c.turned.update(value for a in c.axes(value) if a.old == a.new and a in c.merged)
         shape = c.facts.get(value, UNKNOWN).shape
         if shape is None or not all(isinstance(size, int) for size in shape):
             c.unseen.add(value)

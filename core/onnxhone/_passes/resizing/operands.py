@@ -1,5 +1,6 @@
 """The sizes and positions that nodes state."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,21 @@ def reshape(c: Carrier, g: Builder, node: ir.Node) -> ir.Value | None:
     now = g.get_shape(node.outputs[0]) if g.has_shape(node.outputs[0]) else None
     computed = given != c.facts[node.inputs[-1]].values
     states_none = 0 in given and set(given) <= {0, -1}
+    factors, free = c.factors(x, c.axes(x)), given.index(-1) if -1 in given else None
     if (computed or states_none) and now and analysis.count(now) == analysis.count(g.get_shape(x)):
+        with contextlib.suppress(FixedSizeError):
+            groups = regrouped(factors, target, free, lambda *_: False)  # type: ignore[arg-type]
+            kept = (group for group, size in zip(groups, now) if numbers.product(group).new == size)
+            c.note_merged(node.outputs[0], kept)
         return None
 
     def outer_follows(part: Size, whole: Change) -> bool:
         text = f"splits {whole.old} into {part} by {whole.old // part}, and has the size {part}"
         return c.follows(node, text, whole.new // (whole.old // part))
 
-    factors = [part for axis in c.axes(x) for part in c.merged.get(axis, [axis])]
-    groups = regrouped(factors, target, given.index(-1) if -1 in given else None, outer_follows)  # type: ignore[arg-type]
-    axes = [numbers.product(group) for group in groups]
-    c.merged |= {axis: group for axis, group in zip(axes, groups) if axis.old != axis.new}
-    shape = [axis.new for axis in axes]
+    groups = regrouped(factors, target, free, outer_follows)  # type: ignore[arg-type]
+    c.note_merged(node.outputs[0], groups)
+    shape = [numbers.product(group).new for group in groups]
     if tuple(shape) == now and not c.editor.knowledge.outcome(node).contradiction:
         return None
     written = analysis.constant_target(g, g.get_shape(x), shape) or shape
@@ -44,8 +48,7 @@ def reshape(c: Carrier, g: Builder, node: ir.Node) -> ir.Value | None:
 
 def flatten(c: Carrier, g: Builder, node: ir.Node) -> None:
     axes, at = c.axes(node.inputs[0]), g.get_attribute(node, "axis")
-    for whole, parts in zip(c.axes(node.outputs[0]), (axes[:at], axes[at:])):
-        c.merged[whole] = [p for axis in parts for p in c.merged.get(axis, [axis])]
+    c.note_merged(node.outputs[0], (c.factors(node.inputs[0], a) for a in (axes[:at], axes[at:])))
 
 
 def squeeze(c: Carrier, g: Builder, node: ir.Node) -> None:
@@ -130,6 +133,8 @@ def _position(
         moved = -moved if moved is not None and at < 0 and abs(at) in c.changed else moved
     elif abs(at) == old:
         moved = analysis.END if at > 0 and is_end else new if at > 0 else -new  # type: ignore[operator]
+    elif at == -old - 1:  # The end of a flip.
+        moved = -new - 1  # type: ignore[operator]
     elif not 0 < at < old or (at == 1 and old > 2):
         moved = at
     else:

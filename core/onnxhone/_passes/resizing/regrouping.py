@@ -20,8 +20,8 @@ def regrouped(
 ) -> list[list[Change]]:
     """The factors of the input that each axis of the old result holds.
 
-    `free` is the axis of the target's -1. Without one, `outer_follows` decides which of the two
-    parts of a size that is split takes the change.
+    `free` is the axis of the target's -1. Unless that takes a part, `outer_follows` decides which
+    of the two parts of a size that is split takes the change.
     """
     rest, groups = [f for f in factors if f.old != 1], [list[Change]() for _ in target]
     for axis, size in enumerate(target):
@@ -35,7 +35,8 @@ def regrouped(
                 continue
             if (inner := dims.quotient(old, size)) is None:
                 raise FixedSizeError("regroups axes in a way that does not carry over")
-            is_free = free is not None and free >= axis
+            reaches = dims.quotient(inner, count(target[axis + 1 : free])) not in (None, 1)
+            is_free = free is not None and (free == axis or (free > axis and reaches))
             follows = old != new and (free == axis if is_free else outer_follows(size, factor))
             part = new // (inner if follows else size)
             if isinstance(new, int) and part * (inner if follows else size) != new:
