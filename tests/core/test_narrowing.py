@@ -472,3 +472,21 @@ def test_verify_gives_the_true_error_of_a_narrowed_model():
     verification = onnxhone.verify(model, half, feeds=feeds)
     assert not verification.agree
     assert f"is off by {np.abs(got - want).max() / np.abs(want).max():.2g}" in str(verification)
+
+
+@pytest.mark.parametrize(
+    ("given", "body", "x"),
+    [
+        ("a = {48.85}, float b = {0.05}", "d = Sub(x, a) y = Div(d, b)", 48.85 + normal(32) / 20),
+        ("a = {2020}", "d = Sub(x, a) y = Tanh(d)", 2020 + normal(32)),
+        ("a = {0.9997}", "y = Pow(a, x)", 500 + normal(32)),
+        ("a = {0.9999}", "b = Mul(x, a) y = Sub(x, b)", normal(32)),
+    ],
+)
+def test_digits_that_a_constant_asks_for_are_kept(given, body, x):
+    model = parse(f"g (float[32] x) => (float[32] y) <float {given}> {{ {body} }}")
+    (want,), (got,) = (
+        run(model, x=x),
+        run_in_true_float16(narrow(model, max_float_type="float16"), x=x),
+    )
+    assert np.abs(got - want).max() < 2e-3 * np.abs(want).max()

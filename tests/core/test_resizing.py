@@ -237,3 +237,42 @@ def test_a_length_of_1_that_a_reshape_hides_is_an_error():
     )
     with pytest.raises(onnxhone.Error, match="does not show where an axis of size 1 goes"):
         onnxhone.optimize(model, [], input_shape="x:1,5,4")
+
+
+def test_landscape_becomes_portrait_behind_a_flattened_image():
+    def image(*sides):
+        given = f"int64[3] rows = {{0, 2, -1}}, int64[4] back = {{1, 4, {sides[0]}, {sides[1]}}}"
+        body = "a = Reshape(x, rows) s = Softmax(a) y = Reshape(s, back)"
+        return exported_at_one((1, 4, *sides), (1, 4, *sides), given, body)
+
+    result = onnxhone.optimize(image(4, 6), [], input_shape="x:1,4,6,4")
+    assert_same(image(6, 4), result, x=normal(1, 4, 6, 4))
+
+
+@pytest.mark.parametrize(
+    ("given", "body"),
+    [
+        ("int64[4] to = {1, 3, 2, -1}", "r = Reshape(x, to) y = ReduceMean<keepdims=0>(r, two)"),
+        ("int64[1] last = {-1}, int64[1] end = {-7}", "y = Slice(x, last, end, one, last)"),
+        ("int64[1] n = {6}", "y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)"),
+        (
+            "int64 n = {6}, float[2] v = {0, 1}",
+            "i = ArgMax<axis=1, keepdims=0>(x) y = OneHot(i, n, v)",
+        ),
+        (f"float[16] n = {{{', '.join('6' * 16)}}}", "s = ReduceSum(x, one) y = Div(s, n)"),
+    ],
+)
+def test_other_places_of_an_old_size_are_questions(given, body):
+    given += ", int64[1] one = {1}, int64[1] two = {2}"
+    model = parse(f"g (float[1,6,16] x) => (float[?,?,?] y) <{given}> {{ {body} }}")
+    with pytest.raises(onnxhone.Error, match="may stand for an old size"):
+        onnxhone.optimize(model, [], input_shape="x:1,12,16")
+
+
+@pytest.mark.parametrize(
+    "node", ["LayerNormalization(x, w)", "BatchNormalization(x, w, w, w, w)", "PRelu(x, w)"]
+)
+def test_a_size_that_a_weight_fixes_is_an_error(node):
+    model = exported_at_one((1, 4), (1, 4), "float[4] w = {1, 2, 3, 4}", f"y = {node}")
+    with pytest.raises(onnxhone.Error, match=f"{node.split('(')[0]} node .* sizes 8 and 4"):
+        onnxhone.optimize(model, [], input_shape="x:1,8")

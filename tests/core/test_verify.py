@@ -290,3 +290,14 @@ def test_sizes_of_one_name_differ_only_where_the_graph_shows_that_they_may():
     assert not onnxhone.verify(*pair(body, "(past) f", "(x) f", signature)).agree
     body = body.replace("Concat<axis=1>(s, past)", "Neg(s)")
     assert onnxhone.verify(*pair(body, "(past) f", "(x) f", signature)).agree
+
+
+def test_bytes_span_their_range():
+    body, signature = "s = Cast<to=2>(x) y = Cast<to=1>(s)", "(uint8[8,8] x) => (float[8,8] y)"
+    assert not onnxhone.verify(*pair(body, "to=2", "to=3", signature)).agree
+
+
+def test_inputs_grow_until_they_pass_a_threshold():
+    body = "c = Greater(x, far) s = Abs(x) y = Where(c, s, zero)"
+    models = pair(body, "Abs", "Neg", constants="<float far = {200}, float zero = {0}>")
+    assert not onnxhone.verify(*models).agree

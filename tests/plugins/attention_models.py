@@ -75,7 +75,6 @@ def grouped(opset: int, *, past: bool, mask: str = "1") -> onnx.ModelProto:
     inputs += ", float[B,2,P,8] k0, float[B,2,P,8] v0" if past else ""
     join = "Concat<axis = 2>({0}0, {0}h)" if past else "Identity({0}h)"
     body = f"""
-        across = Transpose<perm = [0, 2, 1]>(q)  one_length = MatMul(across, k)
         {HEADS}  kc = {join.format("k")}  vc = {join.format("v")}
         batch = Shape<end = 1>(q)
         total = {"Shape<start = 2, end = 3>(kc)" if past else "Shape<start = 1, end = 2>(q)"}
@@ -87,6 +86,8 @@ def grouped(opset: int, *, past: bool, mask: str = "1") -> onnx.ModelProto:
         {GUARDED} o = MatMul(p, vr) {MERGE}
     """
     outputs = "float[?,?,?] y, float[?,?,?,?] kc, float[?,?,?,?] vc"
+    if past:  # Nothing else shows that there are as many new keys as queries.
+        body, outputs = f"{body} both = Concat<axis = 2>(q, k)", f"{outputs}, float[?,?,?] both"
     constants = "int64[5] twice = {1, 1, 2, 1, 1}, int64[1] four = {4}, int64[1] eight = {8}"
     return model(inputs, body, opset, outputs, constants)
 

@@ -35,7 +35,7 @@ def test_a_block_with_its_heads_is_one_node():
 def test_grouped_heads_and_a_cache_that_may_be_empty():
     original = grouped(23, past=True)
     inputs = feeds(original, {"P": 0}, {"S": 1})
-    check(original, "Where Expand Attention", inputs)
+    check(original, "Where Expand Attention Concat", inputs)
 
 
 def test_present_without_past():

@@ -91,8 +91,13 @@ def test_keys_beside_a_past_have_their_heads_merged():
     inputs += ", float[B,2,P,8] k0, float[B,2,P,8] v0"
     body = f"""one_length = Add(qh, k)  kh = Concat<axis = 2>(k0, k)  vh = Concat<axis = 2>(v0, v)
         {PRODUCT}  s = Mul(dots, half)  {PLAIN}  y = MatMul(p, vh)"""
-    original = model(inputs, body, 17, "float[?,?,?,?] y, float[?,?,?,?] kh, float[?,?,?,?] vh")
-    check(original, "Transpose Reshape " * 4 + "MultiHeadAttention")
+    original = model(
+        inputs,
+        body,
+        17,
+        ", ".join(f"float[?,?,?,?] {name}" for name in ("y", "kh", "vh", "one_length")),
+    )
+    check(original, "Transpose Reshape " * 4 + "MultiHeadAttention Add")
 
 
 def test_an_empty_batch_is_refused_before_it_reaches_the_grouped_kernel():
