@@ -20,8 +20,7 @@ import numpy as np
 import onnxruntime
 
 from bench.corpus import add_corpus_arguments, chosen_models, input_sets
-from bench.engines.drivers import ENGINES
-from bench.engines.trials import Outcome, Trial, attempt
+from bench.engines.trials import ENGINES, Outcome, Trial, attempt
 from bench.markdown import print_list, print_table
 from bench.processes import ROOT, module
 from bench.tools import add_tools_option

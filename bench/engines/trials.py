@@ -3,6 +3,7 @@
 python -m bench.engines.trials ENGINE TRIALS.pickle FIRST OUTCOMES
 """
 
+import functools
 import json
 import os
 import pickle
@@ -11,14 +12,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.engines.drivers import Runner, open_model
 from bench.processes import ROOT, module
+from onnxhone_backends import engines
+
+ENGINES = {
+    "onnxruntime": engines.OnnxRuntime,
+    "openvino": engines.OpenVino,
+    "opencv": engines.OpenCv,
+    "tract": engines.Tract,
+    "mnn": engines.Mnn,
+}
+Runner = Callable[[], Sequence[Any]]
 
 
 class Trial(NamedTuple):
@@ -63,12 +73,19 @@ def relative_error(actual: Any, expected: np.ndarray) -> float:
     return float("inf") if np.isnan(error) else float(error)
 
 
+@functools.cache
+def _backend(engine: str) -> Any:
+    backend = ENGINES[engine]()
+    backend.threads = 1
+    return backend
+
+
 def _start(engine: str, trial: Trial, scratch: Path) -> tuple[Outcome, Runner | None]:
     if isinstance(trial.model, bytes):
         scratch.write_bytes(trial.model)
     path = scratch if isinstance(trial.model, bytes) else trial.model
     try:
-        run = open_model(engine, str(path), trial.feeds, list(trial.expected))
+        run = functools.partial(_backend(engine).open(path), trial.feeds)
         for _ in range(trial.runs - 1):
             run()
         if len(results := run()) != len(trial.expected):

@@ -15,8 +15,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from bench.engines.drivers import ENGINES
-from bench.engines.trials import attempt
+from bench.engines.trials import ENGINES, attempt
 from bench.tables import probes
 from bench.tables.cases import cases
 from bench.tables.entries import LOWEST_OPSET, Entry, allowed_types, schema_at, write_table

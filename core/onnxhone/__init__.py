@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from onnxhone._operators.custom import Operator, TensorInfo
     from onnxhone._packs.hooks import hookimpl
     from onnxhone._passes.pipeline import Pipeline
+    from onnxhone._patterns.collecting import patterns_in
     from onnxhone._patterns.protocol import (
         MatchResult,
         PatternOptimization,
@@ -57,6 +58,7 @@ __all__ = [
     "optimize",
     "optimize_file",
     "passes",
+    "patterns_in",
     "prefer",
     "prove",
     "require",
@@ -76,6 +78,7 @@ _HOMES = {
     "_packs.hooks": ("hookimpl",),
     "_passes.pipeline": ("Pipeline",),
     "_patterns.protocol": ("MatchResult", "PatternOptimization", "Priority", "prefer", "require"),
+    "_patterns.collecting": ("patterns_in",),
     "_graph.option": ("Option",),
     "_patterns.staging": ("build",),
     "_prove.proof": ("prove",),

@@ -15,9 +15,11 @@ class VerificationError(Error):
 class NoMatch(Exception):
     """Ends a match, or declines a rewrite. `require` raises it, as does a query of the unknown."""
 
-    def __init__(self, reason: str = "a requirement is not met", location: str = "") -> None:
-        super().__init__(reason)
-        self.location = location
+    def __init__(
+        self, reason: str = "a requirement is not met", location: str = "", remedy: str = ""
+    ) -> None:
+        super().__init__(f"{reason}; try {remedy}" if remedy else reason)
+        self.location, self.remedy = location, remedy
 
 
 class ModelWarning(UserWarning):

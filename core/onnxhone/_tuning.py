@@ -1,26 +1,25 @@
 """`--tune`: timing a backend's uncertain choices on the user's machine and inputs."""
 
+import contextlib
+import functools
 import os
 import shlex
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxhone._backends.backend import Backend
 from onnxhone._engine.record import Tuning
 from onnxhone._engine.run import Run
-from onnxhone._errors import Error, one_line
-from onnxhone._io import writing
+from onnxhone._errors import Error
 from onnxhone._packs.selection import split_names
 from onnxhone._passes.pipeline import apply_all, load
 from onnxhone._plan import Settings, plan
-from onnxhone._runtime.feeds import given_feeds
+from onnxhone._runtime.feeds import converted, given_feeds
+from onnxhone._runtime.runner import Runner
 from onnxhone._verify.comparison import Verifier
 
 _SECONDS = 120.0
@@ -41,7 +40,7 @@ def tuned(source: Any, settings: Settings, original: ir.Model, run: Run) -> Sett
     """The settings that win. Each group of choices is tried in turn against the best so far."""
     rewriting = plan(settings, run).rewriting
     if (backend := rewriting.target.backend) is None:
-        raise Error("--tune needs a --backend, such as onnxruntime")
+        raise Error("--tune needs a --backend; see `onnxhone backends`")
     seconds = _SECONDS if settings["tune_seconds"] is None else settings["tune_seconds"]
     deadline, given = time.monotonic() + seconds, settings["feeds"]
     run.progress("tuning: preparing", 0)
@@ -55,9 +54,13 @@ def tuned(source: Any, settings: Settings, original: ir.Model, run: Run) -> Sett
 
     best, untried = candidate(settings.but(tune=None)), list[str]()
     groups = list(_choices(best, backend, original, run))
-    with tempfile.TemporaryDirectory(prefix="onnxhone-", ignore_cleanup_errors=True) as folder:
-        paths = (Path(folder, f"{number}.onnx") for number in range(len(groups) + 2))
-        timed = _opened(backend, best.model, next(paths), feeds)
+    with contextlib.ExitStack() as runners:
+
+        def opened(model: ir.Model) -> Timed:
+            runner = Runner(model, "the model", backend.open, f"the backend {backend}")
+            return functools.partial(runners.enter_context(runner), converted(feeds, model))
+
+        timed = opened(best.model)
         for number, (name, change) in enumerate(groups):
             if time.monotonic() >= deadline:
                 untried.append(name)
@@ -66,12 +69,12 @@ def tuned(source: Any, settings: Settings, original: ir.Model, run: Run) -> Sett
             rival = candidate(change(best.settings))
             if (rival.rewrites, rival.opset) == (best.rewrites, best.opset):
                 continue
-            theirs = _opened(backend, rival.model, next(paths), feeds)
+            theirs = opened(rival.model)
             share = (deadline - time.monotonic()) / (len(groups) - number + 1)
             if wins(*race(timed, theirs, share)):
                 best, timed = rival, theirs
         run.progress("tuning: timing the original", 0)
-        first = _opened(backend, original, next(paths), feeds)
+        first = opened(original)
         before, after = map(statistics.median, race(first, timed, deadline - time.monotonic()))
     run.report.tuning = Tuning(before, after, _flags(best.settings, backend), untried)
     return best.settings
@@ -103,26 +106,6 @@ def _seconds(timed: Timed, repeats: int) -> float:
     for _ in range(repeats):
         timed()
     return (time.perf_counter() - start) / repeats
-
-
-def _opened(backend: Backend, model: ir.Model, path: Path, feeds: Any) -> Timed:
-    writing.write(model, path)
-    kinds = {value.name: value.dtype for value in model.graph.inputs}
-    typed = {
-        name: array.astype(dtype.numpy())
-        if isinstance(array, np.ndarray) and (dtype.is_floating_point() or dtype.is_integer())
-        else array
-        for name, array in feeds.items()
-        if (dtype := kinds.get(name)) is not None
-    }
-    try:
-        run = backend.open(path)
-        run(typed)
-    except Error:
-        raise
-    except Exception as error:
-        raise Error(f"the backend {backend} cannot run the model: {one_line(error)}") from error
-    return lambda: run(typed)
 
 
 def _choices(

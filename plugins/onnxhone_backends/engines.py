@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxhone import Backend, Graph
-from onnxhone_backends import mnn, opencv, openvino, ort, tract
+from onnxhone_backends import drivers, mnn, opencv, openvino, ort, tract
 from onnxhone_backends.faults import Engine
 
 _HERE = Path(__file__).parent
@@ -14,7 +14,7 @@ _HERE = Path(__file__).parent
 
 class OnnxRuntime(Engine):
     file, faults = _HERE / "onnxruntime.toml", (ort.FAULTS,)
-    contextual = ort.CONTEXTUAL
+    contextual, is_reference = ort.CONTEXTUAL, True
 
     def installed_version(self) -> str | None:
         try:
@@ -29,25 +29,27 @@ class OnnxRuntime(Engine):
 
 
 class OnnxRuntimeCuda(OnnxRuntime):
-    file = _HERE / "onnxruntime-cuda.toml"
+    file, is_reference = _HERE / "onnxruntime-cuda.toml", False
 
 
 class OpenVino(Engine):
     file, faults = _HERE / "openvino.toml", (openvino.FAULTS,)
+    driver = drivers.open_openvino
 
 
 class OpenCv(Engine):
     file, faults = _HERE / "opencv.toml", (opencv.FAULTS, opencv.FUSED_FAULTS, opencv.LAYOUT_FAULTS)
-    contextual = ("Mul",)
+    contextual, driver = ("Mul",), drivers.open_opencv
 
 
 class Tract(Engine):
     file, faults = _HERE / "tract.toml", (tract.FAULTS, tract.SIZE_FAULTS)
+    driver = drivers.open_tract
 
 
 class Mnn(Engine):
     file, faults = _HERE / "mnn.toml", (mnn.FAULTS,)
-    contextual = ("Where",)
+    contextual, driver = ("Where",), drivers.open_mnn
 
 
 class Portable(Engine):

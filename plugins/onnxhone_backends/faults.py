@@ -3,17 +3,19 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar
 
 import onnx_ir as ir
 
 from onnxhone import Backend, Graph, NoMatch
+from onnxhone_backends.drivers import Opened
 
 Test = Callable[[Graph, ir.Node], object]
 
 
 class Faults:
-    """An engine's faults, by operator of the default domain."""
+    """An engine's faults, by operator: "Op" or "domain::Op"."""
 
     def __init__(self) -> None:
         self._known: dict[str, list[tuple[Test, str]]] = defaultdict(list)
@@ -30,7 +32,8 @@ class Faults:
 
     def find(self, g: Graph, node: ir.Node) -> str | None:
         """A test that asks about something unknown finds no fault."""
-        for test, reason in () if node.domain else self._known.get(node.op_type, ()):
+        name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        for test, reason in self._known.get(name, ()):
             with contextlib.suppress(NoMatch):
                 if test(g, node):
                     return reason
@@ -41,6 +44,11 @@ class Engine(Backend):
     """A table, and faults beyond it."""
 
     faults: ClassVar[tuple[Faults, ...]] = ()
+    driver: ClassVar[Callable[[Path, int], Opened] | None] = None
+
+    def open(self, path: Path) -> Opened:
+        driver = type(self).driver
+        return driver(path, self.threads) if driver else super().open(path)
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
         reason = super().refusal(g, node)

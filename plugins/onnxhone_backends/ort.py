@@ -26,6 +26,12 @@ def _bias_after_signed_bytes(g: Graph, node: ir.Node) -> bool:
     return any(requantized_in_gemm(g, *pair) for pair in (node.inputs, node.inputs[::-1]))
 
 
+@FAULTS.of("com.microsoft::GroupQueryAttention", "the kernel does not take heads of this size")
+def _with_odd_heads(g: Graph, node: ir.Node) -> bool:
+    size = g.get_shape(node.outputs[0])[-1] // g.get_attribute(node, "num_heads")
+    return isinstance(size, int) and size not in range(8, 513, 8)
+
+
 UNTIL_1_23 = Faults()
 UNTIL_1_23.of("LayerNormalization", "this release does not broadcast the weights")(
     has_broadcast_weights

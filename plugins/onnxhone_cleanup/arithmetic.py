@@ -120,6 +120,3 @@ def pow_half(g: Graph, x: Floating) -> Tensor:
     """x ** 0.5 = Sqrt(x), where x cannot be minus infinity"""
     require(analysis.range_of(g, x).floor > -math.inf, "at -inf Pow gives inf, and Sqrt NaN")
     return op.Sqrt(x)
-
-
-PATTERNS = [neutral_element, idempotent, neg_neg, add_neg, sub_neg, mul_reciprocal, pow_half]

@@ -315,6 +315,3 @@ def _shifted_bias(g: Graph, layer: ir.Node, term: Numbers) -> tuple[int, Weight]
     require(term.size == term.shape[axis] in (1, bias.size), "the term does not go by channel")
     old, merge = Weight.of(g, layer.inputs[position]), Affine.merged_terms if adds else shifted
     return position, new_bias(old, old, merge(bias, term.reshape(-1)))
-
-
-PATTERNS = [key_bias, attention_key_bias, value_bias, attention_value_bias, TermUpstream()]

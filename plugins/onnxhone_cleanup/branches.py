@@ -100,6 +100,3 @@ class ForcedBranch(PatternOptimization):
             [g.node_before(condition)],
             lambda g, _: g.replace(condition, g.make_initializer("forced", forced)),
         )
-
-
-PATTERNS: list[PatternOptimization] = [ForcedBranch()]

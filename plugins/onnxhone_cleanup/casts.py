@@ -65,6 +65,3 @@ def cast_constant_of_shape(shape: Tensor, value: Constant, to: int) -> Tensor:
         to == _T.BOOL or cast.item() == value.item(), "the Cast changes the number", rounding=True
     )
     return op.ConstantOfShape(shape, value=cast)
-
-
-PATTERNS = [cast_like, cast_cast, cast_constant_of_shape]

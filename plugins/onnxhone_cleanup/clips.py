@@ -9,6 +9,3 @@ def clamp_clamp(x: Tensor, inner: Tensor, a: float, b: float, c: float, d: float
     """Two of Min, Max, Relu and Clip are one: the outer one bounds the ends of the inner one"""
     low, high = min(max(a, c), d), min(max(b, c), d)
     return inner if (low, high) == (a, b) else clamp(x, low, high)
-
-
-PATTERNS = [clamp_clamp]

@@ -231,8 +231,3 @@ def gather_concat(g: Graph, parts: Parts, axis: int, i: Constant, along: int) ->
     start: Any = first if isinstance(first, int) else first - g.get_shape(part)[axis]
     require(isinstance(start, int), "the position in the part is not constant")
     return op.Gather(part, np.asarray(i.astype(np.int64) - low + start), axis=axis)
-
-
-PATTERNS: list[PatternOptimization] = [
-    *(concat_empty, ConcatConcat(), ConcatAdjacent(), slice_concat, SplitConcat(), gather_concat)
-]

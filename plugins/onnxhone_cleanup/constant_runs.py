@@ -75,6 +75,3 @@ def integer_run(f: _Merging, h: _Merging, x: Integral, a: Constant, b: Constant)
         )
         return x / np.array(product, a.dtype, ndmin=max(a.ndim, b.ndim))
     return h(x, merge(a, b))
-
-
-PATTERNS = [constant_run, integer_run]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone import Graph, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of, padded
 from onnxhone_cleanup import layout_examples
 from onnxhone_cleanup.pads import Widths
@@ -57,6 +57,3 @@ def pad_average(g: Graph, f: AveragePool, x: Tensor, widths: Widths) -> Tensor:
     room = zip(x.shape[2:], pads, pads[len(pads) // 2 :], f["kernel_shape"])
     require(all(g.at_least(n + a + b, k) for n, a, b, k in room), "the window may overhang")
     return f(x, pads=pads, auto_pad=None, count_include_pad=1)
-
-
-PATTERNS: list[PatternOptimization] = [pad_conv, pad_transpose_conv, pad_average]

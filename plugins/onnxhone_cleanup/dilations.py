@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from onnxhone import PatternOptimization, dims, op, require, rule
+from onnxhone import dims, op, require, rule
 from onnxhone.analysis import Plan, Shape, count, inverse
 from onnxhone.captures import Layout, Op, Tensor
 from onnxhone_cleanup import layout_examples
@@ -69,6 +69,3 @@ def reshaped_dilated_conv(
         if first and last and max(len(first.perm), len(last.perm)) <= len(inner):
             return planned(_dilated(f, planned(x, first, image), blocks), last, out.shape)
     return None
-
-
-PATTERNS: list[PatternOptimization] = [dilated_conv, reshaped_dilated_conv]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Graph, Option, PatternOptimization, Priority, op, ops, prefer, require, rule
+from onnxhone import Graph, Option, Priority, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, count, in_rank
 from onnxhone.captures import Broadcasting, Op, Tensor, extractor, one_of, reshaped
 from onnxhone_cleanup import layout_examples
@@ -16,7 +16,6 @@ from onnxhone_cleanup.reshapes import is_static, sizes_in
 # Engines broadcast run by run: on a large tensor, short runs are slower than an Expand.
 LONG_RUN = Option("broadcast_run", 64, "Broadcasting in runs of so many elements is fast.")
 LARGE = Option("broadcast_elements", 1 << 15, "From this size on, an Expand spares shorter runs.")
-OPTIONS = [LONG_RUN, LARGE]
 
 _TYPICAL_SIZE = 64
 
@@ -161,9 +160,3 @@ def tile_as_expand(g: Graph, x: Tensor, repeats: Tensor, out: Tensor) -> Tensor:
     prefer(g.next_node(out, *ops.ELEMENTWISE, "Expand"), "it saves nothing")
     require(all(1 in pair for pair in zip(x.shape, sizes_in(g, repeats))), "a longer axis repeats")
     return op.Expand(x, repeats)
-
-
-PATTERNS: list[PatternOptimization] = [
-    *(needless_expand, needless_leading_axes, expand_last, expand_target, expand_expand),
-    *(reshape_filled, tile_as_expand),
-]

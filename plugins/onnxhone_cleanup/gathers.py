@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from onnxhone import Graph, PatternOptimization, op, ops, prefer, require, rule
+from onnxhone import Graph, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, count
 from onnxhone.captures import Constant, Op, Tensor, Weight, one_of, reshaped, where
 from onnxhone_cleanup import layout_examples
@@ -103,9 +103,3 @@ def pick_from_uniform(g: Graph, f: Picking, x: Uniform, out: Tensor) -> Tensor:
     """A Gather or Slice of a value whose elements are all c = Expand(c)"""
     number = np.array(g.get_uniform(x), x.dtype.numpy())
     return op.if_smaller(op.Expand(number, list(out.shape)), when=not is_static(out.shape))
-
-
-PATTERNS: list[PatternOptimization] = [
-    *(gather_gather, reshape_into_indices, reshape_into_table, gather_through_indices),
-    *(gather_one_row, pick_from_uniform),
-]

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone import Graph, op, prefer, require, rule
 from onnxhone.analysis import Cut
 from onnxhone.captures import Integral, Op, Tensor, one_of, reshaped, sliced, where
 from onnxhone_cleanup import layout_examples
@@ -76,8 +76,3 @@ def grid_comparison(g: Graph, x: Integral, low: int, above: Tensor, out: Tensor)
     require(all(g.at_least(stride, 0) for stride in grid.strides), "it may fall")
     require(g.at_least(grid.offset, low), "it may start below")
     return op.if_smaller(op.Expand(np.array(above is out), list(out.shape)))
-
-
-PATTERNS: list[PatternOptimization] = [
-    *(gather_slice, scatter_concat, scatter_scatter, grid_comparison)
-]

@@ -217,6 +217,3 @@ def _along(numbers: Numbers, rank: int, axis: int, size: int) -> Numbers:
     along = analysis.in_rank(numbers.shape, rank)[axis]
     require(along == numbers.size == size, "the constant does not go by channel")
     return numbers.reshape(-1)
-
-
-PATTERNS = [layer_affine, layer_batch_normalization, factor_layer, shift_conv, factor_past_shift]

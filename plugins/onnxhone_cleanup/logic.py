@@ -89,9 +89,3 @@ def where_as_cast(g: Graph, c: Tensor, x: Uniform, y: Uniform) -> Tensor:
     require(negates or casts, "the branches are not the real numbers 1 and 0")
     require(keeps_shape(g, c, x, y), "the branches may widen the result")
     return op.Not(c) if negates else op.Cast(c, to=int(x.dtype))
-
-
-PATTERNS = [
-    *(not_not, not_comparison, and_of_nots, or_of_nots, same_operands, decided_logic),
-    *(compare_with_truth, where_not, decided_where, where_as_cast),
-]

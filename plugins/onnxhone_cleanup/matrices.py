@@ -71,6 +71,3 @@ def zero_bias(g: Graph, layer: _Biased, x: Tensor, w: Tensor, b: Uniform) -> Ten
     require(g.get_uniform(b) == 0, "the bias is not zero")
     require(layer.name != "Gemm" or g.main_opset >= 11, "this opset's Gemm needs a bias")
     return layer(x, w, None)
-
-
-PATTERNS = [flattened_gemm, transpose_gemm, gemm_add, zero_bias]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone import Graph, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of
 from onnxhone_cleanup import layout_examples
 
@@ -107,9 +107,3 @@ def resize_no_op(g: Graph, f: Resizing, x: Tensor, out: Tensor) -> Tensor:
     mode = f["coordinate_transformation_mode"] or ""
     require(not mode.startswith("tf_"), "it shifts or crops")
     return x
-
-
-PATTERNS: list[PatternOptimization] = [
-    *(identity_no_op, cast_no_op, dropout_no_op, reshape_no_op, slice_no_op, pad_no_op),
-    *(split_no_op, pool_no_op, reduce_no_op, resize_no_op),
-]

@@ -2,7 +2,7 @@
 
 import math
 
-from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone import Graph, op, prefer, require, rule
 from onnxhone.analysis import Cut
 from onnxhone.captures import Tensor, padded, sliced
 
@@ -40,6 +40,3 @@ def slice_pad(
         not any(map(any, kept.values())) or not g.is_used_more_than_once(y), "it would pad twice"
     )
     return padded(sliced(x, inner), list(kept.values()), fill)
-
-
-PATTERNS: list[PatternOptimization] = [pad_pad, slice_pad]

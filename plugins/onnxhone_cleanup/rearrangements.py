@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from onnxhone import PatternOptimization, Priority, op, prefer, rule
+from onnxhone import Priority, op, prefer, rule
 from onnxhone.analysis import Permutation, Plan, Shape
 from onnxhone.captures import Layout, Op, Reshaping, Tensor, reshaped
 
@@ -60,6 +60,3 @@ def rearrangement(x: Tensor, run: Layout, out: Tensor) -> Tensor | None:
     prefer(saved > 0, "no shorter run does the same")
     prefer(saved > _saving(steps[1:])[0], "as much is saved without the first node")
     return planned(x, plan, out.shape) if plan else None
-
-
-PATTERNS: list[PatternOptimization] = [around_transpose, rearrangement]

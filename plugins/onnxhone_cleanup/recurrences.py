@@ -22,6 +22,3 @@ class ZeroState(PatternOptimization):
         ]
         prefer(inputs != list(node.inputs), "no initial state is known to be zero")
         return MatchResult(self, [node], lambda g, _: g.remake(node, inputs, node.outputs))
-
-
-PATTERNS: list[PatternOptimization] = [ZeroState()]

@@ -246,6 +246,3 @@ class ReshapeRegion(_MoveRegion):
     def view(self, g: Graph, node: ir.Node, downstream: bool) -> views.View:
         shapes = g.get_shape(node.inputs[0]), g.get_shape(node.outputs[0])
         return views.Regrouped(*(shapes if downstream else shapes[::-1]))
-
-
-PATTERNS: list[PatternOptimization] = [TransposeRegion(), ReshapeRegion()]

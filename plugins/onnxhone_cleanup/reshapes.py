@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from onnxhone import Graph, PatternOptimization, Priority, dims, op, ops, prefer, require, rule
+from onnxhone import Graph, Priority, dims, op, ops, prefer, require, rule
 from onnxhone.analysis import Shape, constant_target, reshapes_freely
 from onnxhone.captures import Op, Reshaping, Tensor, one_of, reshaped, where
 from onnxhone_cleanup import layout_examples
@@ -102,6 +102,3 @@ def reshape_stack(g: Graph, axis: int, out: Tensor, *parts: Reshaped) -> Tensor:
     require(source[:axis] == part[:axis], "the outer axes change")
     require(all(g.get_shape(x) == source for x in sources), "the shapes differ")
     return reshaped(op.Concat(*sources, axis=axis), out.shape)
-
-
-PATTERNS: list[PatternOptimization] = [constant_reshape, reshape_reshape, unit_axes, reshape_stack]

@@ -94,6 +94,3 @@ class FactorAcross(PatternOptimization):
 
         nodes = [node, *run[:-1], *reversed(route), product]
         return MatchResult(self, nodes, apply, benefit=1, only_if_smaller=True)
-
-
-PATTERNS = [FactorUpstream(), FactorAcross()]

@@ -131,8 +131,3 @@ def concat_from_construct(g: Graph, s: Tensor, axis: int, stacks: int, *xs: Tens
     prefer(not g.is_used_more_than_once(s), "the sequence would stay")
     require(axis < len(shape), "each element would need an Unsqueeze")
     return reshaped(op.Concat(*xs, axis=axis), [*shape[:axis], len(xs), *shape[axis:]])
-
-
-PATTERNS: list[PatternOptimization] = [
-    *(SequenceEdits(), split_to_sequence, sequence_at, sequence_length, concat_from_construct)
-]

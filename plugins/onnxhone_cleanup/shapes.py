@@ -78,6 +78,3 @@ class ShapeFromInputs(PatternOptimization):
     def apply(self, parts: list[Any], g: Builder, _: ir.Node, *readers: ir.Node) -> None:
         for reader, sizes in zip(readers, parts):
             g.replace(reader.outputs[0], g.make_shape(sizes))
-
-
-PATTERNS: list[PatternOptimization] = [SizeArithmetic(), ShapeFromInputs()]

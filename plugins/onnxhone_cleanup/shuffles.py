@@ -23,7 +23,6 @@ from onnxhone.analysis import cuts_of, make_reshape
 from onnxhone_cleanup import layout_examples
 
 SHORTEST_ROW = Option("gather_row", 16, "Gather copies rows of fewer elements too slowly.")
-OPTIONS = [SHORTEST_ROW]
 
 _MOST_NODES = 32
 _MOST_ELEMENTS = 1 << 22
@@ -158,6 +157,3 @@ class ShuffleGather(PatternOptimization):
             (result == rows[:, None] * width + np.arange(width)).all(), "the rows are broken up"
         )
         return rows
-
-
-PATTERNS: list[PatternOptimization] = [ShuffleGather()]

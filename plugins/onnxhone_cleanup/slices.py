@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, op, prefer, require, rule
+from onnxhone import Graph, op, prefer, require, rule
 from onnxhone.analysis import END
 from onnxhone.captures import Tensor, extractor
 
@@ -68,6 +68,3 @@ def squeeze_slice(g: Graph, x: Tensor, cuts: dict[int, Bounds], axes: list[int])
     require(step == 1 and stop == (start + 1 or END), "the Slice may take another position")
     require(start >= 0 or g.main_opset >= 11, "this opset has no negative indices")
     return op.Gather(x, start, axis=axis)
-
-
-PATTERNS: list[PatternOptimization] = [slice_slice, squeeze_slice]

@@ -176,6 +176,3 @@ class UnbindGathers(PatternOptimization):
 
         require(squeezes, "no part is used")
         return MatchResult(self, [node, *squeezes.values()], apply)
-
-
-PATTERNS: list[PatternOptimization] = [SlicesSplit(), SplitSplit(), SplitSlice(), UnbindGathers()]

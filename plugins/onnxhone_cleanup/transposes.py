@@ -1,6 +1,6 @@
 """Transposes that merge or cancel."""
 
-from onnxhone import PatternOptimization, op, require, rule
+from onnxhone import op, require, rule
 from onnxhone.captures import Tensor
 
 
@@ -16,6 +16,3 @@ def transpose_no_op(x: Tensor, perm: list[int]) -> Tensor:
     """Transpose(x) = x, when it moves no axis, or only swaps axes of size 1"""
     require(all(i == axis or x.shape[i] == 1 for i, axis in enumerate(perm)), "it moves an axis")
     return x
-
-
-PATTERNS: list[PatternOptimization] = [transpose_transpose, transpose_no_op]

@@ -108,6 +108,3 @@ class EarlyLookup(_Demand):
 
     def readers(self, g: Graph, node: ir.Node) -> list[Reader]:
         return [lookup_of(g, node)]
-
-
-PATTERNS: list[PatternOptimization] = [EarlySlice(), EarlyGather(), EarlySplit(), EarlyLookup()]

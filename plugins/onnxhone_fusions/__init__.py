@@ -1,18 +1,7 @@
 """The `fusions` pack: it forms the standard fused operators that the model's opset has."""
 
-from typing import Any
-
 import onnxhone
-from onnxhone_fusions import (
-    activations,
-    attention,
-    fused_heads,
-    matrices,
-    norm_weights,
-    normalizations,
-    rotary,
-    softmax,
-)
+from onnxhone_fusions import normalizations, softmax
 from onnxhone_fusions.activations import GeluCurve, gelu_multiple, spelled_gelu
 from onnxhone_fusions.attention import heads, masks
 from onnxhone_fusions.attention.block import Block, read_block
@@ -50,21 +39,10 @@ __all__ = [
 
 backend = "portable"
 
-_TOPICS: Any = (
-    normalizations,
-    activations,
-    norm_weights,
-    softmax,
-    matrices,
-    rotary,
-    attention,
-    fused_heads,
-)
-
 
 @onnxhone.hookimpl
 def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
-    return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+    return onnxhone.patterns_in(__name__)
 
 
 @onnxhone.hookimpl

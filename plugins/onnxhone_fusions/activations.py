@@ -149,14 +149,3 @@ def leaky_relu_from_max(x: Narrow, alpha: Scalar) -> Tensor:
 def mish(x: Floating) -> Tensor:
     """x * Tanh(Softplus(x)) = Mish(x)"""
     return op.Mish(x)
-
-
-PATTERNS = [
-    gelu,
-    hard_sigmoid,
-    hard_sigmoid_gate,
-    hard_swish,
-    leaky_relu,
-    leaky_relu_from_max,
-    mish,
-]

@@ -134,6 +134,3 @@ class QueryScale(PatternOptimization):
                 rest = [(Weight.of(g, rest[0]) * scale).stage(g)]
             y = g.remake(node, [*y.outputs, *rest])
         return g.remake(run[-1], [*y.outputs, *run[-1].inputs[1:]], run[-1].outputs, scale=1.0)
-
-
-PATTERNS: list[PatternOptimization] = [RotaryHeads(), AttentionHeads(), QueryScale()]

@@ -41,6 +41,3 @@ def linear_between_transposes(
     require([p[axis] for axis in q] == sorted(p), "the Transposes do not cancel")
     require(p[-1] == len(p) - 1, "the features are moved")
     return x @ w if bias is None else x @ w + bias
-
-
-PATTERNS = [gemm, linear_between_transposes]

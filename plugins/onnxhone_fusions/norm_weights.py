@@ -141,13 +141,3 @@ def _narrowed(g: Graph, weight: Tensor) -> Any:
     narrow = Weight(wide.name, _FLOAT16, wide.shape, wide.numpy)
     require(np.array_equal(narrow.numpy(), wide.numpy()), "float16 would round it", rounding=True)
     return narrow
-
-
-PATTERNS = [
-    norm_scale,
-    shared_norm_scales,
-    norm_bias,
-    norm_between_reshapes,
-    instance_norm_between_transposes,
-    half_precision_norm,
-]

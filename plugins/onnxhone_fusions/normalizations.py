@@ -178,6 +178,3 @@ def batch_norm_of_rows(g: Graph, x: Narrow, w: Any, b: Any, axes: Axes, epsilon:
     require(x.shape[0] == 1, "the statistics span a batch")
     require(x.rank > 2 and {0, *axes} == set(range(x.rank)) - {1}, "they are not those of each row")
     return _normalized(g, "LayerNormalization", x, tuple(range(2, x.rank)), epsilon, None, None)
-
-
-PATTERNS = [layer_norm, instance_norm, rms_norm, batch_norm_of_rows]

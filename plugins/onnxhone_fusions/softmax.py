@@ -80,6 +80,3 @@ def masked_by_arithmetic(x: Floating, keep: Boolean, fill: Scalar, axis: int) ->
     """Softmax(x * keep + fill * (1 - keep)) = Softmax(Where(keep, x, fill)), for finite scores"""
     require(math.isfinite(fill), "0 times the fill is NaN")
     return op.Softmax(op.Where(keep, x, fill), axis=axis)
-
-
-PATTERNS = [softmax, unshifted_softmax, log_softmax, softmax_shift, masked_by_arithmetic]

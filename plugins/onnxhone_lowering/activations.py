@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any
 
-from onnxhone import Graph, PatternOptimization, op, require
+from onnxhone import Graph, op, require
 from onnxhone.captures import Op, Tensor, one_of
 from onnxhone_lowering.elements import Real, cast, widened
 from onnxhone_lowering.stage import SECOND_CHOICE, lowering
@@ -35,6 +35,13 @@ def lower_prelu(x: Tensor, slope: Tensor) -> Tensor:
     fits = slope.rank <= x.rank and all(size != 1 or own == 1 for size, own in pairs)
     require(fits, "the slope is larger than the input")
     return op.Where(x < 0, x * slope, x)
+
+
+@lowering(lambda x, alpha: op.Celu(x, alpha=alpha), assumes="no_nan")
+def lower_celu(x: Real, alpha: Any) -> Tensor:
+    """Celu(x) = Max(x, 0) + Min(0, alpha * (Exp(x / alpha) - 1))"""
+    require(alpha, "alpha is 0")
+    return op.Max(x, 0) + op.Min((op.Exp(x / alpha) - 1) * alpha, 0)
 
 
 @lowering(lambda x: op.Relu(x))
@@ -90,17 +97,3 @@ def lower_softmax(g: Graph, f: Annotated[Op, one_of("Softmax", "LogSoftmax")], x
     total = op.ReduceSum(powers, axes=axes)
     result = powers / total if f.name == "Softmax" else shifted - op.Log(total)
     return cast(result, widened(x.dtype), x.dtype)
-
-
-PATTERNS: list[PatternOptimization] = [
-    lower_hard_sigmoid,
-    lower_hard_swish,
-    lower_leaky_relu,
-    lower_prelu,
-    lower_relu,
-    lower_gelu,
-    lower_mish,
-    lower_softplus,
-    lower_sigmoid,
-    lower_softmax,
-]

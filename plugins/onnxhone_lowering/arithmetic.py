@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, analysis, op, require
+from onnxhone import Graph, analysis, op, require
 from onnxhone.captures import Integral, Op, Tensor, one_of
 from onnxhone_lowering.elements import Real, cast, is_finite
 from onnxhone_lowering.positions import is_natural
@@ -119,16 +119,3 @@ def lower_mod_of_floats(g: Graph, x: Real, y: Real, fmod: Any) -> Tensor:
     return _signed(
         g, size if is_finite(g, y) else op.Where(abs(x) < abs(y), abs(x), size), x, y, fmod
     )
-
-
-PATTERNS: list[PatternOptimization] = [
-    lower_sum,
-    lower_neg,
-    lower_abs,
-    lower_reciprocal,
-    lower_clip,
-    lower_extreme,
-    lower_mod,
-    lower_mod_by_power_of_two,
-    lower_mod_of_floats,
-]

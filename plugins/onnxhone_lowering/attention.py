@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, PatternOptimization, analysis, build, op, require
+from onnxhone import Builder, analysis, build, op, require
 from onnxhone.captures import Tensor, reshaped
 from onnxhone.dims import Size
 from onnxhone_lowering import elements
-from onnxhone_lowering.elements import BOOL, number
-from onnxhone_lowering.positions import positions, shifted
+from onnxhone_lowering.elements import BOOL, INT64, number
+from onnxhone_lowering.positions import positions, shifted, size_as
 from onnxhone_lowering.stage import Lowering, operands
 
 _SWAP = [0, 2, 1, 3]
@@ -48,12 +48,14 @@ class LowerAttention(Lowering):
             _after(g, past, _split(g, new, given("kv_num_heads")))
             for past, new in ((past_key, key), (past_value, value))
         )
-        batch, heads, queries, _ = g.get_shape(query)
+        batch, heads, queries, depth = g.get_shape(query)
         scale, cap = given("scale"), given("softcap")
-        require(scale is not None, "the size of a head is not fixed; --input-shape can fix it")
-
+        if scale is None:
+            wide = elements.widened(dtype)
+            scale = elements.cast(1 / op.Sqrt(size_as(depth, wide)), wide, dtype)
+        scaled = query if isinstance(scale, float) and scale == 1 else op.Mul(query, scale)
         keys = op.Transpose(_repeated(g, key, heads), perm=[0, 1, 3, 2])
-        scores = op.MatMul(query if scale == 1 else op.Mul(query, scale), keys)
+        scores = op.MatMul(scaled, keys)
         capped = op.Tanh(scores / cap) * cap if cap > 0 else scores
         bias, may_block = _bias(g, node, queries, g.get_shape(key)[2])
         biased = capped if bias is None else capped + bias
@@ -89,9 +91,11 @@ def _repeated(g: Builder, x: ir.Value, heads: Size) -> Any:
     own = g.get_shape(x)[1]
     if own in (1, heads):
         return x
-    fixed = isinstance(own, int) and isinstance(heads, int)
-    require(fixed, "the number of heads is not fixed; --input-shape can fix it")
-    return op.Gather(x, np.arange(cast(int, own)).repeat(cast(int, heads // own)), axis=1)
+    if isinstance(own, int) and isinstance(heads, int):
+        return op.Gather(x, np.arange(own).repeat(heads // own), axis=1)
+    return op.Gather(
+        x, op.Div(op.Mul(positions(heads), size_as(own, INT64)), size_as(heads, INT64)), axis=1
+    )
 
 
 def _bias(g: Builder, node: ir.Node, queries: Size, keys: Size) -> tuple[Any, bool]:
@@ -129,6 +133,3 @@ def _bias(g: Builder, node: ir.Node, queries: Size, keys: Size) -> tuple[Any, bo
         places = op.Where(functools.reduce(op.Or, hidden), never, zero)
         bias = places if bias is None else op.Add(bias, places)
     return bias, may_block
-
-
-PATTERNS: list[PatternOptimization] = [LowerAttention()]

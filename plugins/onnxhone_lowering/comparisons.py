@@ -26,6 +26,3 @@ def round_by_floor(x: Floating) -> Tensor:
     down = op.Floor(x)
     rest, is_odd = x - down, down > op.Floor(down * 0.5) * 2
     return op.Where((rest > 0.5) | ((rest >= 0.5) & is_odd), down + 1, down)
-
-
-PATTERNS = [equal_as_xor, cast_as_comparison, round_by_floor]

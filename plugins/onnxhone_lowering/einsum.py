@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnxhone import Builder, PatternOptimization, analysis, build, op, require
+from onnxhone import Builder, analysis, build, op, require
 from onnxhone.analysis import Shape
 from onnxhone.captures import reshaped
 from onnxhone_lowering.positions import positions
@@ -151,6 +151,3 @@ def _merges(
         if not analysis.reshapes_freely(g, *(shapes[::-1] if number == 2 else shapes)):
             return g.main_opset >= 14
     return True
-
-
-PATTERNS: list[PatternOptimization] = [LowerEinsum()]

@@ -6,14 +6,15 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, PatternOptimization, ops, prefer, require
+from onnxhone import Builder, Graph, ops, prefer, require
 from onnxhone.captures import reshaped
 from onnxhone_lowering.copying import Copier
 from onnxhone_lowering.elements import FLOAT, HALVES, REALS
 from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
 
-# Their bodies overflow, cancel, loop or keep an infinity where kernels do not. Each has a rule.
+# Their bodies overflow, cancel, loop, or differ from kernels at some edge. Each has a rule.
 _UNLIKE_KERNELS = (
+    "Celu",
     "Clip",
     "LayerNormalization",
     "LogSoftmax",
@@ -41,7 +42,6 @@ class LowerFunction(Lowering):
     benefit = LAST_RESORT
     examples = (
         "g (float[2] x) => (y) { y = Elu<alpha = 2.0>(x) }",
-        "g (float[2] x) => (y) { y = Celu<alpha = 2.0>(x) }",
         "g (float[2] x) => (y) { y = Shrink<bias = 0.5>(x) }",
         "g (float[2] x, int32[1] like) => (y) { y = CastLike(x, like) }",
     )
@@ -52,8 +52,6 @@ class LowerFunction(Lowering):
         types = _ONLY_FOR.get(node.op_type)
         fits = types is None or g.get_type(node.inputs[0]) in types
         require(fits, "its body computes in another type than kernels do")
-        turns = node.op_type == "Celu" and g.get_attribute(node, "alpha") <= 0
-        require(not turns, "its body holds for a positive alpha only")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         schema = onnx.defs.get_schema(node.op_type, g.main_opset)
@@ -111,6 +109,3 @@ def _type(g: Graph, value: ir.Value | None) -> onnx.TypeProto:
     if g.has_shape(value):
         sizes = [size if isinstance(size, int) else None for size in g.get_shape(value)]
     return onnx.helper.make_tensor_type_proto(g.get_type(value), sizes)
-
-
-PATTERNS: list[PatternOptimization] = [LowerFunction()]

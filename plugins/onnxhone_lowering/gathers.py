@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxhone import Graph, PatternOptimization, op, require
+from onnxhone import Graph, op, require
 from onnxhone.captures import Integral, Tensor
 from onnxhone_lowering.positions import element_numbers, row_numbers, rows_of
 from onnxhone_lowering.stage import lowering
@@ -31,6 +31,3 @@ def lower_gather_elements(g: Graph, x: Tensor, at: Integral, axis: Any) -> Tenso
     if x.rank == 1:
         return op.Gather(x, at)
     return op.Gather(rows_of(x, x.shape, x.rank), element_numbers(g, x, at, axis))
-
-
-PATTERNS: list[PatternOptimization] = [lower_gather_nd, lower_gather_elements]

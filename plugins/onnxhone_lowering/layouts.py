@@ -1,15 +1,12 @@
 """Operators that only move elements."""
 
 import functools
-from collections.abc import Sequence
 from typing import Annotated, Any
 
-import onnx_ir as ir
-
-from onnxhone import Builder, Graph, PatternOptimization, analysis, op, prefer, require
+from onnxhone import Graph, analysis, op, prefer, require
 from onnxhone.analysis import Shape
-from onnxhone.captures import Op, Tensor, one_of, reshaped
-from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, Lowering, lowering
+from onnxhone.captures import Op, Tensor, one_of, reshaped, sliced
+from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, lowering
 
 Regrouping = Annotated[Op, one_of("Flatten", "Squeeze", "Unsqueeze")]
 
@@ -33,7 +30,7 @@ def lower_to_reshape(g: Graph, f: Regrouping, x: Tensor, out: Tensor) -> Tensor:
     """Flatten, Squeeze and Unsqueeze are each a Reshape"""
     if (target := analysis.constant_target(g, x.shape, out.shape)) is not None:
         return op.Reshape(x, target)
-    require(g.main_opset >= 14, "a size may be 0; give --input-shape, or --target-opset 14")
+    require(g.main_opset >= 14, "a size may be 0", remedy="--input-shape, or --target-opset 14")
     return op.Reshape(x, list(out.shape), allowzero=1)
 
 
@@ -52,20 +49,18 @@ def lower_unit_axes_by_transpose(
     return op.Transpose(longer, perm=analysis.inverse(order))
 
 
-class LowerSplit(Lowering):
-    """Each part of a Split is a Slice"""
-
-    roots = ("Split",)
-    min_opset = 10
-    examples = (
+@lowering(
+    lambda x, axis, lengths=None, **rest: op.Split(x, lengths, axis=axis, outputs=..., **rest),
+    name="LowerSplit",
+    min_opset=10,
+    examples=(
         "g (float[2,3] x) => (a, b) <int64[2] s = {1, 2}> { a, b = Split<axis = -1>(x, s) }",
         "g (float[3] x) => (a, b) { a, b = Split<num_outputs = 2>(x) }",
-    )
-
-    def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
-        axis = g.get_axis(node)
-        cuts = analysis.spans(g, node.outputs, axis)
-        return [analysis.make_slice(g, node.inputs[0], {axis: cut}) for cut in cuts]
+    ),
+)
+def lower_split(g: Graph, x: Tensor, axis: int, out: Any) -> list[Tensor]:
+    """Each part of a Split is a Slice"""
+    return [sliced(x, {axis % x.rank: cut}) for cut in analysis.spans(g, out, axis % x.rank)]
 
 
 def _transposed(x: Tensor, factors: Shape, perm: list[int], shape: Shape) -> Tensor:
@@ -111,14 +106,3 @@ def lower_pixel_shuffle(x: Tensor, factors: Shape, perm: list[int], result: Shap
     require(block == factors[perm[5]], "the blocks are not square")
     image = reshaped(x, [factors[0], analysis.count(factors[1:4]), *factors[4:]])
     return reshaped(op.DepthToSpace(image, blocksize=block, mode=mode), result)
-
-
-PATTERNS: list[PatternOptimization] = [
-    lower_unsqueeze_by_axis,
-    lower_to_reshape,
-    lower_unit_axes_by_transpose,
-    LowerSplit(),
-    lower_depth_to_space,
-    lower_space_to_depth,
-    lower_pixel_shuffle,
-]

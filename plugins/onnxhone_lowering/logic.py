@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any
 
-from onnxhone import Graph, PatternOptimization, op, ops, require
+from onnxhone import Graph, op, ops, require
 from onnxhone.captures import Boolean, Op, Tensor, one_of
 from onnxhone_lowering.elements import Real, is_finite
 from onnxhone_lowering.stage import SECOND_CHOICE, lowering
@@ -67,15 +67,3 @@ def lower_where(g: Graph, c: Boolean, x: Tensor, y: Tensor) -> Tensor:
         return (c & x) | (~c & y)
     chosen = op.Cast(c, to=x.dtype)
     return chosen * x + (1 - chosen) * y
-
-
-PATTERNS: list[PatternOptimization] = [
-    lower_is_nan,
-    lower_is_nan_by_order,
-    lower_is_inf,
-    lower_order_by_mirror,
-    lower_weak_order,
-    lower_equal,
-    lower_xor,
-    lower_where,
-]

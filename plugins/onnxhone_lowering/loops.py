@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, NoMatch, PatternOptimization, op, require
+from onnxhone import Builder, Graph, NoMatch, op, require
 from onnxhone_lowering.copying import Copier, truth
 from onnxhone_lowering.stage import Lowering, operands
 
 _MOST_NODES = 20_000
-_NOT_FIXED = "the number of trips is not fixed; --input-shape or --input-value may fix it"
+_NOT_FIXED, _FIXING = "the number of trips is not fixed", "--input-shape or --input-value"
 
 
 class _Unrolling(Lowering):
@@ -45,7 +45,7 @@ class LowerLoop(_Unrolling):
         body, copier = node.attributes["body"].value, Copier(g)
         most = g.get_symbolic_value(limit)
         most = most[0] if isinstance(most, tuple) and len(most) == 1 else most
-        require(limit is None or isinstance(most, int), _NOT_FIXED)
+        require(limit is None or isinstance(most, int), _NOT_FIXED, remedy=_FIXING)
 
         def given(number: Any, formal: ir.Value) -> ir.Value:
             rank = len(formal.shape) if formal.shape is not None else 0
@@ -54,7 +54,7 @@ class LowerLoop(_Unrolling):
         trips: list[list[ir.Value]] = []
         going = condition is None or truth(g, condition)
         while not isinstance(most, int) or len(trips) < most:
-            require(going is not None, _NOT_FIXED)
+            require(going is not None, _NOT_FIXED, remedy=_FIXING)
             if not going:
                 break
             _check_size(body, len(trips) + 1)
@@ -89,7 +89,7 @@ class LowerScan(_Unrolling):
         axes, backwards = per_value("scan_input_axes"), per_value("scan_input_directions")
         lengths = [g.get_shape(x)[axis] for x, axis in zip(scanned, axes)]
         length = next((n for n in lengths if isinstance(n, int)), None)
-        require(length, _NOT_FIXED)
+        require(length, _NOT_FIXED, remedy=_FIXING)
         assert length is not None
         _check_size(body, length)
         copier, trips = Copier(g), []
@@ -107,6 +107,3 @@ class LowerScan(_Unrolling):
             zip(*trips), per_value("scan_output_axes"), per_value("scan_output_directions")
         )
         return [*carried, *(_stacked(s[::-1] if back else s, axis) for s, axis, back in layouts)]
-
-
-PATTERNS: list[PatternOptimization] = [LowerLoop(), LowerScan()]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxhone import Graph, PatternOptimization, op, require
+from onnxhone import Graph, op, require
 from onnxhone.captures import Tensor
 from onnxhone_lowering.elements import BOOL, is_finite
 from onnxhone_lowering.positions import positions
@@ -46,6 +46,3 @@ def lower_trilu_by_product(g: Graph, x: Tensor, k: Tensor | None, upper: Any) ->
     require(is_finite(g, x), "an element may be infinite or NaN")
     inside = op.Not(_outside(x, k, upper))
     return x & inside if x.dtype == BOOL else x * op.Cast(inside, to=x.dtype)
-
-
-PATTERNS: list[PatternOptimization] = [lower_gemm, lower_trilu, lower_trilu_by_product]

@@ -5,11 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, PatternOptimization, op, require
+from onnxhone import Graph, op, require
 from onnxhone.captures import Tensor
 from onnxhone_lowering.elements import Real, cast, is_finite, widened
 from onnxhone_lowering.positions import unsqueezed
-from onnxhone_lowering.stage import Lowering, lowering, operands
+from onnxhone_lowering.stage import lowering
 
 _LEAST_EPSILON = 1e-9
 
@@ -29,24 +29,25 @@ def last_axes(g: Graph, x: Any, axis: int) -> range:
     return range(axis if axis < 0 else axis - g.get_rank(x), 0)
 
 
-class LowerLayerNormalization(Lowering):
-    """LayerNormalization(x, scale, bias) = (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
-
-    roots = ("LayerNormalization",)
-    assumes = "finite"
-    examples = (
+@lowering(
+    lambda x, scale, axis, epsilon, stash, bias=None: op.LayerNormalization(
+        x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash, outputs=...
+    ),
+    name="LowerLayerNormalization",
+    assumes="finite",
+    examples=(
         "g (float[2,2] x, float[2] s, float[2] b) => (y) { y = LayerNormalization(x, s, b) }",
         "g (float[1,2,2] x, float[2,2] s) => (y, m, r)"
         "{ y, m, r = LayerNormalization<axis = 1, epsilon = 0.5>(x, s) }",
-    )
-
-    def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
-        x, scale, bias = operands(node, 3)
-        dtype, axes = g.get_type(x), last_axes(g, x, g.get_attribute(node, "axis"))
-        y, mean, deviation = standardized(x, dtype, axes, g.get_attribute(node, "epsilon"))
-        stash = ir.DataType(g.get_attribute(node, "stash_type", ir.DataType.FLOAT))
-        statistics = (cast(value, widened(dtype), stash) for value in (mean, 1 / deviation))
-        return [y * scale if bias is None else y * scale + bias, *statistics]
+    ),
+)
+def lower_layer_normalization(
+    g: Graph, x: Real, scale: Tensor, bias: Tensor | None, axis: Any, epsilon: Any, stash: Any
+) -> Any:
+    """LayerNormalization(x, scale, bias) = (x - mean) / Sqrt(variance + epsilon) * scale + bias"""
+    y, mean, deviation = standardized(x, x.dtype, last_axes(g, x, axis), epsilon)
+    statistics = (cast(v, widened(x.dtype), ir.DataType(stash)) for v in (mean, 1 / deviation))
+    return [y * scale if bias is None else y * scale + bias, *statistics]
 
 
 @lowering(
@@ -111,11 +112,3 @@ def lower_batch_normalization(
     )
     y = (cast(x, dtype, wide) - mean) * (scale / op.Sqrt(variance + epsilon)) + bias
     return cast(y, wide, dtype)
-
-
-PATTERNS: list[PatternOptimization] = [
-    LowerLayerNormalization(),
-    lower_rms_normalization,
-    lower_instance_normalization,
-    lower_batch_normalization,
-]

@@ -67,6 +67,8 @@ class LowerRank(PatternOptimization):
 
     def apply(self, limit: int, g: Builder, *region: ir.Node) -> None:
         viewer = Viewer(g, limit, exact=not self.assumes)
+        ends = (x for node in region for x in node.outputs if g.get_rank(x) <= limit)
+        require(any(map(g.is_used, ends)), "nothing reads its results")
         made: dict[ir.Value | None, ir.Value] = {}
         tall: dict[ir.Value | None, ir.Value] = {}  # Staged only to be asked for their shapes.
         for old in region:
@@ -198,7 +200,7 @@ def _expand(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
 
 def _tile(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
     repeats = v.g.get_symbolic_value(node.inputs[1])
-    require(isinstance(repeats, tuple), "the repeats are not known; --input-shape may fix them")
+    require(isinstance(repeats, tuple), "the repeats are not known", remedy="--input-shape")
     assert isinstance(repeats, tuple)
     x = View(_same(v, node, views)[0], [n for size in views[0].shape for n in (1, size)])
     return [v.expanded(x, [n for pair in zip(repeats, views[0].shape) for n in pair]).value]
@@ -307,7 +309,7 @@ def _pad(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
 
 def _sizes(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
     sizes = v.g.get_symbolic_value(node.outputs[0])
-    require(sizes is not None, "a size is not known; --input-shape can fix it")
+    require(sizes is not None, "a size is not known", remedy="--input-shape")
     assert sizes is not None
     return [v.g.make_shape(sizes)]
 
@@ -334,5 +336,3 @@ _STEPS: dict[str, Step] = {
     "Tile": _tile,
     "Transpose": _transpose,
 }
-
-PATTERNS: list[PatternOptimization] = [LowerRank(), LowerRankOfNonEmpty()]

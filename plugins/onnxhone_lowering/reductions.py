@@ -5,15 +5,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from onnxhone import Graph, PatternOptimization, analysis, op, prefer, require
+from onnxhone import Graph, analysis, op, prefer, require
 from onnxhone.analysis import Cut
 from onnxhone.captures import Integral, Op, Tensor, one_of, padded, sliced
 from onnxhone.dims import Size
 from onnxhone_lowering.elements import Real, cast, is_finite, widened
+from onnxhone_lowering.options import EXACT_SUM, LONGEST_TRIANGLE
 from onnxhone_lowering.positions import positions, size_as, unsqueezed
 from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, lowering
-
-_LONGEST_TRIANGLE = 256
 
 # What is done to each element before the sum, and to the sum.
 _SUMS: Mapping[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -53,7 +52,7 @@ def lower_reduce_mean(g: Graph, f: Annotated[Op, one_of("ReduceMean")], x: Real)
     axes, wide = _axes(f), widened(x.dtype)
     count = analysis.count([x.shape[axis] for axis in {axis % x.rank for axis in axes}])
     total = op.ReduceSum(cast(x, x.dtype, wide), axes=axes, keepdims=f["keepdims"])
-    # The mean of nothing is open. ONNX Runtime gives 0.
+    # The mean of nothing is open, and 0 does least harm.
     divisor = count if g.at_least(count, 1) else op.Max(size_as(count, wide), 1)
     return cast(total / divisor, wide, x.dtype)
 
@@ -97,7 +96,7 @@ def lower_cum_sum(g: Graph, x: Tensor, along: Tensor, exclusive: Any, reverse: A
     require(is_finite(g, x), "an infinity or a NaN would reach the earlier sums")
     axis = _axis(g, x, along)
     size = x.shape[axis]
-    prefer(not isinstance(size, int) or size <= _LONGEST_TRIANGLE, "the axis is long")
+    prefer(not isinstance(size, int) or size <= g.get_option(LONGEST_TRIANGLE), "the axis is long")
     triangle = op.Cast(_counts(size, exclusive, reverse), to=x.dtype)
     if axis == x.rank - 1:
         return x @ triangle
@@ -112,7 +111,7 @@ def lower_cum_sum_by_shifts(
     """CumSum adds to x itself, moved by 1; to that itself, moved by 2, by 4 and so on"""
     axis, rank = _axis(g, x, along), x.rank
     size = x.shape[axis]
-    require(isinstance(size, int), "the length of the axis is not fixed; --input-shape can fix it")
+    require(isinstance(size, int), "the length of the axis is not fixed", remedy="--input-shape")
     assert isinstance(size, int)
 
     def moved(y: Tensor, by: int) -> Tensor:
@@ -129,8 +128,8 @@ def lower_cum_sum_by_shifts(
 @lowering(_running_sum, min_opset=11, benefit=LAST_RESORT)
 def lower_cum_sum_by_mask(g: Graph, x: Tensor, along: Tensor, exclusive: Any, reverse: Any) -> Any:
     """CumSum(x) = ReduceSum(Where(a triangle, x, 0))"""
-    small = x.dtype.is_floating_point() or analysis.range_of(g, x).within(2**16)
-    require(small, "runtimes sum large integers as floats", rounding=True)
+    small = x.dtype.is_floating_point() or analysis.range_of(g, x).within(g.get_option(EXACT_SUM))
+    require(small, "its sums may be rounded", rounding=True)
     axis = _axis(g, x, along)
     counts = _counts(x.shape[axis], exclusive, reverse, x.rank - axis - 1)
     return op.ReduceSum(op.Where(counts, unsqueezed(x, [axis + 1]), 0), axes=[axis], keepdims=0)
@@ -141,16 +140,3 @@ def lower_range(start: Integral, step: Tensor, out: Tensor) -> Tensor:
     """Range(start, stop, step) = start + the running sum of steps"""
     require(start.rank == step.rank == 0, "an operand is no scalar")
     return op.CumSum(op.Expand(step, list(out.shape)), np.int64(0), exclusive=1) + start
-
-
-PATTERNS: list[PatternOptimization] = [
-    lower_sum_of_powers,
-    lower_log_sum_exp,
-    lower_reduce_mean,
-    lower_reduce_min,
-    lower_global_pool,
-    lower_cum_sum,
-    lower_cum_sum_by_shifts,
-    lower_cum_sum_by_mask,
-    lower_range,
-]

@@ -4,19 +4,17 @@ import itertools
 from typing import Annotated, Any
 
 import numpy as np
-import onnx_ir as ir
 
 from onnxhone import (
-    Builder,
     Graph,
-    MatchResult,
-    PatternOptimization,
     Priority,
+    analysis,
     op,
+    ops,
     require,
     rule,
 )
-from onnxhone.captures import Constant, Floating, Integral, Op, Scalar, Tensor, one_of
+from onnxhone.captures import Floating, Integral, Op, Scalar, Tensor, one_of, reshaped
 
 _LOWER = Priority.LOWER
 
@@ -32,16 +30,74 @@ def mean_as_sum(x: Floating, more: Any) -> Tensor:
     priority=_LOWER,
     examples="""g (float[2] x) => (y) <int64 n = {2}> { y = Pow(x, n) }""",
 )
-def pow_in_one_type(x: Floating, y: Constant) -> Tensor:
-    """x ** y = x ** Cast(y), where the type of x holds the constant y exactly"""
-    require(y.dtype != x.dtype.numpy(), "they have one type")
-    require(np.abs(y).max(initial=0) <= 256, "the exponent is large")
-    require((y.astype(x.dtype.numpy()) == y).all(), "the exponent would be rounded")
-    return op.Pow(x, y.astype(x.dtype.numpy()))
+def pow_in_one_type(g: Graph, x: Floating, y: Tensor) -> Tensor:
+    """x ** y = x ** Cast(y), where the type of x holds y exactly"""
+    require(y.dtype != x.dtype, "they have one type")
+    if (given := g.get_computed_constant(y)) is None:
+        is_small = y.dtype.is_integer() and analysis.range_of(g, y).within(2 / float(x.dtype.eps))
+        require(is_small or y.dtype.bitwidth < x.dtype.bitwidth >= 32, "y would be rounded")
+        return op.Pow(x, op.Cast(y, to=x.dtype))
+    require(np.abs(given).max(initial=0) <= 256, "the exponent is large")
+    require((given.astype(x.dtype.numpy()) == given).all(), "the exponent would be rounded")
+    return op.Pow(x, given.astype(x.dtype.numpy()))
+
+
+@rule(lambda x, start, end: op.Shape(x, start=start, end=end), priority=_LOWER, min_opset=15)
+def shape_then_slice(x: Tensor, start: Any, end: Any) -> Tensor:
+    """Shape(x, start, end) = Shape(x)[start:end]"""
+    require(start or end is not None, "it takes all sizes")
+    return op.Shape(x)[start:end]
+
+
+@rule(
+    lambda f, x: f(x),
+    priority=_LOWER,
+    examples='<ir_version: 7, opset_import: ["": 11]> g (float[2,1,2] x) => (y) { y = Softmax(x) }',
+)
+def softmax_of_matrix(g: Graph, f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:
+    """Before opset 13, Softmax(x, axis) = Reshape(Softmax(Flatten(x, axis)))"""
+    require(g.main_opset < 13, "it works on one axis")
+    require(f["axis"] % x.rank < x.rank - 1, "it is along the last axis")
+    return reshaped(f(op.Flatten(x, axis=f["axis"] % x.rank), axis=1), x.shape)
+
+
+@rule(
+    lambda f, x: f(x),
+    priority=_LOWER,
+    benefit=0.75,
+    assumes="non_empty",
+    examples='<ir_version: 7, opset_import: ["": 11]> g (float[2,N,2] x) => (y) { y = Softmax(x) }',
+)
+def softmax_of_any_matrix(g: Graph, f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:
+    """The same, where a Reshape without allowzero must be taken to mean its sizes"""
+    require(g.main_opset < 13 and f["axis"] != -1, "it works on one axis")
+    return op.Reshape(f(op.Flatten(x, axis=f["axis"]), axis=-1), op.Shape(x))
+
+
+@rule(
+    lambda f, x: f(x),
+    priority=_LOWER,
+    min_opset=22,
+    examples="""<ir_version: 10, opset_import: ["": 22]> g (float[1,1,3] x) => (y)
+    { y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }""",
+)
+def pool_without_idle_padding(f: Annotated[Op, one_of(ops.POOLS)], x: Tensor) -> Any:
+    """A pool that drops the window which would start in its padding = one that pads less"""
+    require(f["ceil_mode"] and f["auto_pad"] == "NOTSET", "it does not round up")
+    pads, cuts = list(f["pads"]), [slice(None)] * x.rank
+    for axis, (size, stride) in enumerate(zip(x.shape[2:], f["strides"])):
+        reach = f["dilations"][axis] * (f["kernel_shape"][axis] - 1) + 1
+        end, behind = size + pads[axis], x.rank - 2 + axis
+        last = (end + pads[behind] - reach + stride - 1) // stride * stride
+        if isinstance(size, int) and last >= end:
+            needed = last - stride + reach - end
+            pads[behind], cuts[axis + 2] = max(needed, 0), slice(needed if needed < 0 else None)
+    require(pads != f["pads"] or any(cut.stop for cut in cuts), "it drops no window")
+    return f(x[tuple(cuts)], pads=pads)
 
 
 @rule(lambda f, x: f(x), priority=_LOWER, min_opset=13)
-def softmax_on_last_axis(f: Annotated[Op, one_of("LogSoftmax", "Softmax")], x: Tensor) -> Tensor:
+def softmax_on_last_axis(f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:
     """Softmax(x, axis) = Transpose(Softmax(Transpose(x))), along the last axis"""
     axis, order = f["axis"] % x.rank, list(range(x.rank))
     require(axis < x.rank - 1, "it is along the last axis")
@@ -68,12 +124,12 @@ def pool_of_padded(x: Tensor, pads: list[int], rest: dict[str, Any]) -> Tensor:
     min_opset=18,
 )
 def pad_every_axis(
-    x: Tensor, pads: list[int], axes: list[int], fill: Tensor | None, rest: dict[str, Any]
+    x: Tensor, pads: Tensor, axes: list[int], fill: Tensor | None, rest: dict[str, Any]
 ) -> Tensor:
     """Pad(x, pads, axes) = Pad(x, pads with zeros for the other axes)"""
-    widths = np.zeros((2, x.rank), np.int64)
-    widths[:, axes] = np.reshape(pads, (2, -1))
-    return op.Pad(x, widths.ravel(), fill, **rest)
+    picks = np.full((2, x.rank), 2 * len(axes))
+    picks[:, axes] = np.arange(2 * len(axes)).reshape(2, -1)
+    return op.Pad(x, op.Gather(op.Concat(pads, [0], axis=0), picks.ravel()), fill, **rest)
 
 
 @rule(lambda x, pads, fill=None: op.Pad(x, pads, fill), priority=_LOWER, min_opset=11)
@@ -224,39 +280,15 @@ def where_of_expanded(c: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return op.Where(c, x, op.Expand(y, op.Shape(x)))
 
 
-class SplitByLengths(PatternOptimization):
+@rule(
+    lambda x, axis, count: op.Split(x, axis=axis, num_outputs=count, outputs=...),
+    name="SplitByLengths",
+    priority=_LOWER,
+    min_opset=18,
+    examples="g (float[5] x) => (float[3] a, float[2] b) { a, b = Split<num_outputs = 2>(x) }",
+)
+def split_by_lengths(x: Tensor, axis: int, count: int) -> Any:
     """Split(x) into a number of parts = Split(x) by their lengths"""
-
-    roots = ("Split",)
-    priority = _LOWER
-    min_opset = 18
-    examples = ("g (float[5] x) => (float[3] a, float[2] b) { a, b = Split<num_outputs = 2>(x) }",)
-
-    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
-        require("num_outputs" in node.attributes, "the lengths are given")
-        return MatchResult(self, [node], self.apply)
-
-    def apply(self, g: Builder, node: ir.Node) -> ir.Node:
-        axis, count = g.get_axis(node), len(node.outputs)
-        length = g.get_shape(node.inputs[0])[axis]
-        part = (length + count - 1) // count
-        lengths = g.make_shape([part] * (count - 1) + [length - part * (count - 1)])
-        return g.make_node("Split", [node.inputs[0], lengths], node.outputs, axis=axis)
-
-
-PATTERNS = [
-    mean_as_sum,
-    pow_in_one_type,
-    softmax_on_last_axis,
-    pool_of_padded,
-    pad_every_axis,
-    pad_then_crop,
-    resize_every_axis,
-    resize_as_image,
-    norm_with_full_weights,
-    gelu_halved_last,
-    gather_by_rising_range,
-    rising_range,
-    where_of_expanded,
-    SplitByLengths(),
-]
+    part = (x.shape[axis] + count - 1) // count
+    lengths = [*[part] * (count - 1), x.shape[axis] - part * (count - 1)]
+    return op.Split(x, lengths, axis=axis, outputs=count)

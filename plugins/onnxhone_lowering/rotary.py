@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from onnxhone import PatternOptimization, op, require
+from onnxhone import op, require
 from onnxhone.captures import Tensor, reshaped
 from onnxhone_lowering.elements import Real
 from onnxhone_lowering.stage import lowering
@@ -33,7 +33,7 @@ def lower_rotary_embedding(
     """RotaryEmbedding turns each pair (a, b) of features into (a cos - b sin, a sin + b cos)"""
     require(x.rank == 4 or heads, "the number of heads is not stated")
     size = cast(int, x.shape[-1] if x.rank == 4 else x.shape[-1] // heads)
-    require(isinstance(size, int), "the size of a head is not fixed; --input-shape can fix it")
+    require(isinstance(size, int), "the size of a head is not fixed", remedy="--input-shape")
     width = width or size
     require(width % 2 == 0 and width <= size, "the features do not pair up")
     split = x if x.rank == 4 else reshaped(x, [*x.shape[:2], heads, size])
@@ -50,6 +50,3 @@ def lower_rotary_embedding(
     if interleaved:
         y = op.Gather(y, np.r_[np.arange(width).reshape(2, -1).T.ravel(), width:size], axis=3)
     return reshaped(y, x.shape)
-
-
-PATTERNS: list[PatternOptimization] = [lower_rotary_embedding]

@@ -4,7 +4,7 @@ import functools
 import itertools
 from typing import Any
 
-from onnxhone import PatternOptimization, op, require
+from onnxhone import op, require
 from onnxhone.captures import Tensor, padded
 from onnxhone.dims import Size
 from onnxhone_lowering.elements import INT64, Real, cast, widened
@@ -88,6 +88,3 @@ def lower_grid_sample(x: Real, grid: Real, mode: str, padding: str, corners: Any
             read = read * op.Unsqueeze(cast(weight, widened(grid.dtype), wide), axes=[rank - 1])
         terms.append(read)
     return cast(op.Transpose(total(terms), perm=[0, rank - 1, *range(1, rank - 1)]), wide, x.dtype)
-
-
-PATTERNS: list[PatternOptimization] = [lower_grid_sample]

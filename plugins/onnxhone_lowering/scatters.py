@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxhone import Graph, PatternOptimization, analysis, op, prefer, require
+from onnxhone import Graph, analysis, op, prefer, require
 from onnxhone.analysis import Cut, Shape
 from onnxhone.captures import Integral, Tensor, reshaped, sliced
 from onnxhone.dims import Size
@@ -145,11 +145,3 @@ def lower_scatter_elements(
     """ScatterElements takes each element from the last update that names it, or from the data"""
     targets = op.Reshape(element_numbers(g, x, at, axis), [-1])
     return _scattered(x, x.rank, targets, updates, how)
-
-
-PATTERNS: list[PatternOptimization] = [
-    lower_scatter_block,
-    lower_scatter_nd,
-    lower_scatter_slices,
-    lower_scatter_elements,
-]

@@ -262,11 +262,3 @@ def lower_non_zero_by_top_k(g: Graph, x: Tensor) -> Tensor:
     flags = op.Cast(op.Reshape(_flags(g, x), [-1]), to=INT64)
     _, first = op.TopK(flags, op.ReduceSum(flags), outputs=2)
     return _picked_coordinates(x, lambda coordinates: op.Gather(coordinates, first, axis=1))
-
-
-PATTERNS: list[PatternOptimization] = [
-    LowerMaskedUpdate(),
-    lower_non_zero_of_ones,
-    lower_non_zero,
-    lower_non_zero_by_top_k,
-]

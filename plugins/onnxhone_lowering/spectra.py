@@ -34,6 +34,3 @@ def stft_as_conv(
         signal, kernels.astype(x.dtype.numpy()), kernel_shape=[size], strides=[step.item()]
     )
     return op.Reshape(op.Transpose(frames, perm=[0, 2, 1]), [0, 0, bins, 2])
-
-
-PATTERNS = [stft_as_conv]

@@ -1,5 +1,6 @@
 """Declaring a pattern for the stage that is offered only refused nodes."""
 
+import abc
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ LAST_RESORT, SECOND_CHOICE, FIRST_CHOICE = 0.25, 0.5, 1.0
 lowering = functools.partial(rule, priority=Priority.LOWER, min_opset=9)
 
 
-class Lowering(PatternOptimization):
+class Lowering(PatternOptimization, abc.ABC):
     """Replaces one node, which may have several outputs or a subgraph."""
 
     priority = Priority.LOWER
@@ -25,9 +26,9 @@ class Lowering(PatternOptimization):
     def check(self, g: Graph, node: ir.Node) -> None:
         """The guards that need no new node."""
 
+    @abc.abstractmethod
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         """A value or an expression for each output. Those of unused outputs are not built."""
-        raise NotImplementedError
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         self.check(g, node)

@@ -11,10 +11,7 @@ backend = "portable"
 
 @onnxhone.hookimpl
 def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
-    from onnxhone_ort import activations, attention, convolutions, matrices, rotary
-
-    topics = (activations, matrices, convolutions, rotary, attention, residuals)
-    return [pattern for topic in topics for pattern in topic.PATTERNS]
+    return onnxhone.patterns_in(__name__)
 
 
 @onnxhone.hookimpl

@@ -62,6 +62,3 @@ def quick_gelu(x: Narrow, gate: Gate) -> Any:
     require(gate.terms.keys() == {1}, "the argument is no multiple of a tensor")
     require(not gate.offset, "a number is added")
     return gate.product(ms.QuickGelu(x, alpha=float(gate.terms[1])))
-
-
-PATTERNS = [contrib_gelu, bias_gelu, bias_fast_gelu, quick_gelu]

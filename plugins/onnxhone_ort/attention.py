@@ -14,7 +14,6 @@ from onnxhone_ort.operators import DOMAIN
 
 # The queries of a group as further positions of one head, for a kernel that knows no groups.
 _FOLDED: Layout = ("b", "gs", "hd")
-_GROUPED_HEAD_SIZES = range(8, 513, 8)
 _EXAMPLE = """g (float[1,2,2,D] q, float[1,H,2,D] k, float[1,H,2,D] v, float[1,1,2,2] m)
     => (float[1,2,2,D] y)
     { t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) s = Add(p, m)
@@ -72,8 +71,7 @@ class GroupQueryAttention(PatternOptimization):
         block = read_block(g, node)
         require(block.group > 1 or block.scores.softcap, "MultiHeadAttention does as well")
         require(not block.past and block.total == block.length, "there are more keys than queries")
-        supported = _heads_alike(block) and block.key[0].sizes["d"] in _GROUPED_HEAD_SIZES
-        require(supported, "the kernel does not take heads of this size")
+        require(_heads_alike(block), "the operator has one size for all heads")
         nodes = block.scores.nodes
         apply = functools.partial(self.apply, block)
         return MatchResult(self, nodes, apply, benefit=len(nodes) + 1)
@@ -134,6 +132,3 @@ def _deliver(g: Builder, block: Block, mask: Mask | None, output: ir.Value, layo
     else:
         blocked = g.make_node("IsNaN", [output])
     block.deliver(g, g.make_node("Where", [*blocked.outputs, 0, output]).outputs[0], MERGED)
-
-
-PATTERNS: list[PatternOptimization] = [MultiHeadAttention(), GroupQueryAttention()]

@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any
 
-import onnx_ir as ir
-
-from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.captures import Op, Tensor, one_of
 from onnxhone_fusions import is_dequantized
 from onnxhone_ort.bodies import ACTIVATIONS
@@ -27,7 +25,6 @@ def fused_conv(
     g: Graph, x: Tensor, w: Tensor, b: Tensor, z: Tensor, f: Activation, **window: Any
 ) -> Any:
     """f(Conv(x, w, b) + z) = FusedConv(x, w, b, z), with or without z"""
-    prefer(x.dtype == ir.DataType.FLOAT, "the kernel is for float32")
     prefer(not any(is_dequantized(g, value) for value in (x, w, b)), "it is quantized")
     if z is not None:
         add = g.node_before(f.inputs[0])
@@ -37,6 +34,3 @@ def fused_conv(
     require(f.name != "Clip" or numbers[0] <= numbers[1], "the bounds cross")
     parameters = [float(number) for number in numbers] or None
     return ms.FusedConv(x, w, b, z, activation=f.name, activation_params=parameters, **window)
-
-
-PATTERNS: list[PatternOptimization] = [fused_conv]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.analysis import is_moderate, keeps_shape, read_affine
 from onnxhone.captures import Tensor, extractor, where
 from onnxhone_fusions import is_dequantized
@@ -63,6 +63,3 @@ def fused_matmul(
     require(alpha, "the kernel need not read what it multiplies by 0")
     require(is_moderate(alpha), "the scale is extreme", rounding=True)
     return ms.FusedMatMul(a, b, alpha=alpha, transA=int(bool(p)), transB=int(bool(q)))
-
-
-PATTERNS: list[PatternOptimization] = [fused_matmul]

@@ -7,7 +7,7 @@ Sum alone.
 
 import onnx_ir as ir
 
-from onnxhone import Graph, Option, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone import Graph, Option, Priority, op, prefer, require, rule
 from onnxhone.analysis import query
 from onnxhone.captures import Floating, Tensor
 
@@ -31,7 +31,6 @@ def is_only_normalized(g: Graph, x: ir.Value) -> bool:
 @rule(
     lambda x, y: x + y,
     name="ResidualSum",
-    aliases="fusions:ResidualSum",
     priority=Priority.FINISH + 1,  # Other patterns look for the Add.
 )
 def residual_sum(g: Graph, out: Tensor, x: Floating, y: Tensor) -> Tensor:
@@ -41,6 +40,3 @@ def residual_sum(g: Graph, out: Tensor, x: Floating, y: Tensor) -> Tensor:
     half = x.dtype == ir.DataType.FLOAT16 and g.get_option(HALF_ON_CPU)
     prefer(half or x.dtype == ir.DataType.FLOAT, "it is not in float32")
     return op.Sum(x, y)
-
-
-PATTERNS: list[PatternOptimization] = [residual_sum]

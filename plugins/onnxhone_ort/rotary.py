@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, PatternOptimization, Priority
+from onnxhone import Builder, Priority
 from onnxhone.analysis import make_reshape
 from onnxhone_fusions import Operands, RotaryEmbedding, Rotation, make_operands, make_table
 from onnxhone_ort.operators import DOMAIN
@@ -36,6 +36,3 @@ def _positions_and_tables(g: Builder, operands: Operands) -> list[ir.Value]:
     if not g.at_least(batch, 1):  # The kernel wants a row for each position even of an empty batch.
         flat = [g.make_node("Pad", [table, [0, 0, length, 0]]).outputs[0] for table in flat]
     return [make_reshape(g, rows, [batch, length]), *flat]
-
-
-PATTERNS: list[PatternOptimization] = [ContribRotaryEmbedding()]

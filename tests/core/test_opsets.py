@@ -107,7 +107,7 @@ def test_subgraphs_and_functions_are_converted():
             "'culprit': its axes is not constant",
         ),
         ('[culprit] y = Pad<mode="wrap">(x, given)', "'culprit'.*wrap"),
-        ("[culprit] y = GridSample(x, x)", "'culprit'.*lacks the operator"),
+        ("[culprit] y = DeformConv(x, x, x)", "'culprit'.*lacks the operator"),
         (
             "i = Cast<to=3>(x) [culprit] a = Add(i, i) y = Cast<to=1>(a)",
             "'culprit'.*does not take INT8",
@@ -124,8 +124,6 @@ def test_what_cannot_be_lowered_is_named(body, cause):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("w = Flatten(five) y = Gemm(x, w)", "only matrices"),
-        ("y = Mod(x, five)", "fmod=1"),
         ("s = SequenceConstruct(x, x) t = Identity(s) y = SequenceAt(t, one)", "kind of value"),
         ("y = Reshape<allowzero=1>(x, flat)", "size of 0"),
     ],
@@ -248,3 +246,43 @@ def test_doubles_that_lose_their_kernel_are_lowered_for_the_backend_and_else_war
         convert(given, 22)
     result = onnxhone.optimize(given, [], target_opset=22, backend="onnxruntime", strict=True)
     assert run(result, x=np.array([-4.0, 3.0]))[0].tolist() == [-1, 3]
+
+
+@needs_opset_29
+@pytest.mark.parametrize(
+    ("body", "meaning"),
+    [
+        ("w = Unsqueeze(five, last) y = Gemm(x, w)", lambda x: x @ np.arange(1, 6)[:, None]),
+        ("y = Mod(x, five)", lambda x: x % np.arange(1, 6)),
+    ],
+)
+def test_what_an_operator_learnt_later_is_lowered(body, meaning):
+    x = normal(2, 4, 3, 5)
+    np.testing.assert_allclose(run(convert(model(body, 29), 13), x=x)[0], meaning(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("alpha", [-1.0, 2.0])
+def test_celu_keeps_its_values_below_opset_12(alpha):
+    given = model(f"y = Celu<alpha={alpha}>(x)", 13)
+    assert_same(given, convert(given, 11), x=normal(2, 4, 3, 5))
+
+
+def test_attention_of_unknown_sizes_keeps_a_row_that_its_mask_hides():
+    inputs = "float[1,H,S,D] q, float[1,G,S,D] k, float[S,S] mask"
+    given = parse(f"g ({inputs}) => (float[1,H,S,D] y) {{ y = Attention(q, k, k, mask) }}", 23, 11)
+    mask = np.array([[1, 1], [1, 0]], np.float32) * np.finfo(np.float32).min
+    assert_same(given, convert(given, 17), q=normal(1, 4, 2, 3), k=normal(1, 2, 2, 3), mask=mask)
+
+
+def test_a_mask_of_one_column_keeps_its_meaning_across_opset_24():
+    text = "g (float[1,1,3,2] q, float[3,1] m) => (float[1,1,3,2] y) { y = Attention(q, q, q, m) }"
+    q, m = normal(1, 1, 3, 2), normal(3, 1)
+    scores = np.exp(q @ q.swapaxes(2, 3) / 2**0.5 + m)
+    (got,) = run(convert(parse(text, 23, 11), 24), q=q, m=m)
+    np.testing.assert_allclose(got, scores / scores.sum(3, keepdims=True) @ q, atol=1e-5)
+
+
+@pytest.mark.parametrize("sizes", [(2, 3), (0, 3), (2, 0)])
+def test_a_softmax_over_several_axes_goes_up(sizes):
+    given = parse("g (float[N,M,2,3] x) => (float[N,M,2,3] y) { y = Softmax<axis=2>(x) }", 11, 7)
+    assert_same(given, convert(given, 17), x=normal(*sizes, 2, 3))

@@ -201,7 +201,7 @@ class Broken(onnxhone.Backend):
         (None, "--tune needs a --backend"),
         (onnxhone.Backend("npu"), "npu cannot time a model"),
         (onnxhone.Backend("npu", provider="NpuExecutionProvider"), "has no NpuExecutionProvider"),
-        (Broken("npu"), "npu cannot run the model: .*no device"),
+        (Broken("npu"), "npu cannot load the model: .*no device"),
     ],
 )
 def test_what_cannot_be_timed_says_why(backend, cause):

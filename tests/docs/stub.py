@@ -23,7 +23,7 @@ def signature(defined):
     names = sorted(attribute_names(defined.name, "") | {"name"})
     keywords = "".join(f", {name}: Any = ..." for name in names if not keyword.iskeyword(name))
     if defined.max_output > 1:
-        keywords += ", outputs: int = ..."
+        keywords += ", outputs: Any = ..."
     result = "Any" if defined.max_output > 1 else "Tensor"
     return f"    def {defined.name}(self, *_: Any{keywords}) -> {result}: ...\n"
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import onnxhone
-from bench.engines.drivers import ENGINES
-from bench.engines.trials import attempt
+from bench.engines.trials import ENGINES, attempt
 from bench.processes import ROOT, module
 from tests.engines.models import NAMES, build, refusals, trial
 

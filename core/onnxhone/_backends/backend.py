@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import onnx_ir as ir
 
+from onnxhone._backends import runtime
 from onnxhone._backends import table as tables
 from onnxhone._backends.table import TYPE_NAMES, Table
 from onnxhone._errors import Error
@@ -26,6 +27,9 @@ class Backend:
     file: ClassVar[Path | None] = None
     # Operators whose refusal depends on the nodes before them.
     contextual: ClassVar[Collection[str]] = ()
+    # Whether a run without a backend is warned when a change of opset loses a kernel here.
+    is_reference: ClassVar[bool] = False
+    threads = 0  # For `open`. 0 leaves it to the engine.
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
         if name is None and self.file is not None:
@@ -64,46 +68,31 @@ class Backend:
         limits = self._operators.get(name)
         if not limits:
             return None
-        faults = [
-            _fault(g, node, one) for one in (limits if isinstance(limits, list) else [limits])
-        ]
-        if not all(faults):
-            return None
-        return next((fault for fault in faults if fault and "opset" not in fault), faults[0])
+        opset, listed_limits = g.main_opset, limits if isinstance(limits, list) else [limits]
+        spans = ((one, one.get("opsets", (opset, opset))) for one in listed_limits)
+        faults = [_fault(g, node, one) for one, (low, high) in spans if low <= opset <= high]
+        if not faults:
+            return f"it does not run at opset {opset}"
+        return faults[0] if all(faults) else None
 
     def installed_version(self) -> str | None:
         """The release to write for when the user names none. None stands for the newest."""
         return None
 
-    def open(self, path: Path) -> Callable[[Mapping[str, Any]], object]:
-        """For `--tune`: a function that runs the model in this file on some inputs."""
+    def open(self, path: Path) -> Callable[[Mapping[str, Any]], Any]:
+        """The model in this file, as a function from inputs to outputs in the graph's order."""
         provider = self._table.get("provider")
         if provider is None:
             raise Error(
                 f"the backend {self} cannot time a model: it names no `provider` of ONNX Runtime, "
                 "and has no method `open`"
             )
-        onnxruntime = import_runtime()
-        if provider not in onnxruntime.get_available_providers():
-            raise Error(f"the installed ONNX Runtime has no {provider}")
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        # An idle session's threads would spin, and slow the one that is being timed.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
+        session = runtime.session(path, provider, intra_op_num_threads=self.threads)
         return lambda feeds: session.run(None, feeds)
 
     def _takes_unlisted(self, g: Graph, node: ir.Node) -> bool:
         is_call = node.op_identifier() in g._editor.model.functions
         return is_call or (not node.domain and self._supported is None)
-
-
-def import_runtime() -> Any:
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise Error('this needs ONNX Runtime: pip install "onnxhone[verify]"') from error
-    return onnxruntime
 
 
 def too_many_axes(g: Graph, node: ir.Node, most: int) -> str | None:
@@ -113,8 +102,6 @@ def too_many_axes(g: Graph, node: ir.Node, most: int) -> str | None:
 
 
 def _fault(g: Graph, node: ir.Node, limit: Table) -> str | None:
-    if (span := limit.get("opsets")) and not span[0] <= g.main_opset <= span[1]:
-        return f"it does not run at opset {g.main_opset}"
     if "types" in limit and g.has_type(data := _data(g, node)):
         dtype = TYPE_NAMES[g.get_type(data)]
         if dtype not in limit["types"]:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from onnxhone._backends import table as tables
 from onnxhone._backends.backend import Backend
-from onnxhone._errors import Error, suggestion
+from onnxhone._errors import Error, nearest_name, suggestion
 
 
 class Packs(Protocol):
@@ -58,6 +58,18 @@ def _composed(
         table = tables.at_version(table, version)
     backend._adopt(table, backend._folder, version or (base or backend).version)
     return backend
+
+
+def is_absent(name: str, packs: Packs) -> bool:
+    """Whether no installed backend has a name even like this one. A file is never absent."""
+    names = map(name_of, packs.backends())
+    bare = name.partition("@")[0]
+    return not name.endswith(".toml") and not any(nearest_name(bare, [n], 0.8) for n in names)
+
+
+def reference(packs: Packs) -> Backend | None:
+    offers = (offer for offer in packs.backends() if getattr(offer, "is_reference", False))
+    return next((find(name_of(offer), packs) for offer in offers), None)
 
 
 def name_of(offer: Any) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxhone._backends.backend import Backend, too_many_axes
+from onnxhone._backends.conversion import Conversion, is_redefined
 from onnxhone._errors import Error, NoMatch, one_line
 from onnxhone._graph.queries import Graph
-from onnxhone._io.validation import schema
 from onnxhone._operators.custom import operator_name
 
 
@@ -18,13 +18,13 @@ class Target:
     backend: Backend | None = None
     lowered: frozenset[str] = frozenset()
     rank: int | None = None
-    ceiling: int | None = None  # The opset is about to be lowered to this.
-    # Advice only bars rewrites, and knows nothing of other domains.
+    opset: int | None = None  # The model is about to be converted to this.
+    # Advice only bars rewrites, and of other domains only those operators that it lists.
     advice: bool = False
     named: Any = None  # The backend as the user gave it, to find its other releases by.
 
     def __bool__(self) -> bool:
-        return bool(self.backend or self.lowered or self.rank is not None or self.ceiling)
+        return bool(self.backend or self.lowered or self.rank is not None or self.opset)
 
     @property
     def max_rank(self) -> int | None:
@@ -46,14 +46,19 @@ class Target:
         """Which of the user's demands a node fails."""
         if operator_name(node) in self.lowered:
             return "--lower-op names it"
+        if self.opset and is_redefined(g, node, self.opset):
+            try:
+                Conversion(g, node, self.opset)
+            except NoMatch as obstacle:
+                return str(obstacle)
         return None if self.rank is None else too_many_axes(g, node, self.rank)
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
         if fault := self.demand(g, node):
             return fault
-        if self.ceiling and not node.domain and not schema(node.op_type, "", self.ceiling):
-            return f"opset {self.ceiling} lacks it"
-        if self.backend is None or (self.advice and node.domain):
+        if self.backend is None or (
+            self.advice and node.domain and operator_name(node) not in self.key("operators", ())
+        ):
             return None
         try:
             return self.backend.refusal(g, node)

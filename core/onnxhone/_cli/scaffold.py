@@ -6,26 +6,12 @@ import re
 import shlex
 import string
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from onnxhone._errors import Error
 
-_TAKEN = {
-    "default",
-    "none",
-    "core",
-    "user",
-    "backends",
-    "cleanup",
-    "demand",
-    "fusions",
-    "lowering",
-    "onnxruntime_cpu",
-    "onnxruntime",
-    "onnxhone",
-    "onnx",
-    "numpy",
-}
+_TAKEN = {"default", "none", "core", "user", "onnxhone", "onnx", "numpy"}
 _FILES = {
     "pyproject.toml.in": "pyproject.toml",
     "README.md.in": "README.md",
@@ -40,7 +26,8 @@ def write_pack(folder: Path) -> str:
     module = name.lower().replace("-", "_")
     if not re.fullmatch(r"[A-Za-z]([\w-]*[A-Za-z0-9])?", name, re.ASCII):
         raise Error(f"{name!r} cannot name a pack: use letters, digits, - and _, from a letter on")
-    if module in _TAKEN | sys.stdlib_module_names or keyword.iskeyword(module):
+    packs = {pack.replace("-", "_") for pack in entry_points(group="onnxhone").names}
+    if module in _TAKEN | packs | sys.stdlib_module_names or keyword.iskeyword(module):
         raise Error(f"{name!r} cannot name a pack: Python or onnxhone already uses that name")
     templates = importlib.resources.files(__package__) / "template"
     try:

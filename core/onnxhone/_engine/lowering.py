@@ -65,8 +65,7 @@ class Lowering(Scheduler):
 
     def _obstacle(self, node: ir.Node) -> str:
         """Why no lowering took a node, if one named a flag that would help."""
-        reasons = (miss.reason for miss in reversed(self._misses[node]))
-        return next((reason for reason in reasons if "--" in reason), "")
+        return next((miss.reason for miss in reversed(self._misses[node]) if miss.remedy), "")
 
     def _hear(self, entry: Entry, root: ir.Node, miss: Miss) -> None:
         self._misses[root].append(miss)

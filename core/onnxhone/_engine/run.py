@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from onnxhone._engine.record import Report, Rewrite, Tally, sketch
+from onnxhone._engine.record import Refusal, Report, Rewrite, Tally, sketch
 from onnxhone._errors import Error, ModelWarning, PackWarning, one_line
 from onnxhone._io.traversal import label, walk
 from onnxhone._io.validation import schema
@@ -54,6 +54,7 @@ class Run:
         self.has_new_batch = False
         self.sample_by_sample = False  # Whether a new batch is to be a Scan over the whole model.
         self.went_down = False  # Whether the opset was lowered.
+        self.unconverted: list[Refusal] = []  # What the last legalizing for an opset left.
         self._blamed = set[str]()
         self._logs = _LOG.isEnabledFor(logging.DEBUG)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 import onnx_ir as ir
 
 from onnxhone._graph.commit import Change
-from onnxhone._packs.selection import Entry
+from onnxhone._packs.selection import USER, Entry
 
 _MOST_REPEATS = 12
 
@@ -18,8 +18,9 @@ class Runaways:
     """
 
     def __init__(self, nodes: Collection[ir.Node], entries: Collection[Entry]) -> None:
-        # Who took away which way of computing a value. Bundled patterns are tested together.
-        self._taken: dict[Hashable, Entry] | None = None if all(e.bundled for e in entries) else {}
+        # Who took away which way of computing a value, and by how many nodes that grew the graph.
+        self._taken: dict[Hashable, tuple[Entry, int]] = {}
+        self._is_mixed = len({entry.distribution for entry in entries}) > 1
         self._first = set(nodes)
         self._most_added, self._most_idle = 2 * len(nodes) + 300, 4 * len(nodes) + 300
         self._added, self._idle = Counter[Entry](), Counter[Entry]()
@@ -27,13 +28,20 @@ class Runaways:
         self._recent: list[Entry] = []
 
     def undoing(self, entry: Entry, change: Change) -> tuple[Entry, Entry] | None:
-        """Another pack's pattern and a bundled one, if one brought back what the other took."""
-        if self._taken is None:
+        """Two strangers, if one brought back what the other took. The second is to yield.
+
+        A smaller graph is only a preference, and a pattern that makes it larger has a reason.
+        """
+        if not self._is_mixed:
             return None
-        others = [self._taken.get(_form(node), entry) for node in change.added]
-        self._taken.update(dict.fromkeys(map(_form, change.removed), entry))
-        other = next((other for other in others if other.bundled != entry.bundled), None)
-        return None if other is None else (other, entry) if entry.bundled else (entry, other)
+        growth = len(change.added) - len(change.removed)
+        earlier = [self._taken.get(_form(node), (entry, 0)) for node in change.added]
+        self._taken.update(dict.fromkeys(map(_form, change.removed), (entry, growth)))
+        for other, grown in earlier:
+            if other.distribution != entry.distribution:
+                wins = (growth, entry.pack == USER) > (grown, other.pack == USER)
+                return (entry, other) if wins else (other, entry)
+        return None
 
     def note(self, entry: Entry, value: ir.Value | None, change: Change) -> str | None:
         """Why the pattern must be stopped, if it must. `value` is its root's output."""

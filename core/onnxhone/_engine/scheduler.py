@@ -1,6 +1,5 @@
 """Stages, rounds and transactions: which pattern is tried where, and which match wins."""
 
-import functools
 import itertools
 import os
 import time
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from onnxhone._engine import quantizers
 from onnxhone._engine.index import Index
 from onnxhone._engine.record import Conflict
 from onnxhone._engine.run import Run
@@ -22,7 +22,7 @@ from onnxhone._graph import acceptance
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.commit import Change, commit
 from onnxhone._graph.editor import Editor
-from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, UnsupportedError
+from onnxhone._graph.policy import InvalidRewriteError, UnsupportedError
 from onnxhone._graph.queries import Graph
 from onnxhone._io.carried import model_extras
 from onnxhone._io.traversal import describe, label
@@ -31,7 +31,7 @@ from onnxhone._packs.selection import Entry, Selection
 from onnxhone._patterns.protocol import MatchResult, Miss, Priority, listener
 from onnxhone.dims._algebra import TooComplexError
 
-_GIVING_UP = (DeclinedError, NoMatch, TooComplexError)
+_GIVING_UP = (NoMatch, TooComplexError)
 _CORE_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -229,12 +229,16 @@ class Scheduler:
             except Exception as error:
                 raise InvalidRewriteError(f"it raised {one_line(error)}") from error
             nodes = list(dict.fromkeys(filter(None, result.nodes)))
-            accept = functools.partial(self._accept, match, builder)
+
+            def accept(change: Change) -> None:
+                touched = [*nodes, *(old.producer() for old in builder._replacements)]
+                quantizers.check(entry.item, touched, change)
+                self._accept(match, builder, change)
+
             change = commit(
                 builder,
                 nodes,
                 result.only_if_smaller,
-                quantized=entry.item.quantized,
                 demanded=entry.item.priority >= Priority.LOWER,
                 accept=accept,
             )
@@ -290,7 +294,9 @@ class Scheduler:
         location = f"{theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
         size = 0 if result is None else sum(node is not None for node in result.nodes)
         reason = str(error) if result is None else f"it matched, but {error}"
-        self._hear(entry, root, Miss(root, reason, location, size, size))
+        self._hear(
+            entry, root, Miss(root, reason, location, size, size, getattr(error, "remedy", ""))
+        )
 
 
 def _take(builder: Builder, root: ir.Node, returned: Any) -> None:

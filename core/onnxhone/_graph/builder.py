@@ -385,12 +385,11 @@ class Builder(Graph):
 
     def _infer(self, node: ir.Node, version: int, standard: bool) -> None:
         types = [self._facts.get(value, UNKNOWN).dtype for value in node.inputs]
-        fault = standard and (
-            misuse(node, version)
-            or signatures.type_fault(node.op_type, node.domain, version, types)
-        )
-        if fault:
-            kind = UnsupportedError if "does not take" in fault else InvalidRewriteError
+        if standard and (fault := misuse(node, version)):
+            raise InvalidRewriteError(f"the new {node.op_type} {fault}")
+        if standard and (fault := signatures.type_fault(node.op_type, node.domain, version, types)):
+            is_mixed = signatures.takes_each(node.op_type, node.domain, version, types)
+            kind = InvalidRewriteError if is_mixed else UnsupportedError
             raise kind(f"the new {node.op_type} {fault}")
         if traversal.subgraphs(node):
             for value, known in zip(node.outputs, control_flow.infer(self._knowledge, node, 0)):
@@ -435,7 +434,9 @@ def _attribute(
     elif name in defined.attributes:
         kind = attribute_type(defined, name)
     else:
-        raise InvalidRewriteError(f"{op_type} has no attribute {name!r} in this opset")
+        is_known = name in signatures.attribute_names(op_type, defined.domain)
+        failure = UnsupportedError if is_known else InvalidRewriteError
+        raise failure(f"{op_type} has no attribute {name!r} in this opset")
     if kind in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
         if not isinstance(value, ir.Graph) or any(node in placed for node in value):
             raise InvalidRewriteError(f"{op_type}'s {name} must come from g.make_graph")

@@ -12,7 +12,7 @@ from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, is_weight
 from onnxhone._io import traversal
-from onnxhone._io.validation import callee
+from onnxhone._io.validation import callee, misuse
 from onnxhone._operators.facts import UNKNOWN, Fact
 
 _FUNCTIONS_SINCE = 8  # The IR version.
@@ -97,40 +97,58 @@ def commit(
     matched: Sequence[ir.Node],
     only_if_smaller: bool = False,
     trusted: bool = False,
-    quantized: bool = False,
     demanded: bool = False,
     accept: Callable[[Change], None] | None = None,
 ) -> Change:
     """Make what `builder` has staged part of the graph, or raise and change nothing.
 
-    A `trusted` rewrite is a core step's, which may move what patterns may not. A `quantized` one
-    means to touch QuantizeLinear and DequantizeLinear. A `demanded` one is a lowering, which need
-    not pay. `accept` has the last word.
+    A `trusted` rewrite is a core step's, which may move what patterns may not. A `demanded` one
+    is a lowering, which need not pay. `accept` has the last word.
     """
     plan = _Plan(builder, matched)
     plan.check_valid()
-    plan.check_wanted(only_if_smaller, trusted, quantized, demanded)
+    plan.check_wanted(only_if_smaller, trusted, demanded)
     if accept is not None:
         accept(Change(list(plan.leaving.nodes), plan.nodes))
     return plan.carry_out()
 
 
-def detach_output(editor: Editor, output: ir.Value) -> ir.Value:
-    """Put an Identity before an output, so that it alone can be replaced. Gives its input."""
-    producer, graph = output.producer(), output.graph
-    assert producer is not None and isinstance(graph, ir.Graph)
-    inner = ir.Value(name=editor.value_names.fresh(f"{output.name}_whole"))
-    editor.knowledge.facts[inner] = editor.knowledge.facts[output]
-    links.set_output(producer, output.index() or 0, inner)
-    editor.redirect(output, inner)
-    copy = links.unattached_node("", "Identity", [], [], 1)
-    links.set_output(copy, 0, output)
-    editor.insert(copy, graph, [inner], editor.position[producer])
-    return inner
+def amend(
+    builder: Builder,
+    inputs: Sequence[ir.Value | None],
+    attributes: Sequence[ir.Attr] | None = None,
+    op_type: str | None = None,
+    outputs: int | None = None,
+) -> None:
+    """Restate the builder's root in place, for another opset or in other types.
+
+    It keeps its name, its subgraphs and its first `outputs`. `inputs` may be staged values.
+    """
+    node, opset = builder._root, builder._version(builder._root.domain)
+    stated = list(node.attributes.values()) if attributes is None else attributes
+    op_type, outputs = op_type or node.op_type, outputs or len(node.outputs)
+    if (op_type, list(inputs), stated, outputs) == (
+        node.op_type,
+        list(node.inputs),
+        list(node.attributes.values()),
+        len(node.outputs),
+    ):
+        return
+    draft = links.unattached_node(node.domain, op_type, inputs, stated, outputs)
+    if (fault := misuse(draft, opset)) and not misuse(node, opset):
+        raise InvalidRewriteError(f"the restated {traversal.describe(node)} {fault}")
+    plan = _Plan(builder, (), [value for value in inputs if value])
+    plan.check_valid()
+    plan.carry_out()
+    builder._editor.restate(node, draft)
 
 
 class _Plan:
-    def __init__(self, builder: Builder, matched: Sequence[ir.Node]) -> None:
+    def __init__(
+        self, builder: Builder, matched: Sequence[ir.Node], read: Sequence[ir.Value] | None = None
+    ) -> None:
+        """`read` are the new inputs of a root that stays."""
+        self.read, self.growth = read, 0
         self.builder, self.editor, self.matched = builder, builder._editor, matched
         self.root, self.graph = builder._root, builder._scope
         self.facts = self.editor.knowledge.facts
@@ -138,7 +156,7 @@ class _Plan:
         self.becomes: dict[ir.Value, ir.Value] = {}
         self.aliases: dict[ir.Value, ir.Value] = {}  # Old values whose users read another.
         self.replaced = {old: new for old, new in builder._replacements.items() if old is not new}
-        if not self.replaced:
+        if not self.replaced and read is None:
             raise InvalidRewriteError("it replaces no value")
         self.staged = set(builder._constants)
         for node in traversal.walk(builder._nodes):
@@ -184,7 +202,7 @@ class _Plan:
 
     def _needed(self) -> tuple[list[ir.Node], list[ir.Value], dict[ir.Value, None]]:
         """The staged nodes and constants that the replacement depends on, and the old values."""
-        wanted = dict.fromkeys([*self.becomes, *self.aliases.values()])
+        wanted = dict.fromkeys([*self.becomes, *self.aliases.values(), *(self.read or ())])
         nodes = []
         for node in reversed(self.builder._nodes):
             if not wanted.keys().isdisjoint(node.outputs):
@@ -210,10 +228,14 @@ class _Plan:
                 lambda node: [value and self._final(value) for value in traversal.all_reads(node)],
             )
 
+    def _first(self) -> int:
+        nodes = [old.producer() for old in self.replaced] or [self.root]
+        return min(self.editor.position[node] for node in nodes if node)
+
     def _check_cycles(self) -> None:
         """Follow the new dependencies back. Nothing before the first replaced node can be one."""
         position = self.editor.position
-        first = min(position[old.producer()] for old in self.replaced)  # type: ignore[index]
+        first = self._first()
         cleared = set[ir.Value]()
 
         def sources(value: ir.Value) -> Sequence[ir.Value | None]:
@@ -236,9 +258,7 @@ class _Plan:
                 else:
                     path[step] = iter(sources(step))
 
-    def check_wanted(
-        self, only_if_smaller: bool, trusted: bool, quantized: bool, demanded: bool
-    ) -> None:
+    def check_wanted(self, only_if_smaller: bool, trusted: bool, demanded: bool) -> None:
         editor, leaving = self.editor, self.leaving
         if only_if_smaller and len(self.nodes) >= len(leaving.nodes):
             raise DeclinedError("the graph would not get smaller")
@@ -254,27 +274,10 @@ class _Plan:
             brought -= Counter((n.domain, n.op_type) for n in leaving.nodes)
             if avoided := sorted(brought.keys() & editor.policy.avoided):
                 raise DeclinedError(f"{avoided[0][1]} is to be avoided")
-        touched = [*self.matched, *filter(None, (old.producer() for old in self.replaced))]
-        if not quantized and any(
-            n.op_type in ops.QUANTIZATION and n in leaving.nodes for n in touched
-        ):
-            raise DeclinedError("QuantizeLinear and DequantizeLinear stay where they are")
-        if not demanded and self._hides_matmul():
-            raise DeclinedError("a Gemm between new Reshapes would hide its weight from quantizers")
         if self.nodes and (repeated := self._repeated()) is not None:
             raise DeclinedError(
                 f"{traversal.describe(repeated)} has other users, and would be computed twice"
             )
-
-    def _hides_matmul(self) -> bool:
-        return any(
-            node.op_type == "Gemm"
-            and (before := node.inputs[0] and node.inputs[0].producer()) in self.nodes
-            and before is not None
-            and before.op_type in ("Reshape", "Flatten")
-            and not any(old.op_type == "Gemm" for old in self.leaving.nodes)
-            for node in self.nodes
-        )
 
     def _repeated(self) -> ir.Node | None:
         """A matched node that has to stay, though the replacement does not read it."""
@@ -291,7 +294,7 @@ class _Plan:
 
     def carry_out(self) -> Change:
         editor, knowledge = self.editor, self.editor.knowledge
-        near = min(editor.position[old.producer()] for old in self.replaced)  # type: ignore[index]
+        near = self._first()
         old_facts = {old: self.facts.get(old, UNKNOWN) for old in self.replaced}
         stem = self.root.outputs[0].name or self.root.op_type
         clear_away(editor, self.leaving)

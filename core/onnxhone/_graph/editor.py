@@ -128,6 +128,16 @@ class Editor:
         for value in filter(None, former):
             self.lost_user(value)
 
+    def restate(self, node: ir.Node, like: ir.Node) -> None:
+        """Give a node the operator, inputs, attributes and number of outputs of another."""
+        self.rewire(node, like.inputs)
+        node.op_type = like.op_type
+        node.attributes.clear()
+        node.attributes.update(like.attributes)
+        links.set_outputs(node, node.outputs[: len(like.outputs)])
+        self.knowledge.forget_attributes(node)
+        self.version += 1
+
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Make the users of `old` read `new`."""
         facts = self.knowledge.facts
@@ -148,7 +158,7 @@ class Editor:
 
     def hand_over(self, value: ir.Value, node: ir.Node, index: int) -> None:
         """Make `value` an output of `node`, in place of the one it has."""
-        self._vacate(value)
+        self.vacate(value)
         links.set_output(node, index, value)
         self.changed(value, knowledge_too=False)
         if node in self.position:
@@ -156,7 +166,7 @@ class Editor:
 
     def make_constant(self, value: ir.Value, graph: ir.Graph, tensor: ir.TensorProtocol) -> None:
         """Make an initializer of `value`, which may be new or a node's output."""
-        self._vacate(value)
+        self.vacate(value)
         known = self.knowledge.facts.get(value)
         value.const_value = tensor
         if not value.is_graph_output() or value.type is None:
@@ -173,7 +183,7 @@ class Editor:
         self.knowledge.forget(value)
         value.const_value = None
 
-    def _vacate(self, value: ir.Value) -> None:
+    def vacate(self, value: ir.Value) -> None:
         """Leave a stand-in where `value` was produced, in case that node has to stay."""
         producer, index = value.producer(), value.index()
         if producer in self.position and producer is not None and index is not None:

@@ -153,6 +153,9 @@ class Knowledge:
         self.constants.pop(value, None)
         self._arrays.pop(value, None)
 
+    def forget_attributes(self, node: ir.Node) -> None:
+        self._attribute_keys.pop(node, None)
+
     def update(self, node: ir.Node) -> list[ir.Value]:
         """Infer a node again, keeping what was known. Returns the outputs that are better known."""
         if traversal.subgraphs(node):

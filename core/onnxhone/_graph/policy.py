@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from onnxhone._errors import NoMatch
 from onnxhone._io.tensors import LARGE
 from onnxhone._operators.custom import operator_key
 
@@ -17,7 +18,7 @@ _FREE = 512  # Growth that a removed node about pays for.
 _LEAST_ALLOWANCE = 32 << 10
 
 
-class DeclinedError(Exception):
+class DeclinedError(NoMatch):
     """A rewrite is not wanted or not possible here. Nothing is wrong with its pattern."""
 
 

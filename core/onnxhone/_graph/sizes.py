@@ -126,9 +126,8 @@ class SizeMaker:
         else:
             possible = op_type is not None and g.main_opset >= 12
         if op_type is None or not possible:
-            raise DeclinedError(
-                f"no value in scope supplies the size {of_atom(atom)}; try --input-shape"
-            )
+            reason = f"no value in scope supplies the size {of_atom(atom)}"
+            raise DeclinedError(reason, remedy="--input-shape")
         return self._node(op_type, [self.vector((size,)) for size in atom.operands])
 
     def _near_inputs(self, size: Size) -> bool:

@@ -42,6 +42,7 @@ class Instance:
     sizes: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     given: dict[str, Any] = field(default_factory=dict)
+    title: str = ""  # How it differs from its example, if that has a name.
 
     @classmethod
     def of(cls, model: onnx.ModelProto, feeds: Feeds | None = None) -> "Instance":

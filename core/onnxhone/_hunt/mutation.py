@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from onnxhone import ops
+from onnxhone._errors import Error
 from onnxhone._hunt.dice import Dice, held, neighbours
 from onnxhone._hunt.drafting import TYPES, MisfitError, attribute, name_sizes
 from onnxhone._hunt.instance import Instance, dimensions, numpy_type
@@ -34,7 +35,7 @@ def changed(instance: Instance, edit: Edit) -> Instance | None:
     made = instance.copy()
     try:
         edit(made)
-    except (MisfitError, ValueError, IndexError, OverflowError):
+    except (Error, MisfitError, ValueError, IndexError, OverflowError):
         return None
     vars(made).pop("constants", None)
     return made
@@ -62,10 +63,23 @@ def smaller(instance: Instance) -> Iterator[Edit]:
             yield _resizing(old, new)
 
 
-def _constants(instance: Instance, dice: Dice) -> Iterator[Edit]:
-    def setting(name: str, array: Any) -> Edit:
-        return lambda made: _set(made, name, array)
+def setting(name: str, array: Any) -> Edit:
+    return lambda made: _set(made, name, array)
 
+
+def exposing(name: str) -> Edit:
+    return lambda made: made.model.graph.output.append(onnx.ValueInfoProto(name=name))
+
+
+def swapping(index: int) -> Edit:
+    def edit(made: Instance) -> None:
+        inputs = made.model.graph.node[index].input
+        inputs[-2:] = list(inputs[-2:])[::-1]
+
+    return edit
+
+
+def _constants(instance: Instance, dice: Dice) -> Iterator[Edit]:
     def one(array: Array, number: float) -> Array:
         copy = array.copy()
         copy.flat[dice.randrange(array.size)] = held(number, array.dtype)
@@ -175,12 +189,12 @@ def _shapes(instance: Instance, dice: Dice) -> Iterator[Edit]:
 def _kinds(instance: Instance, dice: Dice) -> Iterator[Edit]:
     """Other element types and operators, swapped operands, and further users."""
     for dtype in (_T.INT32, _T.FLOAT, _T.DOUBLE, _T.INT64, _T.FLOAT16, _T.UINT8):
-        yield _retyping(dtype)
+        yield retyping(dtype)
     count = len(instance.model.graph.node)
     while True:
         index, kind = dice.randrange(count), dice.random()
         if kind < 0.25:
-            yield _retyping(dice.choice(TYPES))
+            yield retyping(dice.choice(TYPES))
         else:
             yield _rewiring(index, kind, dice)
 
@@ -193,7 +207,7 @@ def _rewiring(index: int, kind: float, dice: Dice) -> Edit:
                 sorted(next((k for k in _KIN if node.op_type in k), [node.op_type]))
             )
         elif kind < 0.7 and node.op_type in ops.BROADCASTING | {"Concat", "MatMul"}:
-            node.input[-2:] = list(node.input[-2:])[::-1]
+            swapping(index)(made)
         elif kind < 0.85 and (constants := [n for n in node.input if n in made.constants]):
             array = made.constants[name := dice.choice(constants)]
             if array.dtype.kind != "f":
@@ -202,12 +216,12 @@ def _rewiring(index: int, kind: float, dice: Dice) -> Edit:
             dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
         elif all(output.name != node.output[0] for output in graph.output):
-            graph.output.add(name=node.output[0])
+            exposing(node.output[0])(made)
 
     return edit
 
 
-def _retyping(dtype: int) -> Edit:
+def retyping(dtype: int) -> Edit:
     def edit(made: Instance) -> None:
         inputs = [value.type.tensor_type for value in made.inputs]
         kinds = [tensor.elem_type for tensor in inputs if tensor.elem_type != _T.BOOL]

@@ -1,4 +1,4 @@
-"""Running a small model held in memory."""
+"""Running a small model safely, on inputs that may end a process."""
 
 import copy
 import functools
@@ -8,47 +8,32 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxhone._backends.backend import import_runtime
-from onnxhone._hunt.instance import Feeds, all_nodes
+from onnxhone._backends.runtime import import_runtime
+from onnxhone._hunt.instance import all_nodes
 from onnxhone._operators.custom import operator_key
+from onnxhone._runtime.runner import NoKernelError, Runner
 
 # For "domain::Op", a function from arrays, and attributes as keywords, to an array or several.
 Reference = Mapping[str, Callable[..., Any]]
 _NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM", "Resize", "RNN"}
 _NEEDS_ELEMENTS |= {"ConcatFromSequence"}  # It lets an empty part of any shape pass.
-Session = Callable[[Feeds], list[Any]]
 
 
-class FailedError(Exception):
-    """The model does not load, or does not run on these inputs."""
-
-
-class NoKernelError(FailedError):
-    """It is valid, but ONNX Runtime does not implement it."""
-
-
-def session(model: onnx.ModelProto, reference: Reference | None = None) -> Session:
+def runner(model: onnx.ModelProto, reference: Reference | None = None) -> Runner:
     """In ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`."""
-    nodes = all_nodes(model.graph) if reference else ()
-    custom = {(n.domain, n.op_type) for n in nodes} & set(map(operator_key, reference or ()))
-    try:
-        if custom:
-            opened = _evaluator(model, reference or {})
-        else:
-            runtime, data = import_runtime(), _untrapped(model).SerializeToString()
-            opened = runtime.InferenceSession(data, _options(), ["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise _failure(error) from error
-    names = {value.name for value in model.graph.input}
+    custom = {(node.domain, node.op_type) for node in all_nodes(model.graph) if node.domain}
+    if reference and not custom.isdisjoint(map(operator_key, reference)):
+        return Runner(model, "it", lambda _: _evaluator(model, reference), "onnx's evaluator")
+    custom -= {(function.domain, function.name) for function in model.functions}
+    if custom and not custom <= _registered():
+        raise NoKernelError("ONNX Runtime does not know one of its operators")
+    return Runner(_untrapped(model), "it")
 
-    def run(feeds: Feeds) -> list[Any]:
-        try:
-            with np.errstate(all="ignore"):
-                return list(opened.run(None, {k: v for k, v in feeds.items() if k in names}))
-        except Exception as error:
-            raise _failure(error) from error
 
-    return run
+@functools.cache
+def _registered() -> set[tuple[str, str]]:
+    schemas = import_runtime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return {(schema.domain, schema.name) for schema in schemas}
 
 
 def with_inner_values(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -102,22 +87,6 @@ def _untrapped(model: onnx.ModelProto) -> onnx.ModelProto:
     return safe
 
 
-@functools.cache
-def _options() -> Any:
-    runtime = import_runtime()
-    options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    return options
-
-
-def _failure(error: Exception) -> FailedError:
-    text = " ".join(str(error).split())[:300]
-    lacking = "NOT_IMPLEMENTED" in text or "is not a registered function/op" in text
-    return (NoKernelError if lacking else FailedError)(text)
-
-
 def _evaluator(model: onnx.ModelProto, reference: Reference) -> Any:
     from onnx.reference import ReferenceEvaluator
     from onnx.reference.op_run import OpRun
@@ -130,4 +99,5 @@ def _evaluator(model: onnx.ModelProto, reference: Reference) -> Any:
         domain, op_type = operator_key(name)
         return type(op_type, (OpRun,), {"op_domain": domain, "_run": run})
 
-    return ReferenceEvaluator(model, new_ops=[operator(*item) for item in reference.items()])
+    evaluator = ReferenceEvaluator(model, new_ops=[operator(*item) for item in reference.items()])
+    return np.errstate(all="ignore")(lambda feeds: evaluator.run(None, feeds))

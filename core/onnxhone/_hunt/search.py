@@ -12,24 +12,27 @@ import onnx
 from onnxhone._engine.run import Run
 from onnxhone._engine.scheduler import Scheduler
 from onnxhone._errors import Error
+from onnxhone._graph.policy import UnsupportedError
 from onnxhone._hunt import drafting, mutation
 from onnxhone._hunt.dice import Dice, literals_of
 from onnxhone._hunt.instance import Instance
-from onnxhone._hunt.running import FailedError, Reference
+from onnxhone._hunt.running import Reference
 from onnxhone._hunt.trial import Difference, Tolerance, Trial
+from onnxhone._hunt.variants import variants
 from onnxhone._io import reading
 from onnxhone._io.to_proto import to_proto
+from onnxhone._operators.inference import InferenceError
 from onnxhone._packs.discovery import Installed
 from onnxhone._packs.selection import Entry, Selection
 from onnxhone._passes.rewriting import Prepare, Rewriting
 from onnxhone._patterns.protocol import listed
 from onnxhone._patterns.rule import Rule
+from onnxhone._runtime.runner import CannotRunError
 
 _MOST_ELEMENTS = 100_000
 _SHRINKING_STEPS = 8
 _T = onnx.TensorProto
 # The commit rejects an operator or type that the opset lacks. For rare ones, that is no fault.
-_LACKING = re.compile(r"has no operator|does not take|has no attribute")
 _RARE_TYPES = {_T.INT8, _T.UINT8}
 
 
@@ -41,6 +44,7 @@ class Effort:
     tries: int
     longest: int = 3  # Of the axes that are drawn.
     most_axes: int = 4
+    variants: bool = False  # Whether each variant of the examples is tried too, and not counted.
 
 
 class Search:
@@ -87,7 +91,9 @@ class Search:
             )
 
         def candidates() -> Iterator[Instance | None]:
-            yield from examples
+            for example in examples:
+                yield example
+                yield from variants(example) if self._effort.variants else ()
             streams.extend(map(mutants, pool))
             for turn in range(self._effort.tries):
                 if streams and turn % 4 < 2:
@@ -100,7 +106,11 @@ class Search:
         for instance in filter(None, candidates()):
             if (trial := self.trial(instance)) is not None:
                 yield trial
-                pool += [instance] if trial.ran and instance.model.graph.node else []
+                pool += (
+                    [instance]
+                    if trial.ran and instance.model.graph.node and not instance.title
+                    else []
+                )
                 if len(pool) >= self._effort.instances + len(examples):
                     return
 
@@ -114,13 +124,13 @@ class Search:
             return None
         try:
             return Trial(instance, result, self.assumes, self._tolerance, self._reference)
-        except FailedError:
+        except CannotRunError:
             return None
 
     def difference(self, trial: Trial | None) -> Difference | None:
         try:
             return trial.difference() if trial else None
-        except FailedError:
+        except CannotRunError:
             return None
 
     def smallest(self, found: Difference) -> Difference:
@@ -182,7 +192,8 @@ class Search:
             rare = instance.opset < 13 or not _RARE_TYPES.isdisjoint(
                 t for t, _ in instance.types.values()
             )
-            harmless = (rare and _LACKING.search(str(error))) or str(error).startswith("inference")
+            is_lacking = isinstance(error.__context__, UnsupportedError)
+            harmless = (rare and is_lacking) or isinstance(error, InferenceError)
             return None if harmless else str(error)
         fired = any(rewrite.pattern == entry.name for rewrite in run.report.rewrites)
         return self._runnable(to_proto(model)) if fired else None

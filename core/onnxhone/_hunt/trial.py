@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,15 +12,8 @@ import onnx
 from onnxhone import ops
 from onnxhone._hunt import hostile
 from onnxhone._hunt.instance import Feeds, Instance, all_nodes
-from onnxhone._hunt.running import (
-    FailedError,
-    NoKernelError,
-    Reference,
-    Session,
-    may_crash,
-    session,
-    with_inner_values,
-)
+from onnxhone._hunt.running import Reference, may_crash, runner, with_inner_values
+from onnxhone._runtime.runner import CannotRunError, NoKernelError, Runner
 
 _T = onnx.TensorProto
 _TOLERANCE = {_T.BFLOAT16: 1e-1, _T.FLOAT16: 1e-2, _T.FLOAT: 2e-5, _T.DOUBLE: 1e-7}
@@ -55,10 +49,11 @@ class Trial:
     ) -> None:
         self.instance, self.result, self._assumes = instance, result, assumes
         self._tolerance, self._reference = tolerance, reference
-        self._before = session(instance.model, reference)
+        self._before = runner(instance.model, reference)
         self.ran: list[Mapping[str, int]] = []  # The values of the named sizes at which it did.
 
     def difference(self) -> Difference | None:
+        """A titled variant differs in its graph, so it gets only the ordinary inputs."""
         inputs, faint = hostile.Hostile(self.instance, self._assumes), None
         for number, sizes in enumerate(hostile.bindings(self.instance, self._assumes)):
             failures = 0
@@ -69,12 +64,15 @@ class Trial:
                 result = dataclasses.replace(self.instance, model=self.result).inferred(sizes)
                 if result and may_crash(result):
                     continue
-            for tried, feeds in enumerate(inputs.feeds(sizes, thorough=not number)):
+            sets = inputs.feeds(sizes, thorough=not number)
+            for tried, feeds in enumerate(
+                itertools.islice(sets, 2) if self.instance.title else sets
+            ):
                 try:
                     found = self.on(feeds)
                 except NoKernelError:  # That is for a backend to say.
                     raise
-                except FailedError:
+                except CannotRunError:
                     if (failures := failures + 1) > tried >= 3:
                         break
                     continue
@@ -85,7 +83,7 @@ class Trial:
         return faint
 
     def on(self, feeds: Feeds, floor: float = _NEGLIGIBLE) -> Difference | None:
-        """Raises `FailedError` if the original does not run on these inputs."""
+        """Raises `CannotRunError` if the original does not run on these inputs."""
         wanted = self._before(feeds)
         if isinstance(self.result, str):
             return Difference(self.instance, feeds, self.result)
@@ -93,7 +91,7 @@ class Trial:
             results = self._after(feeds)
         except NoKernelError:
             raise
-        except FailedError as error:
+        except CannotRunError as error:
             return Difference(self.instance, feeds, f"the result does not run: {error}")
         for index, (want, got) in enumerate(zip(_flat(wanted), _flat(results))):
             if want.shape != got.shape:
@@ -124,13 +122,13 @@ class Trial:
         )
 
     @functools.cached_property
-    def _after(self) -> Session:
+    def _after(self) -> Runner:
         assert not isinstance(self.result, str)
-        return session(self.result, self._reference)
+        return runner(self.result, self._reference)
 
     @functools.cached_property
-    def _inside(self) -> Session:
-        return session(with_inner_values(self.instance.model), self._reference)
+    def _inside(self) -> Runner:
+        return runner(with_inner_values(self.instance.model), self._reference)
 
     @functools.cached_property
     def precision(self) -> float:

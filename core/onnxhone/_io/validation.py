@@ -89,9 +89,10 @@ def _check_nodes(graph: ir.Graph, opsets: dict[str, int]) -> None:
             if node.domain:
                 continue
             raise Error(f"{describe(node)} is of the default domain, which is not imported")
-        fault = misuse(node, opsets[node.domain]) or _unknown_type(node)
+        version = opsets[node.domain]
         # Exporters leave out Resize's roi at opsets that require it, and runtimes accept that.
-        if fault and "'roi'" not in fault:
+        lacks_roi = node.op_type == "Resize" and version in (11, 12) and None in node.inputs[1:2]
+        if fault := misuse(node, 13 if lacks_roi else version) or _unknown_type(node):
             raise Error(f"{describe(node)} {fault}")
 
 

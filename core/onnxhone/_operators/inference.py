@@ -80,9 +80,13 @@ def infer(node: ir.Node, call: Call, strict: bool = False) -> Outcome:
     return Outcome(outputs, call.equal, call.positive, contradiction, call.aligned)
 
 
+class InferenceError(Error):
+    """A shape rule raised, in a strict run."""
+
+
 def _give_up(node: ir.Node, error: Exception, strict: bool) -> None:
     if strict and not isinstance(error, UndecidedError | ArithmeticError):
-        raise Error(f"inference fails on {describe(node)}: {one_line(error)}") from error
+        raise InferenceError(f"inference fails on {describe(node)}: {one_line(error)}") from error
 
 
 def _element_types(node: ir.Node, call: Call) -> Sequence[ir.DataType | None]:

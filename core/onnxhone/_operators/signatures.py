@@ -119,6 +119,14 @@ def type_fault(
     return _bind(op_type, domain, version, tuple(inputs))[1]
 
 
+def takes_each(
+    op_type: str, domain: str, version: int, inputs: Sequence[ir.DataType | None]
+) -> bool:
+    """Whether each of these types would do in its place, whatever the others are."""
+    alone = ([*[None] * place, dtype] for place, dtype in enumerate(inputs))
+    return not any(type_fault(op_type, domain, version, types) for types in alone)
+
+
 def allowed_types(op_type: str, domain: str, version: int, variable: str) -> frozenset[ir.DataType]:
     return _formals(op_type, domain, version)[2][variable]
 

@@ -23,6 +23,7 @@ _HOOKS = [name for name in vars(hooks) if name.startswith("onnxhone_")]
 @dataclass
 class Pack:
     name: str
+    distribution: str = ""
     opt_in: bool = False
     patterns: list[PatternOptimization] = field(default_factory=list)
     passes: list[Any] = field(default_factory=list)
@@ -47,10 +48,7 @@ class Installed:
     @functools.cached_property
     def names(self) -> list[str]:
         found = importlib.metadata.entry_points(group="onnxhone")
-        for entry in sorted(
-            found,
-            key=lambda entry: (entry.name, not entry.value.startswith("onnxhone_"), entry.value),
-        ):
+        for entry in sorted(found, key=lambda entry: (entry.name, _is_added(entry), entry.value)):
             if self._entries.setdefault(entry.name, entry).value != entry.value:
                 self._rivals[entry.name] = entry.value
         return list(self._entries)
@@ -68,7 +66,7 @@ class Installed:
             if name in self._rivals:
                 self._faults[name].append(f"is installed twice; {self._rivals[name]} is left out")
             with self._excusing(name):
-                self._loaded[name] = _load(name, self._entries[name].load())
+                self._loaded[name] = _load(self._entries[name])
         if (pack := self._loaded[name]) and pack.finish and (whole or not pack.opt_in):
             finish, pack.finish = pack.finish, None
             with self._excusing(name):
@@ -87,8 +85,8 @@ class Installed:
             self._faults[name].append(f"cannot be used: {cause}")
 
     def backends(self) -> Iterator[Any]:
-        """What the packs offer, those that are named for it first."""
-        for name in sorted(self.names, key=lambda name: name != "backends"):
+        """What the packs offer, so that a pack added later takes no name from an earlier one."""
+        for name in sorted(self.names, key=lambda name: _is_added(self._entries[name])):
             yield from pack.backends if (pack := self.get(name, True, whole=False)) else ()
 
     def operator_names(self) -> list[str]:
@@ -96,7 +94,22 @@ class Installed:
         return [o.name for pack in self.all(quietly=True, whole=False) for o in pack.operators]
 
 
-def _load(name: str, module: Any) -> Pack:
+def _is_added(entry: importlib.metadata.EntryPoint) -> bool:
+    """Whether a pack was installed apart from the core."""
+    return _distribution(entry) != "onnxhone"
+
+
+def _distribution(entry: importlib.metadata.EntryPoint) -> str:
+    return _name_of(entry.dist) if entry.dist else ""
+
+
+@functools.lru_cache(maxsize=32)
+def _name_of(distribution: importlib.metadata.Distribution) -> str:
+    return distribution.name  # Each reading parses a file.
+
+
+def _load(entry: importlib.metadata.EntryPoint) -> Pack:
+    name, module = entry.name, entry.load()
     manager = pluggy.PluginManager("onnxhone")
     manager.add_hookspecs(hooks)
     manager.register(module, name)
@@ -109,7 +122,7 @@ def _load(name: str, module: Any) -> Pack:
     def collect(hook: pluggy.HookCaller) -> list[Any]:
         return [item for items in hook() for item in items]
 
-    pack = Pack(name, bool(getattr(module, "opt_in", False)))
+    pack = Pack(name, _distribution(entry), bool(getattr(module, "opt_in", False)))
     pack.finish = lambda: _take_patterns(pack, collect(manager.hook.onnxhone_patterns))
     pack.passes = collect(manager.hook.onnxhone_passes)
     pack.operators = collect(manager.hook.onnxhone_operators)

@@ -1,5 +1,6 @@
 """From `patterns=` and `skip=` to what runs."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -31,19 +32,14 @@ class Entry:
     pack: str
     name: str
     item: Any
+    distribution: str = ""  # The patterns of one are tested together.
 
     def __str__(self) -> str:
         return f"{self.pack}:{self.name}"
 
-    @property
-    def bundled(self) -> bool:
-        return str(getattr(self.item, "__module__", "")).startswith("onnxhone_")
-
     def answers_to(self, name: str) -> bool:
-        if name in (self.pack, self.name, str(self)):
-            return True
-        aliases = listed(getattr(self.item, "aliases", ()))
-        return any(name in (a, f"{self.pack}:{a}", a.partition(":")[2]) for a in aliases)
+        names = (self.name, *listed(getattr(self.item, "aliases", ())))
+        return name == self.pack or name.removeprefix(f"{self.pack}:") in names
 
 
 @dataclass
@@ -60,7 +56,10 @@ class Selection:
 
 
 def entries(pack: Pack) -> list[Entry]:
-    return [Entry(pack.name, name_of(item), item) for item in (*pack.patterns, *pack.passes)]
+    return [
+        Entry(pack.name, name_of(item), item, pack.distribution)
+        for item in (*pack.patterns, *pack.passes)
+    ]
 
 
 def name_of(item: Any) -> str:
@@ -103,8 +102,10 @@ def select(
     advice = {} if target.backend else _advice(packs.values(), installed)
     advisers = [*dict.fromkeys(advice.values()), target]
     for name in (name for one in advisers[:-1] for name in one.key("patterns", ())):
+        pack, _, bare = name.rpartition(":")
         if "default" in names:
-            choose(name)
+            with contextlib.suppress(Error):  # Its pack may be missing, or have another name.
+                choose(name if pack in installed.names else bare)
     skipped, steps = split_names(skip), set(CORE_STEPS)
     for name in [*skipped, *target.key("skip", ())]:
         if name.removeprefix(f"{CORE}:") in CORE_STEPS:
@@ -160,12 +161,14 @@ def _lowerings(installed: Installed) -> list[Entry]:
 
 
 def _advice(packs: Iterable[Pack], installed: Installed) -> dict[str, Target]:
-    """For each pack that names a backend for runs without one, that backend."""
+    """For each pack that names a backend for runs without one, that backend, if it is installed."""
     wanted = {pack.name: pack.backend for pack in packs if pack.backend}
     targets = {
-        name: Target(finding.find(name, installed), advice=True) for name in set(wanted.values())
+        name: Target(finding.find(name, installed), advice=True)
+        for name in set(wanted.values())
+        if not finding.is_absent(name, installed)
     }
-    return {pack: targets[name] for pack, name in wanted.items()}
+    return {pack: targets[name] for pack, name in wanted.items() if name in targets}
 
 
 def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -209,9 +212,6 @@ def _resolve(
     )
     found = [(pack, [entry for entry in entries(pack) if entry.answers_to(name)]) for pack in packs]
     found = [(pack, some) for pack, some in found if some or pack.name == name]
-    if not found and ":" in name:  # The pattern may have moved to another pack.
-        moved = [(p, [e for e in entries(p) if e.answers_to(name)]) for p in installed.all()]
-        found = [(pack, some) for pack, some in moved if some]
     if not found and name not in installed.names:
         known = [str(e) if ":" in name else e.name for pack in packs for e in entries(pack)]
         nearest = suggestion(name, ["default", *also, *installed.names, *known])

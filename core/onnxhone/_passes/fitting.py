@@ -38,7 +38,7 @@ class FitOpset(Pass):
         if opset < source:
             run.went_down = True
             # Folding first makes constants of what must become attributes.
-            limited = dataclasses.replace(target.with_any_type(), ceiling=opset)
+            limited = dataclasses.replace(target.with_any_type(), opset=opset)
             selection = with_lowerings(self.rewriting.selection, run.packs)
             model = Rewriting(selection, limited, self.rewriting.limits, False)._apply(model, run)
         if opset != source or self.wanted:

@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error, suggestion
-from onnxhone._graph import annotation, links
+from onnxhone._graph import annotation, boundary
+from onnxhone._graph.editor import Editor
 from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.policy import Policy
 from onnxhone._io import traversal
-from onnxhone._io.carried import graph_extras, model_extras
 from onnxhone._operators.facts import UNKNOWN
 from onnxhone._passes.pipeline import Pass, infer
 from onnxhone._patterns.protocol import listed
@@ -41,14 +42,6 @@ class Cut(Pass):
             _find(names, by_name, knowledge) for names in (self._inputs, self._outputs)
         )
         outputs = outputs or list(graph.outputs)
-        needed, nodes = set[ir.Value | None](outputs), []
-        for node in reversed(list(graph)):
-            if any(value in needed and value not in inputs for value in node.outputs):
-                nodes.append(node)
-                needed.update(traversal.all_reads(node))
-            else:
-                for inner in list(traversal.walk([node])):
-                    links.detach(inner)
         for value in (*inputs, *outputs):
             if not (value.is_graph_input() or value.is_graph_output()):
                 annotation.publish(value, knowledge.facts[value])
@@ -56,19 +49,7 @@ class Cut(Pass):
                     run.warn(
                         f"the rank of {value.name!r} is not known, which onnx.checker objects to"
                     )
-        for value in inputs:
-            if (producer := value.producer()) is not None:
-                links.set_output(
-                    producer, value.index() or 0, ir.Value(name=f"{value.name}_unused")
-                )
-        own = [value for value in graph.inputs if value in needed and value not in inputs]
-        graph.inputs[:], graph.outputs[:] = [*inputs, *own], outputs
-        for name, value in list(graph.initializers.items()):
-            if value not in needed or value in inputs:
-                del graph.initializers[name]
-                value.const_value = None
-        extras, model_extras(model).shared_names = graph_extras(graph), None
-        extras.sparse = {v: s for v, s in extras.sparse.items() if v in needed and v not in inputs}
+        own = boundary.cut(Editor(knowledge, Policy(), shares=False), inputs, outputs)
         if inputs and (extra := [value.name for value in own if not value.is_initializer()]):
             run.warn(f"the outputs also depend on the inputs {extra}, which were kept")
         return model

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
-from onnxhone._graph import annotation, links
+from onnxhone._graph import annotation, boundary, commit
+from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.knowledge import Knowledge
-from onnxhone._graph.names import Names
 from onnxhone._graph.policy import Policy, is_weight
 from onnxhone._graph.queries import Graph
 from onnxhone._io import reading, tensors, traversal
@@ -106,7 +106,9 @@ class NarrowTypes(Pass):
             """`known` may be of a copy, so nodes and values go by their names."""
             kept = {*map(identity, (*exempt, *traversal.walk(wide)))}
             widths = Widths(known, self._limits, kept, self._narrow_io, harms)
-            _Narrower(known, widths).narrow(known.model.graph, {})
+            editor = Editor(known, Policy(), shares=False)
+            _Narrower(editor, widths).narrow(known.model.graph, {})
+            editor.sort()
             annotation.annotate(infer(known.model, run))
             return known.model
 
@@ -145,108 +147,81 @@ Casts = dict[tuple[ir.Value, ir.DataType], ir.Value]
 class _Narrower:
     """Carries out what `Widths` decided, with a Cast wherever two neighbours differ."""
 
-    def __init__(self, knowledge: Knowledge, widths: Widths) -> None:
-        self._knowledge, self._widths = knowledge, widths
-        self._names = Names.of_values(traversal.graphs(knowledge.model.graph))
-        self._node_names = Names(node.name for node in traversal.walk(knowledge.model.graph))
-        self._types = {value: known.dtype for value, known in knowledge.facts.items()}
+    def __init__(self, editor: Editor, widths: Widths) -> None:
+        self._editor, self._widths, self._g = editor, widths, Graph(editor)
 
     def narrow(self, graph: ir.Graph, outer: Casts) -> None:
-        casts, widths, nodes = dict(outer), self._widths, list[ir.Node]()
+        editor, casts, widths = self._editor, dict(outer), self._widths
         for value in graph.inputs:
-            self._retype(value, widths.given(value))
+            self._retype(value, widths.made.get(value))
         for value in list(graph.initializers.values()):
             if (tensor := self._stored(value)) is not None:
-                value.const_value = tensor
+                editor.make_constant(value, graph, tensor)
         for node in list(graph):
-            for index, read in enumerate(node.inputs):
-                wanted = widths.wanted.get((node, index))
-                if read is not None and wanted is not None and wanted != self._types.get(read):
-                    if (read, wanted) not in casts:
-                        casts[read, wanted] = self._convert(read, wanted, graph, nodes)
-                    links.set_input(node, index, casts[read, wanted])
+            g = Builder(editor, node)
+            wanted = (widths.wanted.get((node, index)) for index in range(len(node.inputs)))
+            inputs = [self._as_type(g, *pair, casts) for pair in zip(node.inputs, wanted)]
+            commit.amend(g, inputs, self._narrow_outputs(node))
             for inner in traversal.subgraphs(node):
                 self.narrow(inner, casts)
-            self._narrow_outputs(node)
-            nodes.append(node)
-        for index, value in enumerate(graph.outputs):
-            wanted = widths.returned.get((graph, index))
-            if wanted is not None and wanted != self._types.get(value):
-                graph.outputs[index] = value = self._convert_output(value, wanted, graph, nodes)
-            self._retype(value, wanted)
-        links.reorder(graph, nodes)
+        for index, value in enumerate(list(graph.outputs)):
+            dtype = widths.returned.get((graph, index))
+            if dtype and self._differs(value, dtype):
+                suffix = self._g.get_type(value) if value.producer() else dtype
+                node = boundary.detach_output(editor, graph, index, suffix.name.lower())
+                node.name = editor.node_names.fresh(f"{value.name}_Cast")
+                commit.amend(
+                    Builder(editor, node), node.inputs, [ir.AttrInt64("to", dtype)], "Cast"
+                )
+            self._retype(graph.outputs[index], dtype)
+
+    def _differs(self, value: ir.Value, dtype: ir.DataType) -> bool:
+        return self._g.has_type(value) and self._g.get_type(value) != dtype
 
     def _retype(self, value: ir.Value, dtype: ir.DataType | None) -> None:
         if dtype is not None:
-            self._types[value] = dtype
-            if value.type is not None and value.dtype != dtype:
-                value.type = ir.TensorType(dtype, denotation=value.type.denotation)
+            boundary.retype(self._editor, value, dtype)
 
     def _stored(self, value: ir.Value) -> tensors.Tensor | None:
         """The tensor that a constant is to hold from now on, if that is another."""
-        tensor = self._knowledge.constants.get(value)
+        tensor = self._editor.knowledge.constants.get(value)
         dtype = self._widths.stored(value) if tensor is not None else None
         if tensor is None or dtype is None or dtype == tensor.dtype:
             return None
         self._retype(value, dtype)
         return _converted(tensor, dtype)
 
-    def _narrow_outputs(self, node: ir.Node) -> None:
+    def _narrow_outputs(self, node: ir.Node) -> list[ir.Attr] | None:
+        """Gives the node's new attributes, if they set the type."""
         if node.op_type == "Constant" and not node.domain:
-            if (tensor := self._stored(node.outputs[0])) is not None:
-                node.attributes.clear()
-                node.attributes.add(ir.AttrTensor("value", tensor))
-            return
+            if (tensor := self._stored(node.outputs[0])) is None:
+                return None
+            self._editor.knowledge.set_constant(node.outputs[0], tensor)
+            return [ir.AttrTensor("value", tensor)]
+        stated, name = dict(node.attributes), TYPE_ATTRIBUTES.get(node.op_type)
         for value in node.outputs:
-            dtype = self._widths.made.get(value)
-            if dtype is None or dtype == self._types.get(value):
-                continue
-            self._types[value] = dtype
-            attribute = TYPE_ATTRIBUTES.get(node.op_type)
-            if attribute == "value":
-                fill = node.attributes.get_tensor("value") or tensors.from_array(
-                    np.zeros(1, np.float32)
-                )
-                node.attributes.add(ir.AttrTensor("value", _converted(fill, dtype)))
-            elif attribute is not None:
-                node.attributes.add(ir.AttrInt64(attribute, dtype))
+            if (dtype := self._widths.made.get(value)) and self._differs(value, dtype):
+                self._retype(value, dtype)
+                if name == "value":
+                    fill = tensors.from_array(self._g.get_attribute(node, name))
+                    stated[name] = ir.AttrTensor(name, _converted(fill, dtype))
+                elif name is not None:
+                    stated[name] = ir.AttrInt64(name, dtype)
+        return list(stated.values())
 
-    def _convert(
-        self, value: ir.Value, dtype: ir.DataType, graph: ir.Graph, nodes: list[ir.Node]
-    ) -> ir.Value:
-        result = ir.Value(name=self._names.fresh(f"{value.name}_{dtype.name.lower()}"))
-        self._types[result], tensor = dtype, self._knowledge.constants.get(value)
-        if tensor is not None and not is_weight(tensor):
-            result.const_value = _converted(tensor, dtype)
-            graph.initializers.add(result)
-        else:
-            name = self._node_names.fresh(f"{value.name}_Cast")
-            nodes.append(
-                ir.Node(
-                    "", "Cast", [value], [ir.AttrInt64("to", dtype)], outputs=[result], name=name
-                )
-            )
-        return result
-
-    def _convert_output(
-        self, value: ir.Value, dtype: ir.DataType, graph: ir.Graph, nodes: list[ir.Node]
-    ) -> ir.Value:
-        """An output keeps its name, so it moves to the Cast, and its node gets a new value."""
-        producer, made = value.producer(), self._types.get(value)
-        if producer is None or made is None:
-            result = self._convert(value, dtype, graph, nodes)
-            result.type, result.shape = ir.TensorType(dtype), value.shape
-            return result
-        inner = ir.Value(name=self._names.fresh(f"{value.name}_{made.name.lower()}"))
-        links.set_output(producer, value.index() or 0, inner)
-        for user, index in list(links.uses(value)):
-            links.set_input(user, index, inner)
-        name = self._node_names.fresh(f"{value.name}_Cast")
-        nodes.append(
-            ir.Node("", "Cast", [inner], [ir.AttrInt64("to", dtype)], num_outputs=0, name=name)
-        )
-        links.set_outputs(nodes[-1], [value])
-        return value
+    def _as_type(
+        self, g: Builder, value: ir.Value | None, dtype: ir.DataType | None, casts: Casts
+    ) -> ir.Value | None:
+        if value is None or dtype is None or not self._differs(value, dtype):
+            return value
+        if (value, dtype) not in casts:
+            name, tensor = f"{value.name}_{dtype.name.lower()}", g._knowledge.constants.get(value)
+            if tensor is not None and not is_weight(tensor):
+                casts[value, dtype] = g._stage(name, _converted(tensor, dtype))
+            else:
+                cast = g.make_node("Cast", [value], name=f"{value.name}_Cast", to=dtype)
+                casts[value, dtype], cast.outputs[0].name = cast.outputs[0], name
+        return casts[value, dtype]
 
 
 def _converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> tensors.Tensor:

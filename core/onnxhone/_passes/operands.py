@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error, suggestion
-from onnxhone._graph import annotation, commit
+from onnxhone._graph import annotation, boundary, commit
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, Policy
@@ -28,16 +28,14 @@ class FixInputs(Pass):
         self._values = pairs(input_value, "=", "NAME=VALUE")
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
-        graph, inputs = model.graph, {value.name or "": value for value in model.graph.inputs}
-        faulty = set(infer(model, run).contradictions)
+        inputs = {value.name or "": value for value in model.graph.inputs}
+        editor = Editor(infer(model, run), Policy(), shares=False)
+        faulty = set(editor.knowledge.contradictions)
         for name, given in self._values.items():
             if name not in inputs:
                 raise Error(f"the model has no input {name!r}{suggestion(name, inputs)}")
-            value = inputs[name]
-            value.const_value = tensors.from_array(_array(value, given))
-            value.shape = ir.Shape(value.const_value.shape.numpy())
-            graph.inputs.remove(value)
-            graph.initializers.add(value)
+            tensor = tensors.from_array(_array(inputs[name], given))
+            boundary.fix_input(editor, inputs[name], tensor)
         for node, fault in infer(model, run).contradictions.items():
             if node not in faulty:
                 raise Error(
@@ -101,8 +99,9 @@ def _cut(editor: Editor, output: ir.Value, index: tuple[Any, ...]) -> None:
     producer = output.producer()
     if producer is None or type(output.type) is not ir.TensorType:
         raise DeclinedError("the output is not a tensor that a node computes")
-    whole = commit.detach_output(editor, output)
-    g = Builder(editor, output.producer() or producer)
+    graph = editor.model.graph
+    g = Builder(editor, boundary.detach_output(editor, graph, graph.outputs.index(output), "whole"))
+    whole: Any = g._root.inputs[0]
     if g.has_shape(whole):  # An array of no bytes, as long as any index where the size is free.
         sizes = [size if isinstance(size, int) else 2**31 for size in g.get_shape(whole)]
         if len(items := [item for item in index if item is not ...]) > len(sizes):

@@ -1,12 +1,17 @@
 """Converting a model to another opset of the default domain."""
 
+import onnx
 import onnx_ir as ir
 
 from onnxhone._backends import finding
 from onnxhone._backends.backend import Backend
+from onnxhone._backends.conversion import Conversion, is_redefined
+from onnxhone._backends.target import Target
 from onnxhone._engine.inlining import inline_for_conversion
 from onnxhone._engine.run import Run
 from onnxhone._errors import Error
+from onnxhone._graph import commit
+from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import Policy
@@ -15,9 +20,9 @@ from onnxhone._io import traversal
 from onnxhone._io.carried import graph_extras, model_extras
 from onnxhone._io.validation import callee
 from onnxhone._operators.signatures import NEWEST_OPSET
-from onnxhone._passes.changes import Converter
-from onnxhone._passes.conversion import UnconvertibleError, least_ir_version
+from onnxhone._packs.selection import Selection, with_lowerings
 from onnxhone._passes.pipeline import Pass, infer
+from onnxhone._passes.rewriting import Rewriting
 
 LOWEST_TARGET = 11
 # For each IR version that brought element types, the number of the first.
@@ -25,7 +30,10 @@ _TYPES_SINCE = {9: 17, 10: 21, 11: 23, 12: 24, 13: 25, 14: 27}
 
 
 class ConvertOpset(Pass):
-    """Raise the opset, or lower it as far as 11. Local functions are inlined on the way."""
+    """Raise the opset, or lower it as far as 11. Local functions are inlined on the way.
+
+    What the target opset cannot state is lowered first.
+    """
 
     def __init__(self, target_opset: int) -> None:
         if not isinstance(target_opset, int) or not 1 <= target_opset <= NEWEST_OPSET:
@@ -35,7 +43,7 @@ class ConvertOpset(Pass):
         self.target = target_opset
 
     def _apply(self, model: ir.Model, run: Run, warns: bool = True) -> ir.Model:
-        """With `warns`, it names the nodes that ONNX Runtime opened before and does no longer."""
+        """With `warns`, it names the nodes that lose their kernel in the reference engine."""
         source, target = model.opset_imports.get("", self.target), self.target
         model_extras(model).opset_chosen = True
         if source == target:
@@ -52,28 +60,47 @@ class ConvertOpset(Pass):
                 raise Error(
                     f"cannot convert {traversal.describe(node)}: its function has another opset"
                 )
-        knowledge = infer(model, run)
-        refused = _refused(knowledge, run) if warns else {}
-        converter = Converter(knowledge, source, target)
-        try:
-            converter.convert(model.graph)
-        except UnconvertibleError as error:
-            raise Error(f"cannot convert to opset {target}: {error}") from error
-        model.opset_imports[""] = target
+        editor = Editor(infer(model, run), Policy(), shares=False)
+        engine = finding.reference(run.packs) if warns else None
+        refused, goal = _refused(editor.knowledge, engine), Target(opset=target)
+        if any(goal.demand(Graph(editor, node.graph), node) for node in editor.position):
+            # The conversion was asked for, so no limit on rewrites holds it up.
+            quiet = run.rehearsal() if run.stopped else run
+            Rewriting(with_lowerings(Selection(), run.packs), goal, last=False)._apply(model, quiet)
+            for name, operator, *reasons in quiet.unconverted:
+                cause = "; ".join(filter(None, reasons))
+                raise Error(f"cannot convert to opset {target}: {operator} node {name!r}: {cause}")
+            editor = Editor(infer(model, run), Policy(), shares=False)
+        lost = _convert(editor, target)
         if target > source:
             model.ir_version = max(model.ir_version, least_ir_version(target))
         else:
             fit_ir_version(model, least_ir_version(target))
-        _warn(run, converter.lost_allowzero, "lost allowzero, so empty inputs may no longer work")
-        if warns:
-            now = _refused(infer(model, run), run)
+        _warn(run, lost, "lost allowzero, so empty inputs may no longer work")
+        if engine is not None:
+            now = _refused(infer(model, run), engine)
             lost = [node for output, node in now.items() if output not in refused]
-            _warn(
-                run,
-                lost,
-                f"has no kernel in ONNX Runtime at opset {target}; try --backend onnxruntime",
-            )
+            name = engine.name
+            _warn(run, lost, f"has no kernel in {name} at opset {target}; try --backend {name}")
         return model
+
+
+def least_ir_version(opset: int) -> int:
+    return min(row[1] for row in onnx.helper.VERSION_TABLE if row[2] >= opset)
+
+
+def _convert(editor: Editor, target: int) -> list[ir.Node]:
+    """Gives the Reshapes that lose `allowzero`."""
+    builders = [Builder(editor, node) for node in editor.position]
+    todo = [
+        (g, Conversion(g, g._root, target)) for g in builders if is_redefined(g, g._root, target)
+    ]
+    editor.model.opset_imports[""] = target
+    for g, c in todo:
+        inputs = [g._as_value(operand, None) for operand in c.inputs]
+        commit.amend(g, inputs, c.stated, c.op_type, c.outputs)
+    editor.sort()
+    return [c.node for _, c in todo if c.loses_allowzero]
 
 
 def fit_ir_version(model: ir.Model, wanted: int) -> int:
@@ -100,9 +127,10 @@ def _needed_ir_version(model: ir.Model) -> int:
     return max(needs)
 
 
-def _refused(knowledge: Knowledge, run: Run) -> dict[ir.Value, ir.Node]:
-    """The standard nodes that ONNX Runtime has no kernel for, by their first outputs."""
-    backend = finding.find("onnxruntime", run.packs)
+def _refused(knowledge: Knowledge, backend: Backend | None) -> dict[ir.Value, ir.Node]:
+    """The standard nodes that an engine has no kernel for, by their first outputs."""
+    if backend is None:
+        return {}
     g = Graph(Editor(knowledge, Policy(), shares=False))
     standard = (node for node in g.nodes() if node.outputs and not node.domain)
     return {node.outputs[0]: node for node in standard if Backend.refusal(backend, g, node)}

@@ -120,7 +120,8 @@ class Rewriting(Pass):
 
     def stage(self, model: ir.Model, low: float, high: float) -> list[Entry]:
         """The patterns of these priorities that the opset allows."""
-        opset = min(model.opset_imports.get("", 0), self.target.ceiling or 1 << 30)
+        opset = model.opset_imports.get("", 0)
+        opset = opset if low >= Priority.LOWER else min(opset, self.target.opset or opset)
         usable = (entry for entry in self.selection.patterns if entry.item.min_opset <= opset)
         return [entry for entry in usable if low <= entry.item.priority < high]
 
@@ -148,6 +149,8 @@ class Rewriting(Pass):
                 editor.sort()  # Tidying made a refused node again.
         if self.last and (adapting := self.stage(model, Priority.ADAPT, Priority.LOWER)):
             scheduler.run(adapting, afresh=False)
+        if self.target.opset:
+            run.unconverted = lowering.refusals()
         if self.last and not run.stopped:
             run.report.hints += hints
             if self.target:

@@ -12,7 +12,7 @@ from onnxhone._engine.run import Run
 from onnxhone._errors import Error, NoMatch, suggestion
 from onnxhone._graph import annotation
 from onnxhone._graph.knowledge import Knowledge
-from onnxhone._graph.policy import DeclinedError, InvalidRewriteError
+from onnxhone._graph.policy import InvalidRewriteError
 from onnxhone._graph.shared_names import PLACEHOLDERS
 from onnxhone._io import reading, traversal
 from onnxhone._operators.facts import UNKNOWN
@@ -172,7 +172,7 @@ def _with_batch(model: ir.Model, places: Mapping[str, int], size: Given, run: Ru
     def in_any_opset(output_axes: Any = None) -> tuple[ir.Model, Any, list[str]]:
         if model.opset_imports.get("", 0) >= ANY_BATCH_SINCE:
             return batched(model, output_axes)
-        with contextlib.suppress(DeclinedError, InvalidRewriteError, NoMatch):
+        with contextlib.suppress(InvalidRewriteError, NoMatch):
             return batched(model, output_axes)
         run.warn(f"the new batch needs opset {ANY_BATCH_SINCE}, so the model is converted to that")
         raised = ConvertOpset(ANY_BATCH_SINCE)._apply(reading.copy(model), run.rehearsal())
@@ -181,7 +181,7 @@ def _with_batch(model: ir.Model, places: Mapping[str, int], size: Given, run: Ru
     try:
         result, axes, ragged = in_any_opset()
         result = in_any_opset(axes)[0] if run.sample_by_sample else result
-    except (DeclinedError, InvalidRewriteError, NoMatch) as error:
+    except (InvalidRewriteError, NoMatch) as error:
         raise Error(f"cannot give the model a batch: {error}") from error
     for name in ragged:
         run.warn(

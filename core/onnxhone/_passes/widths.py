@@ -92,9 +92,6 @@ class Widths:
         ]
         self._plan(graph, results)
 
-    def given(self, value: ir.Value) -> ir.DataType | None:
-        return self.made.get(value)
-
     def stored(self, value: ir.Value) -> ir.DataType | None:
         """The type that a constant is kept in. Users that need another get a copy, or a Cast."""
         old, narrow, needs = self._old(value), self._narrow(value), self._needs.get(value, set())

@@ -150,6 +150,7 @@ class Application:
     via: Capture | Extractor | ir.Node | None = None
     version: int | None = None
     shared: bool = False  # Its node is only looked at, so it may stay for other users.
+    whole: bool = False  # It stands for all the outputs of its node, however many.
     names: dict[int, str] = field(default_factory=dict)  # Of the outputs, in a replacement.
 
     @functools.cached_property
@@ -184,6 +185,10 @@ class Smaller(Tensor):
 
     def __init__(self, result: Any) -> None:
         self.result = result
+
+
+def is_whole(expr: Any) -> bool:
+    return isinstance(expr, Output) and expr.application.whole
 
 
 def parts(expr: Any) -> Sequence[Any]:

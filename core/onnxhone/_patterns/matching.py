@@ -22,6 +22,7 @@ from onnxhone._patterns.expressions import (
     Marked,
     Output,
     Tensor,
+    is_whole,
 )
 from onnxhone._patterns.extractors import Extractor
 from onnxhone._patterns.sieve import sieve
@@ -59,7 +60,7 @@ class Matcher:
         for value in root.outputs:
             for found in self._value(outputs[0], value, {}, ""):
                 if len(outputs) == 1:
-                    yield found, [value]
+                    yield found, list(root.outputs) if is_whole(outputs[0]) else [value]
                 else:
                     yield from self._siblings(outputs[1:], found, [value])
 
@@ -177,6 +178,7 @@ class Matcher:
             self._fail(found, f"wanted {application.name}, found {actual}", application.location)
         elif (
             application.via is None
+            and not application.whole
             and len(node.outputs) != application.outputs
             and signatures.has_variadic_outputs(node.op_type, node.domain)
         ):

@@ -46,6 +46,7 @@ class Miss(NamedTuple):
     location: str
     reached: int = 0
     size: int = 0
+    remedy: str = ""
 
 
 # Set only while the pattern that is being explained is matching.
@@ -60,7 +61,7 @@ class PatternOptimization:
     min_opset: int = 0
     assumes: str | Sequence[str] = ()  # Keys of ASSUMPTIONS.
     quantized: bool = False  # Whether it means to touch QuantizeLinear and DequantizeLinear.
-    aliases: str | Sequence[str] = ()  # Other names that select it, as "Name" or "pack:Name".
+    aliases: str | Sequence[str] = ()  # Other names that select it.
     examples: str | Sequence[str] = ()  # Small models in ONNX's text syntax, for the prover.
 
     @property
@@ -124,14 +125,19 @@ auditor: ContextVar[Callable[[str, str, bool], bool] | None] = ContextVar("audit
 
 
 def require(
-    condition: object, reason: str = "a requirement is not met", *, rounding: bool = False
+    condition: object,
+    reason: str = "a requirement is not met",
+    *,
+    rounding: bool = False,
+    remedy: str = "",
 ) -> None:
     """End the match, or decline the rewrite, unless `condition` holds.
 
     `rounding` marks a guard that keeps precision or range, and is needless over the real numbers.
+    `remedy` names the flags that would make the condition hold.
     """
     if not condition or auditor.get():
-        _guard(bool(condition), reason, "rounding" if rounding else "truth")
+        _guard(bool(condition), reason, "rounding" if rounding else "truth", remedy)
 
 
 def prefer(condition: object, reason: str = "it would not pay") -> None:
@@ -140,10 +146,10 @@ def prefer(condition: object, reason: str = "it would not pay") -> None:
         _guard(bool(condition), reason, "profit")
 
 
-def _guard(holds: bool, reason: str, purpose: str) -> None:
+def _guard(holds: bool, reason: str, purpose: str, remedy: str = "") -> None:
     audit = auditor.get()
     if (audit is None or audit(caller(3), purpose, holds)) and not holds:
-        raise NoMatch(reason, caller(3) if listener.get() else "")
+        raise NoMatch(reason, caller(3) if listener.get() else "", remedy)
 
 
 def listed(texts: str | Iterable[str]) -> list[str]:

@@ -22,6 +22,7 @@ from onnxhone._patterns.expressions import (
     Output,
     Smaller,
     applications,
+    is_whole,
 )
 from onnxhone._patterns.matching import Bindings, Matcher, Step
 from onnxhone._patterns.nearby import REACH, could_read, holds_number, needed
@@ -32,6 +33,7 @@ from onnxhone._patterns.protocol import (
     Priority,
     first_line,
     listener,
+    require,
 )
 from onnxhone._patterns.sieve import sieve
 from onnxhone._patterns.staging import stage
@@ -105,6 +107,7 @@ class Rule(PatternOptimization):
             raise Error(f"rule {name}: {error}") from None
         if not roots or not all(roots):
             raise Error(f"rule {name}: the pattern must end in an operator")
+        self._whole = is_whole(self._outputs[0])
         self.roots = tuple(dict.fromkeys(roots[0]))
         self._operators = frozenset(need for need in needs if isinstance(need, str))
         self._numbers = [need for need in needs if not isinstance(need, str)]
@@ -150,18 +153,29 @@ class Rule(PatternOptimization):
         matcher, unmet = Matcher(g, listen is not None), None
         for _, (found, olds) in zip(range(_MOST_READINGS), matcher.search(self._outputs, node)):
             try:
-                result = self._call_body(g, found, olds[0])
+                result = self._call_body(g, found, tuple(olds) if self._whole else olds[0])
             except NoMatch as error:
-                unmet = unmet or (str(error), error.location)
+                unmet = unmet or (str(error), error.location, error.remedy)
                 continue
             if result is not None:
                 return self._result(found, olds, result)
-            unmet = unmet or ("the body returned None", "")
+            unmet = unmet or ("the body returned None", "", "")
         if listen is not None:
             size = len(list(applications(self._outputs, first_only=True)))
-            reached, reason, where = (size, *unmet) if unmet else matcher.furthest or (0, "", "")
+            reached, reason, where = (
+                (size, *unmet[:2]) if unmet else matcher.furthest or (0, "", "")
+            )
             if reason:
-                listen(Miss(node, reason, where or self._origin(), reached, size))
+                listen(
+                    Miss(
+                        node,
+                        reason,
+                        where or self._origin(),
+                        reached,
+                        size,
+                        unmet[2] if unmet else "",
+                    )
+                )
         return None
 
     def _result(self, found: Bindings, olds: list[ir.Value], result: Any) -> MatchResult:
@@ -172,22 +186,29 @@ class Rule(PatternOptimization):
             elif isinstance(key, Application) and not key.shared:
                 nodes.append(held)
         smaller = isinstance(result, Smaller)
+        result = result.result if smaller else result
+        if self._whole:  # The body may give more outputs than this node has or uses.
+            news = result if isinstance(result, tuple | list) else [result]
+            pairs = zip(olds, [*news, *[None] * len(olds)])
+            used = [(old, new) for old, new in pairs if old.uses() or old.is_graph_output()]
+            require(all(new is not None for _, new in used), "another of its outputs is used")
+            olds, result = [old for old, _ in used], tuple(new for _, new in used)
         return MatchResult(
             self,
             reversed(dict.fromkeys(nodes)),
-            functools.partial(stage, olds, result.result if smaller else result, self._call),
+            functools.partial(stage, olds, result, self._call),
             benefit=self._benefit,
             only_if_smaller=self._only_if_smaller or smaller,
         )
 
-    def _call_body(self, g: Graph, found: Bindings, out: ir.Value) -> Any:
+    def _call_body(self, g: Graph, found: Bindings, out: Any) -> Any:
         positional: list[Any] = []
         keywords: dict[str, Any] = {}
         scope = Scope(g)
         for parameter in self._parameters:
             name, style = parameter.name, parameter.kind
             if (capture := self._captures.get(name)) is None:
-                given = scope if name == "g" else scope.wrapped(out)
+                given = scope if name == "g" else _converted(scope, kinds.ANY, out)
             else:
                 given = _converted(scope, capture.kind, found.get(name))
             if style is parameter.POSITIONAL_OR_KEYWORD or style is parameter.POSITIONAL_ONLY:

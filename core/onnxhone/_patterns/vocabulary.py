@@ -33,7 +33,10 @@ T = TypeVar("T")
 
 
 class Domain:
-    """The operators of a domain. `outputs=2` gives a tuple of two, and `name=` names the node."""
+    """The operators of a domain. `outputs=2` gives a tuple of two, and `name=` names the node.
+
+    At the root of a pattern, `outputs=...` stands for all the outputs that the node has.
+    """
 
     def __init__(self, domain: str, version: int | None) -> None:
         self._domain, self._version = domain, version
@@ -46,16 +49,18 @@ class Domain:
             known = {s.name for s in onnx.defs.get_all_schemas() if s.domain == domain}
             raise Error(f"there is no operator {op_type!r}{suggestion(op_type, known)}")
 
-        def apply(*inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        def apply(*inputs: Any, outputs: Any = 1, **attributes: Any) -> Any:
             if domain in NEWEST and (given := attributes.keys() - {REST, "name"}):
                 known = signatures.attribute_names(op_type, domain)
                 for name in given - known:
                     raise Error(f"{op_type} has no attribute {name!r}{suggestion(name, known)}")
+            count = 1 if outputs is ... else outputs
             application = Application(
-                op_type, domain, inputs, attributes, outputs, users_line(), version=version
+                op_type, domain, inputs, attributes, count, users_line(), version=version
             )
-            results = tuple(Output(application, index) for index in range(outputs))
-            return results[0] if outputs == 1 else results
+            application.whole = outputs is ...
+            results = tuple(Output(application, index) for index in range(count))
+            return results[0] if count == 1 else results
 
         setattr(self, op_type, apply)
         return apply

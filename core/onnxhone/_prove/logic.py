@@ -51,3 +51,8 @@ def _joined(join: Any, deciding: bool, conditions: tuple[Condition, ...]) -> Con
     if len(open_ones) < 2:
         return next(iter(open_ones.values()), not deciding)
     return join(*open_ones.values())
+
+
+class OutOfTimeError(UndecidedError):
+    def __init__(self) -> None:
+        super().__init__("the solver ran out of time")

@@ -13,11 +13,12 @@ import onnx
 
 from onnxhone import ops
 from onnxhone._hunt.instance import numpy_type
-from onnxhone._hunt.running import FailedError, session
+from onnxhone._hunt.running import runner
 from onnxhone._prove.arithmetic import reduced
 from onnxhone._prove.elements import Element, Int, total
 from onnxhone._prove.evaluation import Tensor, Use, each, lift, meaning, objects
 from onnxhone._prove.logic import UncoveredError, UndecidedError, all_of, any_of
+from onnxhone._runtime.runner import CannotRunError
 
 _MOST_PROBES = 256
 # For each, the inputs that hold data, if not just the first.
@@ -46,7 +47,7 @@ def _run(use: Use, arrays: Sequence[Any], **changes: Any) -> list[Any]:
     )
     try:
         return _session(node.SerializeToString(), kinds, min(use.opset, 23))(feeds)  # type: ignore[no-any-return]
-    except FailedError as error:
+    except CannotRunError as error:
         raise UncoveredError(f"{use.op_type} does not run: {error}") from error
 
 
@@ -56,7 +57,7 @@ def _session(node: bytes, kinds: tuple[tuple[str, int], ...], opset: int) -> Any
     graph.input.extend(onnx.helper.make_tensor_value_info(*kind, None) for kind in kinds)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in graph.node[0].output)
     imports = [onnx.helper.make_opsetid("", opset)]
-    return session(onnx.helper.make_model(graph, ir_version=10, opset_imports=imports))
+    return runner(onnx.helper.make_model(graph, ir_version=10, opset_imports=imports))
 
 
 @meaning(*_MOVES)

@@ -15,7 +15,7 @@ from typing import Any
 
 import z3
 
-from onnxhone._prove.logic import Condition, UndecidedError, negation
+from onnxhone._prove.logic import Condition, OutOfTimeError, UndecidedError, negation
 
 _MOST_TERMS = 20_000
 _LARGEST_EXPONENT = 40  # Up to it, exp(c) is taken out as a coefficient.
@@ -316,7 +316,7 @@ class Algebra:
         if len(sums) > _MOST_TERMS or not all(map(math.isfinite, peaks.values())):
             raise UndecidedError("the formula is too large")
         if time.process_time() > self._deadline:
-            raise UndecidedError("the solver ran out of time")
+            raise OutOfTimeError
         return {m: c for m, c in sums.items() if abs(c) > self.tolerance * peaks[m]}
 
 

@@ -19,7 +19,6 @@ from onnxhone._errors import Error
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
 from onnxhone._hunt.instance import Feeds, Instance, all_nodes, parse
-from onnxhone._hunt.running import FailedError
 from onnxhone._hunt.search import Effort, Search, as_test
 from onnxhone._hunt.trial import Difference, Trial
 from onnxhone._io import reading
@@ -32,6 +31,8 @@ from onnxhone._patterns.binding import Scope
 from onnxhone._patterns.protocol import MatchResult, PatternOptimization, auditor, listed
 from onnxhone._patterns.rule import Rule
 from onnxhone._patterns.staging import stage
+from onnxhone._prove.logic import OutOfTimeError
+from onnxhone._runtime.runner import CannotRunError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,7 +181,7 @@ class Prover:
         for sizes in within:
             unexplained = 0
             for feeds, serious in self._solver.suspects(instance, before, after, sizes):
-                with contextlib.suppress(FailedError):
+                with contextlib.suppress(CannotRunError):
                     if (found := trial.on(feeds, floor=0)) is not None:
                         return found
                 if (unexplained := unexplained + serious) >= _MOST_REPLAYS:
@@ -219,7 +220,7 @@ class Prover:
         """Whether an ordinary run shows it, with the core steps and every other guard."""
         with self._auditing(profit=True):
             trial = self._search.trial(found.instance, once=False, fresh=False)
-        with contextlib.suppress(FailedError):
+        with contextlib.suppress(CannotRunError):
             return trial is not None and trial.on(found.feeds, floor=0) is not None
         return False
 
@@ -279,7 +280,7 @@ def mutants(entry: Entry, packs: Installed, bounds: Bounds) -> Iterator[tuple[st
 def _doubt(error: Exception, instance: Instance) -> str:
     """A slow instance's types tell the author what to rule out."""
     kinds = {ir.DataType(v.type.tensor_type.elem_type).name.lower() for v in instance.inputs}
-    slow = "time" in str(error).split() and kinds
+    slow = isinstance(error, OutOfTimeError) and kinds
     return f"{error}, on inputs of {' and '.join(sorted(kinds))}" if slow else str(error)
 
 

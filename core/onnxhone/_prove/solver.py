@@ -17,6 +17,7 @@ from onnxhone._prove.elements import Element, Int, Real, Truth, World
 from onnxhone._prove.evaluation import Machine, Tensor, check_type, objects
 from onnxhone._prove.logic import (
     Condition,
+    OutOfTimeError,
     UncoveredError,
     UndecidedError,
     all_of,
@@ -147,7 +148,7 @@ class Solver:
         solver.set(rlimit=int(max(left, 0.01) * 3e6), timeout=int(20_000 * self._seconds))
         verdict = solver.check()
         if verdict == z3.unknown:
-            raise UndecidedError("the solver ran out of time")
+            raise OutOfTimeError
         if verdict == z3.unsat:
             self._settled.add(key)
             return None

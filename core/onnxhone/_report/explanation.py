@@ -90,7 +90,9 @@ class Listener(Watcher):
         for name, miss in current if current or fired else self._misses.values():
             gist = re.sub(r"'[^']*'|\[[^]]*]|-?\d[\d.e-]*", "_", miss.reason)
             groups[gist, miss.location, miss.reached].append((name, miss))
-        misses = [NearMiss(*some[0][1][1:], [name for name, _ in some]) for some in groups.values()]
+        misses = [
+            NearMiss(*some[0][1][1:5], [name for name, _ in some]) for some in groups.values()
+        ]
         # A class pattern tells how far it got only by the line at which it gave up.
         misses.sort(key=lambda miss: (-miss.reached, -int(miss.location.rpartition(":")[2] or 0)))
         note = "" if fired or lost or misses else self._why_silent(report)

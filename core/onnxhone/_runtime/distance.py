@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxhone._io.tensors import Array
 
 # Of the largest magnitude in a result. Far above the type's own precision: errors add up.
+NEW_NAN = "has a new NaN"
 TOLERANCE = {
     ir.DataType.DOUBLE: 1e-9,
     ir.DataType.FLOAT: 1e-4,
@@ -88,7 +89,7 @@ def _real_distance(
     want: Array, got: Array, tolerance: tuple[float, float] | None
 ) -> tuple[float, str]:
     if (np.isnan(got) & ~np.isnan(want)).any():
-        return math.inf, "has a new NaN"
+        return math.inf, NEW_NAN
     finite = np.isfinite(want) & np.isfinite(got)
     if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
         return math.inf, "is not finite in the same places"

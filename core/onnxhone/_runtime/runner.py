@@ -1,100 +1,94 @@
-"""Running a model in ONNX Runtime, with its optimizer off."""
+"""Running a model: on a backend's engine, or else in ONNX Runtime with its optimizer off."""
 
-import json
+import contextlib
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from onnxhone import ops
-from onnxhone._backends.backend import import_runtime
+from onnxhone._backends import runtime
 from onnxhone._errors import Error
 from onnxhone._io import traversal, writing
 
 Feeds = Mapping[str, Any]
+Opener = Callable[[Any], Callable[[Feeds], Any]]  # As `Backend.open` is.
 
 
 class CannotRunError(Error):
-    """ONNX Runtime refuses a model, or fails on the inputs."""
+    """The engine refuses a model, or fails on the inputs."""
+
+
+class NoKernelError(CannotRunError):
+    """The model is valid, but ONNX Runtime does not implement it."""
+
+
+def open_reference(source: Path | bytes) -> Callable[[Feeds], Any]:
+    session = runtime.reference_session(source)
+    return lambda feeds: session.run(None, feeds)
 
 
 class Runner:
-    def __init__(self, model: ir.Model, title: str, traces: bool = False) -> None:
-        self.title, self._traces = title, traces
-        self._outputs = [value.name or "" for value in model.graph.outputs]
-        self._inputs = {value.name for value in model.graph.inputs}
-        self._draws = bool(random_nodes(model))
-        self._folder = tempfile.TemporaryDirectory(prefix="onnxhone-", ignore_cleanup_errors=True)
-        self._path = Path(self._folder.name, "model.onnx")
-        try:
-            writing.write(model, self._path)
-            self._session: Any = self._open()
-        except BaseException:
-            self._folder.cleanup()
-            raise
+    """An `ir.Model` goes through a temporary file, and a small `ModelProto` through memory."""
+
+    def __init__(
+        self,
+        model: ir.Model | onnx.ModelProto,
+        title: str,
+        opener: Opener = open_reference,
+        engine: str = "ONNX Runtime",
+    ) -> None:
+        self._title, self._opener, self._engine = title, opener, engine
+        self._folder, self._draws = "", False
+        with contextlib.ExitStack() as cleanup:
+            if isinstance(model, ir.Model):
+                folder = tempfile.TemporaryDirectory(prefix="onnxhone-", ignore_cleanup_errors=True)
+                self._folder, self._draws = cleanup.enter_context(folder), bool(random_nodes(model))
+                writing.write(model, source := Path(self._folder, "model.onnx"))
+            graph: Any = model.graph
+            sides = (graph.inputs, graph.outputs) if self._folder else (graph.input, graph.output)
+            self._inputs, self._outputs = ([value.name for value in side] for side in sides)
+            self._source: Any = source if isinstance(model, ir.Model) else model.SerializeToString()
+            self._opened: Any = self._open()
+            self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._session = None
-        self._folder.cleanup()
+        self._opened = None
+        self._cleanup.close()
+
+    def __call__(self, feeds: Feeds) -> Any:
+        """The outputs, in the graph's order."""
+        # Each run of one session draws further numbers, so a random model starts afresh.
+        opened = self._opened or self._open()
+        self._opened = None if self._draws else opened
+        with self._failing("run"):
+            return opened({name: feeds[name] for name in self._inputs if name in feeds})
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
-        # Each run of one session draws further numbers, so a random model starts afresh.
-        session = self._session or self._open()
-        self._session = None if self._draws else session
-        try:
-            results = session.run(
-                self._outputs, {k: v for k, v in feeds.items() if k in self._inputs}
-            )
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise CannotRunError(
-                f"ONNX Runtime cannot run {self.title}: {self._cause(error)}"
-            ) from error
-        return dict(zip(self._outputs, results))
-
-    def nodes_run(self, sets: Sequence[Feeds]) -> list[set[str]]:
-        """For each set of inputs, the names of the nodes that ran; none if the run failed."""
-        ran, worked = [set[str]()], []
-        for feeds in sets:
-            try:
-                self._session.run(None, {k: v for k, v in feeds.items() if k in self._inputs})
-                worked.append(True)
-            except Exception:
-                worked.append(False)
-        for event in json.loads(Path(self._session.end_profiling()).read_bytes()):
-            if event["name"] == "model_run":
-                ran.append(set())
-            ran[-1].add(event["name"].removesuffix("_kernel_time"))
-        # If failed runs left no mark in the trace, the good ones cannot be told apart.
-        if len(ran) - 1 != len(sets):
-            self._session = self._open()
-            again = iter(self.nodes_run([f for f, ok in zip(sets, worked) if ok]))
-            return [next(again) if ok else set() for ok in worked]
-        return [names if ok else set() for names, ok in zip(ran, worked)]
+        return dict(zip(self._outputs, self(feeds)))
 
     def _open(self) -> Any:
-        onnxruntime = import_runtime()
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        options.enable_profiling = self._traces
-        options.profile_file_prefix = str(self._path)
-        if self._path.stat().st_size < 1 << 20:
-            options.intra_op_num_threads = 1
-        try:
-            return onnxruntime.InferenceSession(str(self._path), options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise CannotRunError(
-                f"ONNX Runtime cannot load {self.title}: {self._cause(error)}"
-            ) from error
+        with self._failing("load"):
+            return self._opener(self._source)
 
-    def _cause(self, error: Exception) -> str:
-        return " ".join(str(error).replace(self._folder.name + os.sep, "").split())[:500]
+    @contextlib.contextmanager
+    def _failing(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:  # Engines' errors share no narrower base.
+            text = str(error).replace(self._folder + os.sep, "") if self._folder else str(error)
+            kind = NoKernelError if type(error).__name__ == "NotImplemented" else CannotRunError
+            cause = " ".join(text.split())[:500]
+            raise kind(f"{self._engine} cannot {verb} {self._title}: {cause}") from error
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:

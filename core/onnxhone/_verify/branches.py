@@ -1,19 +1,24 @@
 """Which branches of a model's Ifs some inputs reach, and inputs that may reach others."""
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxhone import ops
+from onnxhone._backends import runtime
 from onnxhone._engine.inlining import inline
 from onnxhone._engine.run import Run
 from onnxhone._graph import links
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._graph.policy import Policy
 from onnxhone._io import reading, traversal
-from onnxhone._runtime.runner import Feeds, Runner
+from onnxhone._runtime.runner import CannotRunError, Feeds, Runner
 
 _MARK = "__branch_"
 _MOST_TRIES = 40
@@ -32,11 +37,36 @@ def cover(
     left, useful = set(titles), list[Feeds]()
     for sets in (given, itertools.islice(others, _MOST_TRIES)):
         if left and (tried := list(sets)):
-            with Runner(marked, "the original", traces=True) as runner:
-                for feeds, ran in zip(tried, runner.nodes_run(tried)):
-                    useful += [feeds] if sets is not given and left & ran else []
-                    left -= ran
+            for feeds, ran in zip(tried, _nodes_run(marked, tried)):
+                useful += [feeds] if sets is not given and left & ran else []
+                left -= ran
     return useful, [title for mark, title in titles.items() if mark in left]
+
+
+def _nodes_run(model: ir.Model, sets: Sequence[Feeds]) -> list[set[str]]:
+    """For each set of inputs, the names of the nodes that ran; none if the run failed."""
+    sessions, worked, ran = list[Any](), list[int](), [set[str]()]
+
+    def open_traced(path: Path) -> Callable[[Feeds], Any]:
+        settings = {"enable_profiling": True, "profile_file_prefix": str(path)}
+        if not sessions:  # One trace holds all runs.
+            sessions.append(runtime.reference_session(path, **settings))
+        return lambda feeds: sessions[0].run(None, feeds)
+
+    with Runner(model, "the original", open_traced) as runner:
+        for number, feeds in enumerate(sets):
+            with contextlib.suppress(CannotRunError):
+                runner(feeds)
+                worked.append(number)
+        for event in json.loads(Path(sessions[0].end_profiling()).read_bytes()):
+            ran += [set()] if event["name"] == "model_run" else []
+            ran[-1].add(event["name"].removesuffix("_kernel_time"))
+    found = dict(enumerate(ran))
+    if (
+        len(ran) - 1 != len(sets) > len(worked)
+    ):  # Failed runs left no mark to tell the others apart.
+        found = dict(zip(worked, _nodes_run(model, [sets[number] for number in worked])))
+    return [found[number] if number in worked else set() for number in range(len(sets))]
 
 
 def variations(feeds: Feeds, knowledge: Knowledge) -> Iterator[Feeds]:

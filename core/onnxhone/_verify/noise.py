@@ -11,7 +11,7 @@ from onnxhone._errors import Error
 from onnxhone._graph.knowledge import Knowledge
 from onnxhone._io import traversal
 from onnxhone._operators.facts import UNKNOWN
-from onnxhone._runtime.distance import TOLERANCE, changed_integers, distance, faint_errors
+from onnxhone._runtime.distance import NEW_NAN, TOLERANCE, changed_integers, distance, faint_errors
 from onnxhone._runtime.runner import Feeds, Runner
 from onnxhone._verify import probing
 from onnxhone._verify.verdict import Check, Verification
@@ -54,7 +54,7 @@ class Noise:
         own, theirs = narrowest_float(self._knowledge), narrowest_float(self._knowledge, other)
         has_steps, swamped = probing.has_steps(self._knowledge), dict[int, Check]()
         for place, check in enumerate(verification.checks):
-            if check.passed or check.fault == "has a new NaN":
+            if check.passed or check.fault == NEW_NAN:
                 continue
             pair = (
                 self._runs[check.inputs - 1][1][check.output],

@@ -92,7 +92,9 @@ def make_reshape(g: Builder, x: ir.Value, shape: Shape) -> ir.Value:
         return g.make_node(found[0], [x], **found[1]).outputs[0]
     # Without allowzero, a size that turns out to be 0 copies the input's size in its place.
     safe = all(g.at_least(n, 1) or (n,) == source[i : i + 1] for i, n in enumerate(shape))
-    require(safe or g.main_opset >= 14, "a size may be 0; try --input-shape, or --target-opset 14")
+    require(
+        safe or g.main_opset >= 14, "a size may be 0", remedy="--input-shape, or --target-opset 14"
+    )
     target = g.make_shape(shape)
     return g.make_node("Reshape", [x, target], allowzero=None if safe else 1).outputs[0]
 

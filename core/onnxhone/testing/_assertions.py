@@ -18,10 +18,10 @@ from onnxhone._graph.queries import Graph
 from onnxhone._hunt.instance import Instance, parse
 from onnxhone._hunt.running import Reference
 from onnxhone._hunt.search import Effort, Search, as_test
-from onnxhone._hunt.trial import Difference, Tolerance
+from onnxhone._hunt.trial import Tolerance
 from onnxhone._io import reading, traversal
 from onnxhone._io.to_proto import to_proto
-from onnxhone._packs.selection import Entry, select
+from onnxhone._packs.selection import select
 from onnxhone._passes.pipeline import apply_all, load
 from onnxhone._passes.rewriting import Prepare, Rewriting
 from onnxhone._patterns.protocol import MatchResult, PatternOptimization
@@ -29,7 +29,6 @@ from onnxhone._report.explanation import Explanation, Listener
 from onnxhone._runtime.distance import TOLERANCE
 from onnxhone._runtime.feeds import given_feeds
 from onnxhone._verify.comparison import Verifier
-from onnxhone.testing._variants import variants
 
 _VARIANTS = 70  # That the pattern fires on. ONNXHONE_VARIANTS sets another number.
 # A test's graph is small, so little error adds up in it.
@@ -61,7 +60,7 @@ def assert_rewrites(
     __tracebackhide__ = True
     trial, original = _Trial(pattern, also), _load(model)
     try:
-        result, explanation = trial.run(original, guarded=True)
+        result, explanation = trial.run(original)
         if not explanation.fired:
             raise AssertionError(explanation)
         left = census(result).operators
@@ -73,24 +72,16 @@ def assert_rewrites(
         if Counter(left) != Counter(wanted):
             raise AssertionError(f"the operators left are {left}, not {dict(wanted)}")
         given = None if feeds is None else given_feeds(feeds, original)
-        hunt = _Hunt(trial, Tolerance(rtol, atol), reference)
-        if reference:
-            if fault := hunt.fault(to_proto(original), given, must_run=True):
-                raise AssertionError(fault)
-            return to_proto(result)
-        verifier = Verifier(original, given, rtol, atol, _TOLERANCE, may_be_empty=True)
-        _check(verifier, original, result)
+        if not reference:
+            _check(
+                Verifier(original, given, rtol, atol, _TOLERANCE, may_be_empty=True),
+                original,
+                result,
+            )
     except Error as error:
         raise AssertionError(error) from error
-    faults = [hunt.fault(to_proto(original), given)]
-    for title, variant, inputs in variants(original, verifier.feeds):
-        if (fault := trial.fault(variant, inputs, rtol, atol)) is not None:
-            shown = Difference(Instance.of(to_proto(variant), inputs[-1]), inputs[-1], fault)
-            pasted = "" if faults[0] else f"\n\n{as_test(shown, trial.name)[:6000]}"
-            faults.insert(0, f"{explanation.pattern} is wrong where {title}: {fault}{pasted}")
-            break
-    if any(faults):
-        raise AssertionError("\n\n".join(filter(None, faults)))
+    if fault := trial.counterexample(to_proto(original), given, Tolerance(rtol, atol), reference):
+        raise AssertionError(fault)
     return to_proto(result)
 
 
@@ -98,7 +89,7 @@ def assert_unchanged(pattern: Any, model: Any, *, also: Any = ()) -> None:
     """Check that `pattern` does not fire on `model`, a near miss."""
     __tracebackhide__ = True
     try:
-        _, explanation = _Trial(pattern, also).run(_load(model), guarded=True)
+        _, explanation = _Trial(pattern, also).run(_load(model))
     except Error as error:
         raise AssertionError(error) from error
     if explanation.fired:
@@ -116,79 +107,40 @@ class _Trial:
         self._beside.advice = {**own.advice, **self._beside.advice}
         if not self._entries:
             raise Error(f"{pattern!r} names no pattern")
-        self.name = self._entries[0].name
 
-    def run(self, model: ir.Model, guarded: bool = False) -> tuple[ir.Model, Explanation]:
-        entries = [Entry(e.pack, e.name, _Guard(e.item)) if guarded else e for e in self._entries]
+    def run(self, model: ir.Model) -> tuple[ir.Model, Explanation]:
+        entries = [dataclasses.replace(e, item=_Guard(e.item)) for e in self._entries]
         names = {entry.name for entry in entries}
         others = [entry for entry in self._beside.patterns if entry.name not in names]
         patterns = sorted([*entries, *others], key=lambda entry: entry.name)
         listener = Listener(entries)
-        run = Run(strict=True, watcher=listener if guarded else None, packs=self._packs)
+        run = Run(strict=True, watcher=listener, packs=self._packs)
         rewrite = Rewriting(dataclasses.replace(self._beside, patterns=patterns), lowers_all=True)
         result = apply_all([Prepare(rewrite), rewrite], reading.copy(model), run)
         return result, listener.explanation(run.report)
 
-    def searches(self, *more: Any) -> list[tuple[Entry, Search]]:
-        """A search for each of the patterns, with the others of `also` beside it."""
+    def counterexample(
+        self, model: onnx.ModelProto, given: Any, tolerance: Tolerance, reference: Reference | None
+    ) -> str | None:
+        """Searches near `model` for each of the patterns, with the others of `also` beside it."""
         count = int(os.environ.get("ONNXHONE_VARIANTS", _VARIANTS))
-        found = []
+        example, ran = Instance.of(model, given and given[0]), False
         for entry in self._entries:
             others = [other for other in self._beside.patterns if other.name != entry.name]
             selection = dataclasses.replace(self._beside, patterns=[entry, *others])
-            found.append(
-                (entry, Search(entry, selection, self._packs, Effort(count, 4 * count), *more))
-            )
-        return found
-
-    def fault(self, variant: ir.Model, feeds: Any, *tolerance: Any) -> str | None:
-        try:
-            result, explanation = self.run(variant)
-        except Error as error:
-            return None if _verifier(variant, feeds, *tolerance) is None else str(error)
-        try:
-            if (
-                explanation.fired
-                and (verifier := _verifier(variant, feeds, *tolerance)) is not None
-            ):
-                _check(verifier, variant, result)
-        except (Error, AssertionError) as error:
-            # Whether an engine has a kernel is for its backend to say.
-            return None if "NOT_IMPLEMENTED" in str(error) else str(error)
-        return None
-
-
-class _Hunt:
-    """Other ranks, attributes and constants, on hostile inputs."""
-
-    def __init__(self, trial: _Trial, tolerance: Tolerance, reference: Reference | None) -> None:
-        self._searches = trial.searches(tolerance, reference)
-
-    def fault(self, model: onnx.ModelProto, given: Any, must_run: bool = False) -> str | None:
-        example, ran = Instance.of(model, given and given[0]), False
-        for entry, search in self._searches:
+            effort = Effort(count, 4 * count, variants=True)
+            search = Search(entry, selection, self._packs, effort, tolerance, reference)
             for trial in search.trials([example]):
                 found = search.difference(trial)
                 ran = ran or bool(trial.instance is example and trial.ran)
-                for feeds in given or () if must_run and trial.instance is example else ():
+                for feeds in given or () if reference and trial.instance is example else ():
                     found = found or trial.on(feeds)
                 if found is not None:
+                    where = f" where {trial.instance.title}" * bool(trial.instance.title)
                     found = search.smallest(found)
-                    return f"{entry} is wrong: {found.text}\n\n{as_test(found, entry.name)}"
-        return (
-            "the model or its result does not run, even with `reference`"
-            if must_run and not ran
-            else None
-        )
-
-
-def _verifier(variant: ir.Model, feeds: Any, *tolerance: Any) -> Verifier | None:
-    """None if the variant is no model that runs. Inputs that it fails on are left out."""
-    try:
-        return Verifier(
-            variant, feeds, tolerance[0], tolerance[1], tolerances=_TOLERANCE, lenient=True
-        )
-    except Error:
+                    return f"{entry} is wrong{where}: {found.text}\n\n{as_test(found, entry.name)}"
+        if reference and not ran:
+            return "the model or its result does not run, even with `reference`"
         return None
 
 
@@ -220,7 +172,7 @@ class _Guard(PatternOptimization):
     def __init__(self, inner: PatternOptimization) -> None:
         self._inner = inner
         self.roots, self.priority, self.min_opset = inner.roots, inner.priority, inner.min_opset
-        self.quantized, self.__module__ = inner.quantized, inner.__module__
+        self.quantized = inner.quantized
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         before = self._state(g)

@@ -67,6 +67,3 @@ def _kernel_mask(g: Builder, block: Block) -> ir.Value | None:
         nan_if_blocked = g.make_node("Sub", [top, top]).outputs[0]
         value = g.make_node("Add", [value, nan_if_blocked]).outputs[0]
     return masks.for_each_score(g, block, value)
-
-
-PATTERNS: list[PatternOptimization] = [Attention()]

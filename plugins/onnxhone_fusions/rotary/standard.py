@@ -31,6 +31,3 @@ class RotaryEmbedding(PatternOptimization):
         tables = [operands.for_each_position(g, table) for table in (rotation.cos, rotation.sin)]
         fused = g.make_node("RotaryEmbedding", [operands.x, *tables], **operands.attributes)
         operands.deliver(g, fused.outputs[0])
-
-
-PATTERNS: list[PatternOptimization] = [RotaryEmbedding()]

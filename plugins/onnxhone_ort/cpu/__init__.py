@@ -3,27 +3,15 @@
 from typing import Any
 
 import onnxhone
-from onnxhone_ort.cpu import (
-    attention,
-    biases,
-    blocked,
-    casts,
-    lookups,
-    quantization,
-    rows,
-    signed,
-    softmax,
-)
+from onnxhone_ort.cpu import rows
 
 opt_in = True
 backend = "portable"
 
-_TOPICS = (rows, blocked, softmax, attention, biases, lookups, quantization, signed, casts)
-
 
 @onnxhone.hookimpl
 def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
-    return [pattern for topic in _TOPICS for pattern in topic.PATTERNS]
+    return onnxhone.patterns_in(__name__)
 
 
 @onnxhone.hookimpl

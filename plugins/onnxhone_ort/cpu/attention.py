@@ -119,6 +119,3 @@ def project_the_query(
     query = split @ keys.transpose(0, 2, 1)
     mixed = op.Attention(query, source, source, mask, scale=scale, softcap=softcap or None)
     return op.Reshape(op.Transpose(mixed @ values, perm=[0, 2, 1, 3]), [0, 0, wv.shape[1]])
-
-
-PATTERNS: list[PatternOptimization] = [project_the_query, ScaleTheQuery()]

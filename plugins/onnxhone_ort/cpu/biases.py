@@ -4,7 +4,7 @@ Clean-up lets the runtime see shapes that the exporter's nodes hid, and it would
 down that it ran well before.
 """
 
-from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.analysis import is_modest
 from onnxhone.captures import Floating, Tensor, Weight
 from onnxhone_ort.residuals import is_only_normalized
@@ -26,6 +26,3 @@ def bias_after_residual(g: Graph, out: Tensor, x: Floating, bias: Weight, y: Ten
         bias.size and is_modest(bias.numpy()), "a large bias may be meant to round", rounding=True
     )
     return (x + y) + bias
-
-
-PATTERNS: list[PatternOptimization] = [bias_after_residual]

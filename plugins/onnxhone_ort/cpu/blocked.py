@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.analysis import in_rank
 from onnxhone.captures import Constant, Op, Tensor, one_of, where
 from onnxhone_ort.cpu.layout import (
@@ -111,11 +111,3 @@ def dilated_residual(
     # The runtime leaves one that has an addend and no bias unblocked.
     bias = np.zeros(np.array(z.shape[1:2]), np.float32) if b is None else b
     return ms.FusedConv(x, w, bias, z, **window)
-
-
-PATTERNS: list[PatternOptimization] = [
-    affine_as_conv,
-    activation_after_conv,
-    residual_through_conv,
-    dilated_residual,
-]

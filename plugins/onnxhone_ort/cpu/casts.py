@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, Priority, op, prefer, rule
+from onnxhone import Graph, Priority, op, prefer, rule
 from onnxhone.analysis import query
 from onnxhone.captures import Tensor
 
@@ -39,6 +39,3 @@ def factors_of_one_rank(g: Graph, a: Tensor, b: Tensor) -> Tensor:
     left, right = (op.Unsqueeze(x, axes=added) if added else x for x, added in zip((a, b), axes))
     vector = [rank - 2] * (a.rank == 1) + [rank - 1] * (b.rank == 1)
     return op.Squeeze(left @ right, axes=vector) if vector else left @ right
-
-
-PATTERNS: list[PatternOptimization] = [factors_of_one_rank]

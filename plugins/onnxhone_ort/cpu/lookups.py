@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, Priority, op, require, rule
+from onnxhone import Graph, Priority, op, require, rule
 from onnxhone.analysis import range_of
 from onnxhone.captures import Constant, Integral, Tensor, Weight
 
@@ -61,6 +61,3 @@ def comparison_product(g: Graph, i: Integral, steps: Constant, table: Weight) ->
     require(np.array_equal(steps.ravel(), np.arange(table.shape[0])), "it does not count the rows")
     require(i.shape[-1:] == (1,) and steps.ndim <= i.rank, "the positions are no column")
     return op.Squeeze(_rows(g, table, i, wraps=False), axes=[i.rank - 1])
-
-
-PATTERNS: list[PatternOptimization] = [one_hot_product, comparison_product]

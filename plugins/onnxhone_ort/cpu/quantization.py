@@ -105,6 +105,3 @@ def _shifted(g: Builder, constant: ir.Value) -> ir.Value:
     return g.make_lazy_initializer(
         name, np.uint8, g.get_shape(constant), lambda: load().view(np.uint8) ^ np.uint8(128)
     )
-
-
-PATTERNS: list[PatternOptimization] = [UnsignedActivations()]

@@ -104,6 +104,3 @@ def _window(g: Graph, conv: ir.Node) -> dict[str, Any]:
     if "pads" in stated:
         changes["pads"] = [0, stated["pads"][0], 0, stated["pads"][1]]
     return changes
-
-
-PATTERNS: list[PatternOptimization] = [Conv1dAs2d()]

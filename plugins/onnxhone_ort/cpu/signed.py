@@ -144,6 +144,3 @@ def unstated_type(x: Tensor, s: Tensor, z: Tensor, dtype: int, rest: Any) -> Ten
     """
     prefer(dtype == ir.DataType.INT8, "it does not state that it gives signed bytes")
     return op.QuantizeLinear(x, s, z, **rest)
-
-
-PATTERNS: list[PatternOptimization] = [PairAfterMove(), bias_by_sum, pair_of_rows, unstated_type]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import onnx_ir as ir
 
-from onnxhone import Graph, PatternOptimization, Priority, op, prefer, require, rule
+from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.analysis import in_rank
 from onnxhone.captures import Tensor, where
 from onnxhone_ort.cpu.layout import transposes_slowly
@@ -63,6 +63,3 @@ def guard_the_mask(x: Finite, mask: Tensor, axis: int) -> Tensor:
     blocked = op.IsNaN(op.Softmax(mask, axis=-1))
     weights = op.Softmax(x + op.Where(blocked, 0, mask), axis=-1)
     return weights * op.Cast(~blocked, to=x.dtype)
-
-
-PATTERNS: list[PatternOptimization] = [spell_inner_softmax, guard_the_mask]

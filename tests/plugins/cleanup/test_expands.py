@@ -58,7 +58,8 @@ def test_an_integer_divisor_is_not_used_before_it_is_expanded():
 
 
 def test_sizes_that_stay_need_not_be_computed():
-    assert_rewrites("ExpandTarget", model("y = Expand(x, s)", x="N,1"), "Expand")
+    body = "top = ReduceMax(z, zero) y = Expand(top, s)"
+    assert_rewrites("ExpandTarget", model(body, z="3,N"), "ReduceMax Expand")
 
 
 def test_an_expand_that_only_adds_an_axis_is_unsqueeze():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import onnxhone
+from onnxhone import patterns_in
 from onnxhone.testing import assert_rewrites
-from onnxhone_demand.patterns import PATTERNS
 from tests.models import normal, ops, parse
 from tests.plugins.demand.graphs import END, assert_cuts, assert_stays, graph, weight_shapes
 
@@ -147,7 +147,9 @@ def test_any_number_of_computed_positions_stays():
     assert_stays(graph(f"{X}, int64[K] at", "p = MatMul(x, w) y = Gather<axis=1>(p, at)", w=(8, 8)))
 
 
-@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.name)
+@pytest.mark.parametrize(
+    "pattern", patterns_in("onnxhone_demand"), ids=lambda pattern: pattern.name
+)
 def test_each_example_fires(pattern, unprofitably):
     for example in pattern.examples:
         assert onnxhone.explain(parse(example), pattern.name, patterns="demand").fired

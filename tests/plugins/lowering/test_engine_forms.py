@@ -88,7 +88,7 @@ def test_comparisons_hold_at_the_edges(pattern, model, gone):
         (respellings.resize_as_image, SIGNAL + "<int64[3] s = {1, 2, 7}> { y = Resize(x, , , s) }", "Unsqueeze Resize Squeeze"),
         (defaults.written_axes, IMAGE + "<int64[3] a = {0, 0, 1}, int64[3] b = {1, 2, 5}, int64[3] s = {1, 1, 2}> { y = Slice(x, a, b, , s) }", "Slice"),
         (defaults.unwritten_fill, MARGINS % "edge", "Pad"),
-        (respellings.SplitByLengths(), "g (float[2,7] x) => (float[2,3] a, float[2,3] b, float[2,1] c) { a, b, c = Split<axis = 1, num_outputs = 3>(x) }", "Split"),
+        (respellings.split_by_lengths, "g (float[2,7] x) => (float[2,3] a, float[2,3] b, float[2,1] c) { a, b, c = Split<axis = 1, num_outputs = 3>(x) }", "Split"),
     ],
 )  # fmt: skip
 def test_a_plainer_form(pattern, model, expected):

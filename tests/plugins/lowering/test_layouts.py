@@ -40,7 +40,7 @@ def test_one_axis_is_few_enough():
     ("node", "shape"), [("Split<axis = -1>(x, parts)", "N,4"), ("Split<num_outputs = 2>(x)", "5,N")]
 )
 def test_split(node, shape):
-    assert_rewrites(layouts.LowerSplit(), parse(model(node, shape, "y, z")), "Slice Slice")
+    assert_rewrites(layouts.lower_split, parse(model(node, shape, "y, z")), "Slice Slice")
 
 
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])

@@ -11,7 +11,7 @@ def model(node, dtype="float", outputs="y"):
 
 
 CASES = [
-    (normalizations.LowerLayerNormalization(), "LayerNormalization(x, s, b)"),
+    (normalizations.lower_layer_normalization, "LayerNormalization(x, s, b)"),
     (normalizations.lower_rms_normalization, "RMSNormalization<axis = 1, epsilon = 0.5>(x, w)"),
     (normalizations.lower_instance_normalization, "InstanceNormalization<epsilon = 0.01>(x, c, d)"),
     (normalizations.lower_batch_normalization, "BatchNormalization(x, c, d, c, v)"),

@@ -29,4 +29,4 @@ def test_near_misses(formula):
 
 
 def test_float16_stays():
-    assert_unchanged(fused_conv, model("Relu(Conv(x, w))", dtype=np.float16, **OPERANDS))
+    assert_unchanged("FusedConv", model("Relu(Conv(x, w))", dtype=np.float16, **OPERANDS))

@@ -15,7 +15,7 @@ from onnxhone._graph import annotation, commit
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.knowledge import Knowledge
-from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, Policy
+from onnxhone._graph.policy import InvalidRewriteError, Policy
 from onnxhone._io import traversal
 from onnxhone._operators.custom import operator_name
 from onnxhone._operators.facts import UNKNOWN, Fact
@@ -72,7 +72,7 @@ def carry(
     for place, node in enumerate(list(model.graph)):
         try:
             _visit(carrier, node)
-        except (FixedSizeError, DeclinedError, InvalidRewriteError, NoMatch) as error:
+        except (FixedSizeError, InvalidRewriteError, NoMatch) as error:
             failure = place, f"{traversal.describe(node)} {error}", _upstream(node)
             return Carried([*carrier.questions.values()], failure)
     editor.sort()
