@@ -5,7 +5,7 @@ import os
 import time
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from onnxhone._io.carried import model_extras
 from onnxhone._io.traversal import describe, label
 from onnxhone._operators.signatures import NEWEST_OPSET
 from onnxhone._packs.selection import Entry, Selection
+from onnxhone._patterns.prefilter import Outlines
 from onnxhone._patterns.protocol import MatchResult, Miss, Priority, listener
 from onnxhone.dims._algebra import TooComplexError
 
@@ -50,6 +51,7 @@ class Scheduler:
         self._watched = {entry for entry in selection.patterns if run.watcher.watches(entry)}
         self._heard = self._watched  # Those whose reasons for not matching are wanted.
         self._runaways, self._stopped = Runaways(editor.position, selection.patterns), set[Entry]()
+        self._outlines, self._indices = Outlines(self._g), dict[Hashable, Index]()
         self._blames, model = True, editor.model
         # A model with a runtime's own operators is not portable in any case.
         is_tied = any(n.domain and not editor.knowledge.is_standard(n) for n in editor.position)
@@ -108,7 +110,10 @@ class Scheduler:
         return found
 
     def _index(self, entries: Sequence[Entry]) -> Index:
-        return Index(entries, self._heard)
+        key = tuple(entries), self._blames
+        if key not in self._indices:
+            self._indices[key] = Index(entries, self._heard, self._outlines)
+        return self._indices[key]
 
     def _start_over(self) -> int:
         editor = self._editor
@@ -144,7 +149,7 @@ class Scheduler:
         for node in nodes:
             if too_new and not node.domain:
                 continue
-            for entry in index.candidates(g, node):
+            for entry in index.candidates(node):
                 if (match := self._match(entry, node, earlier[entry])) is not None:
                     matches.append(match)
                     earlier[entry].append(match.result)

@@ -1,8 +1,10 @@
 """Running passes in a row, on any of the forms in which a model can be given."""
 
+import contextlib
+import gc
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,8 @@ from onnxhone._io import reading, traversal
 from onnxhone._io.carried import DEVICES, model_extras
 from onnxhone._io.to_proto import to_proto
 from onnxhone._packs.selection import name_of
+
+_SELDOM = 100_000  # New objects between collections.
 
 
 class Pass:
@@ -80,6 +84,21 @@ class Pipeline:
         return Result(result, run.report)
 
 
+@contextlib.contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """A run builds one large graph and frees little: collecting takes a quarter of its time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _SELDOM:
+        yield
+        return
+    gc.set_threshold(_SELDOM, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@seldom_collecting()
 def apply_all(steps: Iterable[Any], model: ir.Model, run: Run) -> ir.Model:
     run.report.before = census(model)
     try:
@@ -120,6 +139,7 @@ def _rename_clashes(graph: ir.Graph, outer: set[str | None], names: Names) -> No
     outer -= own
 
 
+@seldom_collecting()
 def load(model: Any) -> ir.Model:
     """A model of our own to change, from a path, a proto, an `ir.Model` or a `@script` function."""
     if isinstance(model, str | os.PathLike):

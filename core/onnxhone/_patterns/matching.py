@@ -25,7 +25,6 @@ from onnxhone._patterns.expressions import (
     is_whole,
 )
 from onnxhone._patterns.extractors import Extractor
-from onnxhone._patterns.sieve import sieve
 from onnxhone._patterns.syntax import END
 
 # Captures by name, and nodes by the application or chain that they match.
@@ -105,8 +104,7 @@ class Matcher:
             if (bound := self._capture(expr, value, found, where)) is not None:
                 yield bound
         elif isinstance(expr, Output):
-            if self._explains or sieve(expr)(self.g, value):
-                yield from self._output(expr, value, found)
+            yield from self._output(expr, value, found)
         elif isinstance(expr, Choice):
             for option in expr.options:
                 yield from self._value(option, value, found, where)

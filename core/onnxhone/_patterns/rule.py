@@ -25,7 +25,6 @@ from onnxhone._patterns.expressions import (
     is_whole,
 )
 from onnxhone._patterns.matching import Bindings, Matcher, Step
-from onnxhone._patterns.nearby import REACH, could_read, holds_number, needed
 from onnxhone._patterns.protocol import (
     MatchResult,
     Miss,
@@ -35,7 +34,6 @@ from onnxhone._patterns.protocol import (
     listener,
     require,
 )
-from onnxhone._patterns.sieve import sieve
 from onnxhone._patterns.staging import stage
 from onnxhone._patterns.vocabulary import op
 
@@ -101,7 +99,6 @@ class Rule(PatternOptimization):
         _check_operator_names(self._body)
         try:
             roots = [_roots(output) for output in self._outputs]
-            needs = needed(self._outputs[0], REACH + 1) if roots else frozenset()
             self._mentioned = {o for a in applications(self._outputs) for o in a.operators}
         except Error as error:
             raise Error(f"rule {name}: {error}") from None
@@ -109,8 +106,6 @@ class Rule(PatternOptimization):
             raise Error(f"rule {name}: the pattern must end in an operator")
         self._whole = is_whole(self._outputs[0])
         self.roots = tuple(dict.fromkeys(roots[0]))
-        self._operators = frozenset(need for need in needs if isinstance(need, str))
-        self._numbers = [need for need in needs if not isinstance(need, str)]
 
     @property
     def name(self) -> str:
@@ -135,18 +130,6 @@ class Rule(PatternOptimization):
 
     def _operator_names(self) -> list[str]:
         return sorted(self._mentioned)
-
-    def _reads(self, root: str, operands: tuple[str, ...]) -> bool:
-        """Whether a match is possible at a root whose inputs come from these operators."""
-        return could_read(self._outputs[0], root, operands)
-
-    def _may_match(self, g: Graph, node: ir.Node) -> bool:
-        test, outputs = sieve(self._outputs[0]), node.outputs
-        return test(g, outputs[0]) if len(outputs) == 1 else any(test(g, x) for x in outputs)
-
-    def _admits(self, nearby: frozenset[Any]) -> bool:
-        """Whether a match is possible, given the operators and numbers just upstream of a root."""
-        return self._operators <= nearby and all(holds_number(nearby, n) for n in self._numbers)
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         listen = listener.get()
