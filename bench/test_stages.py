@@ -9,7 +9,7 @@ import pytest
 
 import onnxhone
 from bench import build_scale
-from onnxhone._io import reading, writing
+from onnxhone._model.io import reading, writing
 
 NODES = 10_000
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from onnxhone._cli import main
+from onnxhone._driver.cli import main
 
 # The prover hunts through each bundled pattern once, so each example gets few variants.
 os.environ.setdefault("ONNXHONE_VARIANTS", "3")

@@ -7,27 +7,27 @@ from onnxhone._errors import Error, ModelWarning, NoMatch, PackWarning, Verifica
 
 if TYPE_CHECKING:
     from onnxhone import analysis, captures, dims, ops, passes, testing
-    from onnxhone._api import explain, optimize, optimize_file, verify
-    from onnxhone._backends.backend import Backend
-    from onnxhone._engine.record import Report
+    from onnxhone._check.prove.proof import prove
+    from onnxhone._driver.api import explain, optimize, optimize_file, verify
     from onnxhone._graph.builder import Builder
     from onnxhone._graph.option import Option
     from onnxhone._graph.queries import Graph
-    from onnxhone._operators.custom import Operator, TensorInfo
-    from onnxhone._packs.hooks import hookimpl
-    from onnxhone._passes.pipeline import Pipeline
-    from onnxhone._patterns.collecting import patterns_in
-    from onnxhone._patterns.protocol import (
+    from onnxhone._model.operators.custom import Operator, TensorInfo
+    from onnxhone._rewrite.packs.hooks import hookimpl
+    from onnxhone._rewrite.patterns.collecting import patterns_in
+    from onnxhone._rewrite.patterns.protocol import (
         MatchResult,
         PatternOptimization,
         Priority,
         prefer,
         require,
     )
-    from onnxhone._patterns.rule import rule
-    from onnxhone._patterns.staging import build
-    from onnxhone._patterns.syntax import op
-    from onnxhone._prove.proof import prove
+    from onnxhone._rewrite.patterns.rule import rule
+    from onnxhone._rewrite.patterns.staging import build
+    from onnxhone._rewrite.patterns.syntax import op
+    from onnxhone._rewrite.record import Report
+    from onnxhone._target.backends.backend import Backend
+    from onnxhone._target.passes.pipeline import Pipeline
 
 __version__ = "0.1.0"
 __all__ = [
@@ -69,21 +69,27 @@ __all__ = [
 
 # Importing onnx takes over a second, which `onnxhone --help` should not wait for.
 _HOMES = {
-    "_api": ("explain", "optimize", "optimize_file", "verify"),
-    "_backends.backend": ("Backend",),
-    "_engine.record": ("Report",),
+    "_driver.api": ("explain", "optimize", "optimize_file", "verify"),
+    "_target.backends.backend": ("Backend",),
+    "_rewrite.record": ("Report",),
     "_graph.builder": ("Builder",),
     "_graph.queries": ("Graph",),
-    "_operators.custom": ("Operator", "TensorInfo"),
-    "_packs.hooks": ("hookimpl",),
-    "_passes.pipeline": ("Pipeline",),
-    "_patterns.protocol": ("MatchResult", "PatternOptimization", "Priority", "prefer", "require"),
-    "_patterns.collecting": ("patterns_in",),
+    "_model.operators.custom": ("Operator", "TensorInfo"),
+    "_rewrite.packs.hooks": ("hookimpl",),
+    "_target.passes.pipeline": ("Pipeline",),
+    "_rewrite.patterns.protocol": (
+        "MatchResult",
+        "PatternOptimization",
+        "Priority",
+        "prefer",
+        "require",
+    ),
+    "_rewrite.patterns.collecting": ("patterns_in",),
     "_graph.option": ("Option",),
-    "_patterns.staging": ("build",),
-    "_prove.proof": ("prove",),
-    "_patterns.rule": ("rule",),
-    "_patterns.syntax": ("op",),
+    "_rewrite.patterns.staging": ("build",),
+    "_check.prove.proof": ("prove",),
+    "_rewrite.patterns.rule": ("rule",),
+    "_rewrite.patterns.syntax": ("op",),
 }
 
 

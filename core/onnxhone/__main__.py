@@ -10,7 +10,7 @@ def run() -> None:
     gc.disable()
     # Starting a thread for each core costs more than the few products that are folded gain.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from onnxhone._cli import main
+    from onnxhone._driver.cli import main
 
     status = main(sys.argv[1:])
     gc.freeze()  # The interpreter collects once more as it exits.

@@ -10,13 +10,13 @@ import onnx_ir as ir
 from onnxhone import analysis, ops
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
-from onnxhone._io.tensors import Array
-from onnxhone._patterns import kinds
-from onnxhone._patterns.binding import Op
-from onnxhone._patterns.expressions import Tensor
-from onnxhone._patterns.extractors import Extractor, extractor
-from onnxhone._patterns.protocol import require
-from onnxhone._patterns.weights import Weight
+from onnxhone._model.io.tensors import Array
+from onnxhone._rewrite.patterns import kinds
+from onnxhone._rewrite.patterns.binding import Op
+from onnxhone._rewrite.patterns.expressions import Tensor
+from onnxhone._rewrite.patterns.extractors import Extractor, extractor
+from onnxhone._rewrite.patterns.protocol import require
+from onnxhone._rewrite.patterns.weights import Weight
 
 __all__ = [
     "Boolean",

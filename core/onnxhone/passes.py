@@ -1,11 +1,11 @@
 """The steps of a `Pipeline`. Each is also a function from `ir.Model` to a new `ir.Model`."""
 
-from onnxhone._passes.interface import Cut, FreezeDefaults
-from onnxhone._passes.narrowing import NarrowTypes
-from onnxhone._passes.operands import FixInputs, SliceOutputs
-from onnxhone._passes.opsets import ConvertOpset
-from onnxhone._passes.rewriting import InlineFunctions, Rewrite
-from onnxhone._passes.shapes import FixShapes
+from onnxhone._check.running.calibration import NarrowTypes
+from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.operands import FixInputs, SliceOutputs
+from onnxhone._target.passes.opsets import ConvertOpset
+from onnxhone._target.passes.rewriting import InlineFunctions, Rewrite
+from onnxhone._target.passes.shapes import FixShapes
 
 __all__ = [
     "ConvertOpset",

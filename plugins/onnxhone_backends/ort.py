@@ -26,10 +26,10 @@ def _bias_after_signed_bytes(g: Graph, node: ir.Node) -> bool:
     return any(requantized_in_gemm(g, *pair) for pair in (node.inputs, node.inputs[::-1]))
 
 
-@FAULTS.of("com.microsoft::GroupQueryAttention", "the kernel does not take heads of this size")
-def _with_odd_heads(g: Graph, node: ir.Node) -> bool:
+@FAULTS.of("com.microsoft::GroupQueryAttention", "the kernel does not take heads this large")
+def _with_large_heads(g: Graph, node: ir.Node) -> bool:
     size = g.get_shape(node.outputs[0])[-1] // g.get_attribute(node, "num_heads")
-    return isinstance(size, int) and size not in range(8, 513, 8)
+    return isinstance(size, int) and size > 512
 
 
 UNTIL_1_23 = Faults()

@@ -122,16 +122,3 @@ def unwritten_fill(x: Tensor, pads: Tensor, mode: str) -> Tensor:
     """Pad(x, pads, a constant) = Pad(x, pads), in a mode that does not use the constant"""
     require(mode != "constant", "it pads with the constant")
     return op.Pad(x, pads, mode=mode)
-
-
-@rule(
-    lambda x, ratio: op.Dropout(x, ratio=ratio, outputs=...),
-    priority=Priority.LOWER,
-    min_opset=9,
-    examples="""<ir_version: 4, opset_import: ["": 9]>
-    g (float[2] x) => (y, m) { y, m = Dropout(x) }""",
-)
-def written_mask(g: Graph, x: Tensor) -> Any:
-    """Before opset 10 a Dropout never trains, and its mask is ones of the data's type"""
-    require(g.main_opset < 10, "its mask holds truth values")
-    return x, op.ConstantOfShape(op.Shape(x), value=np.ones(1, x.dtype.numpy()))

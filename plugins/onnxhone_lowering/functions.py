@@ -37,10 +37,10 @@ class LowerFunction(Lowering):
     roots = frozenset(
         schema.name
         for schema in onnx.defs.get_all_schemas()
-        if not schema.domain and _has_body(schema)
+        if not schema.domain and _has_body(schema) and schema.name != "DynamicQuantizeLinear"
     )
     benefit = LAST_RESORT
-    examples = (
+    examples: Any = (
         "g (float[2] x) => (y) { y = Elu<alpha = 2.0>(x) }",
         "g (float[2] x) => (y) { y = Shrink<bias = 0.5>(x) }",
         "g (float[2] x, int32[1] like) => (y) { y = CastLike(x, like) }",
@@ -63,6 +63,14 @@ class LowerFunction(Lowering):
         stuck = any(n and n.op_type in ops.QUANTIZATION and g.refusal(n) for n in last)
         prefer(not stuck, "its body quantizes too")
         return [_in_rank_of(g, old, new) for old, new in zip(node.outputs, results)]
+
+
+class LowerDynamicQuantization(LowerFunction):
+    """DynamicQuantizeLinear is its body, where the range of its input is finite"""
+
+    roots = frozenset({"DynamicQuantizeLinear"})
+    assumes = "finite"
+    examples = "g (float[2] x) => (y, s, z) { y, s, z = DynamicQuantizeLinear(x) }"
 
 
 def _in_rank_of(g: Graph, old: ir.Value, new: ir.Value) -> Any:

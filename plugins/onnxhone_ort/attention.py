@@ -71,7 +71,8 @@ class GroupQueryAttention(PatternOptimization):
         block = read_block(g, node)
         require(block.group > 1 or block.scores.softcap, "MultiHeadAttention does as well")
         require(not block.past and block.total == block.length, "there are more keys than queries")
-        require(_heads_alike(block), "the operator has one size for all heads")
+        is_defined = _heads_alike(block) and block.key[0].sizes["d"] % 8 == 0
+        require(is_defined, "the operator has one size for all heads, which is a multiple of 8")
         nodes = block.scores.nodes
         apply = functools.partial(self.apply, block)
         return MatchResult(self, nodes, apply, benefit=len(nodes) + 1)

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 import onnxhone
-from onnxhone._api import Options
-from onnxhone._cli.commands import optimize
+from onnxhone._driver.api import Options
+from onnxhone._driver.cli.commands import optimize
 from tests.models import parse
 
 PACKS = "--patterns", "cleanup+fusions"
@@ -50,7 +50,7 @@ def test_quiet(command, transformer, tmp_path):
 
 
 def test_version_and_help_do_not_import_onnx():
-    code = "import sys; from onnxhone._cli import main; main(['--version']); main(['--help']); print('onnx' in sys.modules)"
+    code = "import sys; from onnxhone._driver.cli import main; main(['--version']); main(['--help']); print('onnx' in sys.modules)"
     out = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout
@@ -60,7 +60,7 @@ def test_version_and_help_do_not_import_onnx():
 
 
 def test_a_plain_run_imports_nothing_that_it_does_not_use(transformer, tmp_path):
-    code = "import sys; from onnxhone._cli import main; main(sys.argv[1:]); print({'onnxscript', 'onnxruntime', 'rich', 'sympy'} & sys.modules.keys())"
+    code = "import sys; from onnxhone._driver.cli import main; main(sys.argv[1:]); print({'onnxscript', 'onnxruntime', 'rich', 'sympy'} & sys.modules.keys())"
     arguments = [sys.executable, "-c", code, transformer, tmp_path / "out.onnx", "-q", *PACKS]
     assert subprocess.run(arguments, capture_output=True, text=True, check=True).stdout == "set()\n"
 
@@ -125,7 +125,7 @@ def test_inspect(command, transformer, tmp_path):
 
 def test_a_pack_can_still_use_sympy_through_onnx_ir():
     code = (
-        "from onnxhone._cli import deferring; deferring.import_onnx_ir(); import onnx_ir as ir;"
+        "from onnxhone._driver.cli import deferring; deferring.import_onnx_ir(); import onnx_ir as ir;"
         "print((ir.SymbolicDim('n + 1') * 2).simplify()); import sympy.abc; print(sympy.abc.x)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -1,16 +1,20 @@
 """The test kit must reject patterns that are plausible but wrong."""
 
 import ast
+import itertools
 from pathlib import Path
 
 import pytest
 
-import onnxhone_cleanup
-import onnxhone_fusions
-import onnxhone_ort
 from onnxhone import op, require, rule
+from onnxhone._check.search.counterexamples import Effort, Search
+from onnxhone._check.search.edge_values import EdgeValues
+from onnxhone._check.search.instance import Instance, parse
+from onnxhone._rewrite.patterns.protocol import listed
+from onnxhone._target.selecting import select
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from tests.core.test_scheduler import RELUS, ReluRelu
+from tests.proofs.test_bundled import ENTRIES, INSTALLED
 
 
 @rule(lambda x, c: x * c)
@@ -94,24 +98,28 @@ def test_the_plain_checks():
         assert_unchanged(ReluRelu(), RELUS)
 
 
-@pytest.mark.parametrize(
-    ("pack", "folder"),
-    [(onnxhone_cleanup, "cleanup"), (onnxhone_fusions, "fusions"), (onnxhone_ort, "ort")],
-)
-def test_every_bundled_pattern_is_tested_with_the_kit(pack, folder):
+def without_a_test_of_their_own():
     tested = set()
-    for path in (Path(__file__).parents[1] / "plugins" / folder).glob("test_*.py"):
+    for path in (Path(__file__).parents[1] / "plugins").rglob("test_*.py"):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "assert_rewrites":
-                tested.add(
-                    ast.unparse(call.args[0]).partition("(")[0].rpartition(".")[2].strip("'")
-                )
+                first = ast.unparse(call.args[0]).partition("(")[0].strip("'")
+                tested.add(first.rpartition(".")[2].rpartition(":")[2])
 
     def names(pattern):
-        body = getattr(pattern, "_body", type(pattern))
         aliases = [pattern.aliases] if isinstance(pattern.aliases, str) else pattern.aliases
-        return [pattern.name, body.__name__, *aliases]
+        return [pattern.name, getattr(pattern, "_body", type(pattern)).__name__, *aliases]
 
-    tested |= {name.partition(":")[2] for name in tested}
-    untested = [p.name for p in pack.onnxhone_patterns() if tested.isdisjoint(names(p))]
-    assert not untested
+    return [name for name, entry in ENTRIES.items() if tested.isdisjoint(names(entry.item))]
+
+
+@pytest.mark.parametrize("name", without_a_test_of_their_own())
+def test_every_other_bundled_pattern_passes_the_kit(name):
+    """On its first example, or else on the first model that the search finds for it."""
+    entry = ENTRIES[name]
+    search = Search(entry, select(name, (), INSTALLED), INSTALLED, Effort(20, 400))
+    examples = [Instance.of(parse(text)) for text in listed(entry.item.examples)]
+    trial = next(t for t in search.trials(examples) if not search.difference(t) and t.ran)
+    sizes, inputs = trial.instance.sizes, EdgeValues(trial.instance, search.assumes)
+    feeds = list(itertools.islice(inputs.feeds(sizes, thorough=False), 1, 2))
+    assert_rewrites(name, trial.instance.declared(), feeds=feeds)

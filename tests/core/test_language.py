@@ -144,7 +144,9 @@ def test_a_weight_is_not_read_until_it_is_written(tmp_path):
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     onnx.save(model, tmp_path / "m.onnx")
-    result = onnxhone.optimize(onnxhone._io.reading.read(tmp_path / "m.onnx"), [scale_into_weight])
+    result = onnxhone.optimize(
+        onnxhone._model.io.reading.read(tmp_path / "m.onnx"), [scale_into_weight]
+    )
     (value,) = result.graph.initializers.values()
     assert value.const_value.cost == 1
     assert np.array_equal(value.const_value.numpy(), weight * 2)

@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import sys
 
@@ -5,7 +6,7 @@ import onnx
 import pytest
 
 import onnxhone
-from onnxhone._operators.call import shape_rule
+from onnxhone._model.operators.call import shape_rule
 from tests.models import ops, parse
 
 MODEL = "g (float[N] x) => (float[N] y) { i = Identity(x) n = Neg(i) y = Cos(n) }"
@@ -248,3 +249,52 @@ def test_a_fault_in_the_cores_inference_is_an_error_under_strict(monkeypatch):
     assert ops(onnxhone.optimize(parse(text), [])) == ["Transpose"]
     with pytest.raises(onnxhone.Error, match="inference fails on Transpose node 'turn'"):
         onnxhone.optimize(parse(text), [], strict=True)
+
+
+COLLECTED = """
+import abc
+import onnxhone
+from onnxhone import PatternOptimization, op, rule
+from onnxhone_cleanup.no_ops import cast_no_op
+
+@rule(lambda x: op.Neg(op.Neg(x)))
+def twice(x):
+    return x
+
+class Base(PatternOptimization, abc.ABC):
+    @abc.abstractmethod
+    def match(self, g, node, matched): ...
+
+class Idle(Base):
+    def match(self, g, node, matched):
+        return None
+
+class _Private(Idle):
+    pass
+"""
+
+
+def test_a_module_gives_the_patterns_that_it_defines(install):
+    install("collected", COLLECTED)
+    assert [p.name for p in onnxhone.patterns_in("pack_collected")] == ["twice", "Idle"]
+
+
+@pytest.mark.parametrize("module", ["onnxhone_cleanup", "onnxhone_fusions", "onnxhone_demand"])
+def test_a_bundled_pack_works_alone_and_under_another_name(transformer, monkeypatch, module):
+    name = module.removeprefix("onnxhone_")
+    usual = onnxhone.optimize(transformer, name, target_opset=23)
+    entry = importlib.metadata.EntryPoint("other", module, "onnxhone")
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: [entry])
+    assert ops(onnxhone.optimize(transformer, "other", target_opset=23, strict=True)) == ops(usual)
+
+
+@pytest.mark.parametrize("module", ["acme", "onnxhone_acme"])
+def test_the_name_of_a_module_decides_nothing(module):
+    @onnxhone.rule(lambda x, alpha: onnxhone.op.LeakyRelu(x, alpha=alpha))
+    def spelled(x, alpha):
+        return onnxhone.op.Where(x < 0, x * alpha, x)
+
+    spelled.__module__ = module
+    model = parse("g (float[4] x) => (float[4] y) { y = LeakyRelu<alpha = 0.25>(x) }")
+    with pytest.warns(onnxhone.PackWarning, match="undo each other"):
+        assert "LeakyRelu" not in ops(onnxhone.optimize(model, ["cleanup+fusions", spelled]))

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxhone
-from onnxhone._passes.resizing import samples
+from onnxhone._target.passes.resizing import samples
 from tests.core.test_interface import declared
 from tests.models import assert_same, normal, ops, parse, run, with_weights
 

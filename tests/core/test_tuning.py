@@ -9,7 +9,7 @@ import pytest
 
 import onnxhone
 from onnxhone import _tuning
-from onnxhone._cli import progress
+from onnxhone._driver.cli import progress
 from tests.models import assert_same, normal, ops, parse
 
 MODEL = "g (float[N,4] x) => (float[N,4] y) { n = Neg(x) c = Cos(n) y = Mul(c, c) }"

@@ -209,7 +209,7 @@ def test_float16_is_held_to_its_range_though_the_cpu_provider_is_not(size, cause
 
 
 def test_a_long_verification_shows_its_stages(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("onnxhone._cli.progress._PATIENCE", -1)
+    monkeypatch.setattr("onnxhone._driver.cli.progress._PATIENCE", -1)
     onnx.save(pair("y = Tanh(x)", "", "")[0], path := tmp_path / "m.onnx")
     stages = command("verify", path, path)[2].splitlines()
     assert stages[0] == "verifying: loading the original"

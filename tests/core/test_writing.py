@@ -14,7 +14,7 @@ import onnx_ir as ir
 import pytest
 
 import onnxhone
-from onnxhone._io import writing
+from onnxhone._model.io import writing
 from tests.core.test_scheduler import on
 from tests.models import assert_same, normal, ops, parse, run, with_weights
 

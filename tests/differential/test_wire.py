@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 import onnxhone
-from onnxhone._io import encoding, reading, tensors, writing
-from onnxhone._io.to_proto import to_proto
+from onnxhone._model.io import encoding, reading, tensors, writing
+from onnxhone._model.io.to_proto import to_proto
 from tests.differential.settings import GRAPHS, SEED
 
 

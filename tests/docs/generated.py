@@ -10,8 +10,8 @@ import onnxhone_demand
 import onnxhone_fusions
 import onnxhone_lowering
 import onnxhone_ort.cpu
-from onnxhone._patterns.protocol import listed
-from onnxhone._patterns.syntax import TABLE
+from onnxhone._rewrite.patterns.protocol import listed
+from onnxhone._rewrite.patterns.syntax import TABLE
 
 DOCS = Path(__file__).parents[2] / "docs"
 PACKS = {

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import onnx
 
-from onnxhone._operators.signatures import attribute_names
-from onnxhone._patterns import vocabulary
+from onnxhone._model.operators.signatures import attribute_names
+from onnxhone._rewrite.patterns import vocabulary
 
 PATH = Path(vocabulary.__file__).with_name("standard.pyi")
 HEAD = '''"""The standard operators, as `op.` has them. Made by `make catalogue`."""
 
 from typing import Any
 
-from onnxhone._patterns.expressions import Tensor
+from onnxhone._rewrite.patterns.expressions import Tensor
 
 class Standard:
 '''

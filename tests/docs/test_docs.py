@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import onnxhone
-from onnxhone._cli.commands import optimize
+from onnxhone._driver.cli.commands import optimize
 from tests.docs import generated, stub
 
 ROOT = generated.DOCS.parent

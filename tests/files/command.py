@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from onnxhone._cli import main
+from onnxhone._driver.cli import main
 
 OPTIONS = ["--patterns", "cleanup+fusions"]
 SECONDS = 30

@@ -2,10 +2,10 @@
 
 import pytest
 
-from onnxhone._engine.run import Run
-from onnxhone._hunt.search import Effort
-from onnxhone._packs.selection import select
-from onnxhone._prove.proof import SMALL, Bounds, Prover, mutants
+from onnxhone._check.prove.proof import SMALL, Bounds, Prover, mutants
+from onnxhone._check.search.counterexamples import Effort
+from onnxhone._rewrite.run import Run
+from onnxhone._target.selecting import select
 from tests.docs.generated import PACKS, verdicts
 
 QUICK = Bounds(Effort(instances=3, tries=60), elements=24, seconds=0.25)
@@ -13,18 +13,31 @@ INSTALLED = Run(strict=True).packs
 ENTRIES = {str(entry): entry for entry in select(list(PACKS), (), INSTALLED).patterns}
 
 
+VERDICTS = verdicts()
+UNPROVED = """
+    ExpandLast LowerAttention LowerFunction LowerMaskedUpdate LowerScan SplitToKnownSequence
+    WrittenOutputs WrittenState ZeroState gather_by_rising_range guard_the_mask lower_celu
+    lower_clip lower_grid_sample lower_log_sum_exp lower_mod lower_mod_by_power_of_two
+    lower_mod_of_floats lower_non_zero lower_non_zero_by_top_k lower_reduce_mean
+    lower_reduce_min lower_scatter_elements lower_softplus lower_sum_of_powers
+    norm_with_full_weights pool_without_idle_padding resize_every_axis round_by_floor
+    stft_as_conv unstated_type
+"""
+
+
 @pytest.mark.parametrize("name", ENTRIES)
-def test_it_is_not_refuted(name):
+def test_it_has_its_verdict(name):
+    """Only the short time limit excuses a proved pattern that is not proved here."""
     proof = Prover(ENTRIES[name], INSTALLED, QUICK).prove()
     assert proof.verdict != "refuted", proof.reason
+    if VERDICTS[name] == "proved":
+        assert proof.verdict == "proved" or "ran out of time" in proof.reason, proof.reason
 
 
-def test_most_are_proved_and_each_of_the_rest_has_its_reason():
-    listed = verdicts()
-    assert listed.keys() == ENTRIES.keys()
-    others = [verdict for verdict in listed.values() if verdict != "proved"]
-    assert all(verdict.startswith("unknown: ") for verdict in others)
-    assert len(others) <= len(listed) / 5
+def test_no_further_pattern_is_unproved():
+    assert VERDICTS.keys() == ENTRIES.keys()
+    others = [ENTRIES[name].name for name, verdict in VERDICTS.items() if verdict != "proved"]
+    assert sorted(others) == UNPROVED.split()
 
 
 @pytest.mark.parametrize("name", ["cleanup:ReshapeNoOp", "cleanup:transpose_no_op"])

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxhone._prove import solver
-from onnxhone._prove.elements import World
-from onnxhone._prove.evaluation import Machine, lift, meaning
-from onnxhone._prove.logic import UndecidedError
-from onnxhone._prove.polynomials import Algebra
+from onnxhone._check.prove import solver
+from onnxhone._check.prove.elements import World
+from onnxhone._check.prove.evaluation import Machine, lift, meaning
+from onnxhone._check.prove.logic import UndecidedError
+from onnxhone._check.prove.polynomials import Algebra
 from tests.differential.test_operator_cases import cases
 
 MOST_ELEMENTS = 130

@@ -124,7 +124,7 @@ def test_an_operator_without_semantics_gives_unknown():
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
-    monkeypatch.delitem(sys.modules, "onnxhone._prove.solver", raising=False)
+    monkeypatch.delitem(sys.modules, "onnxhone._check.prove.solver", raising=False)
     with pytest.raises(onnxhone.Error, match=r"onnxhone\[prove\]"):
         prove(minds_the_sign)
 

@@ -7,26 +7,39 @@ import onnxhone
 from tests.traps.judge import FOLDER, draws_random_numbers, judge, load_model
 
 CASES = sorted(FOLDER.glob("*.onnxtxt"))
+STANDARD = "cleanup+fusions+demand"
 MODES = {
-    "standard": ("cleanup+fusions", None),
-    "opset23": ("cleanup+fusions", 23),
-    "onnxruntime": ("cleanup+fusions+onnxruntime", None),
+    "standard": {"patterns": STANDARD},
+    "opset23": {"patterns": STANDARD, "target_opset": 23},
+    "onnxruntime": {"patterns": f"{STANDARD}+onnxruntime"},
 }
+BACKENDS = {"onnxruntime": f"{STANDARD}+onnxruntime+onnxruntime-cpu"} | dict.fromkeys(
+    ("openvino", "opencv", "tract", "mnn"), STANDARD
+)
 RUNS = [
-    pytest.param(case, patterns, target_opset, id=f"{case.stem}-{mode}")
+    pytest.param(case, options, id=f"{case.stem}-{mode}")
     for case in CASES
-    for mode, (patterns, target_opset) in MODES.items()
-    if not (target_opset and draws_random_numbers(case))
+    for mode, options in MODES.items()
+    if not ("target_opset" in options and draws_random_numbers(case))
 ]
 
 
-@pytest.mark.parametrize(("case", "patterns", "target_opset"), RUNS)
-def test_result_is_right_and_final(case, patterns, target_opset):
-    once = onnxhone.optimize(load_model(case), patterns=patterns, target_opset=target_opset)
+@pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+def test_result_for_a_backend_is_right(case, backend):
+    result = onnxhone.optimize(load_model(case), BACKENDS[backend], backend=backend)
+    reason = judge(case, result)
+    assert reason is None, f"{reason}\n{onnx.printer.to_text(result)}"
+
+
+@pytest.mark.parametrize(("case", "options"), RUNS)
+def test_result_is_right_and_final(case, options):
+    once = onnxhone.optimize(load_model(case), **options)
     reason = judge(case, once)
     assert reason is None, f"{reason}\n{onnx.printer.to_text(once)}"
 
-    twice = onnxhone.optimize(once, patterns=patterns, target_opset=target_opset)
+    twice = onnxhone.optimize(once, **options)
     # The text comes first because its difference can be read.
     assert onnx.printer.to_text(twice) == onnx.printer.to_text(once)
     assert twice.SerializeToString() == once.SerializeToString()

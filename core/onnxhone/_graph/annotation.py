@@ -6,23 +6,23 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone._graph.control_flow import guessed_bodies
-from onnxhone._graph.knowledge import Knowledge
-from onnxhone._io.traversal import walk
-from onnxhone._io.types import read_type
-from onnxhone._operators.custom import operator_name
-from onnxhone._operators.facts import UNKNOWN, Fact
+from onnxhone._graph.inference import Inference
+from onnxhone._model.io.traversal import walk
+from onnxhone._model.io.types import read_type
+from onnxhone._model.operators.custom import operator_name
+from onnxhone._model.operators.facts import UNKNOWN, Fact
 from onnxhone.dims import Dim, Size
 
 
-def annotate(knowledge: Knowledge, named_sizes: bool = True) -> None:
+def annotate(inference: Inference, named_sizes: bool = True) -> None:
     """Annotate inner values. What a graph declares of its inputs and outputs stays."""
-    guessed = set(guessed_bodies(knowledge.model))
-    for node in walk(knowledge.model.graph):
-        standard = knowledge.is_standard(node) or operator_name(node) in knowledge.operators
+    guessed = set(guessed_bodies(inference.model))
+    for node in walk(inference.model.graph):
+        standard = inference.is_standard(node) or operator_name(node) in inference.operators
         for value in node.outputs:
             if not value.is_graph_output() and (standard or value.type is None):
                 kind, shape = value.type, value.shape
-                publish(value, knowledge.facts.get(value, UNKNOWN), named_sizes or not standard)
+                publish(value, inference.facts.get(value, UNKNOWN), named_sizes or not standard)
                 if node.graph in guessed and shape is None:
                     value.shape = None
                 if kind is not None:

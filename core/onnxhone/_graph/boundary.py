@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from onnxhone._graph import links
 from onnxhone._graph.editor import Editor
-from onnxhone._io import traversal
-from onnxhone._io.carried import graph_extras, model_extras
-from onnxhone._operators.facts import UNKNOWN, fact
+from onnxhone._model.io import traversal
+from onnxhone._model.io.carried import graph_extras, model_extras
+from onnxhone._model.operators.facts import UNKNOWN, fact
 
 
 def detach_output(editor: Editor, graph: ir.Graph, index: int, suffix: str) -> ir.Node:
@@ -18,7 +18,7 @@ def detach_output(editor: Editor, graph: ir.Graph, index: int, suffix: str) -> i
     """
     output, producer = graph.outputs[index], graph.outputs[index].producer()
     new = ir.Value(name=editor.value_names.fresh(f"{output.name}_{suffix}"))
-    editor.knowledge.facts[new] = editor.knowledge.facts[output]
+    editor.inference.facts[new] = editor.inference.facts[output]
     copy = links.unattached_node("", "Identity", [], [], 1)
     if producer is None:
         new.type, new.shape, graph.outputs[index] = output.type, output.shape, new
@@ -33,7 +33,7 @@ def detach_output(editor: Editor, graph: ir.Graph, index: int, suffix: str) -> i
 
 def retype(editor: Editor, value: ir.Value, dtype: ir.DataType) -> None:
     """The caller restates the value's producer and its users."""
-    facts = editor.knowledge.facts
+    facts = editor.inference.facts
     facts[value] = fact(dtype, facts.get(value, UNKNOWN).shape)
     if value.type is not None and value.dtype != dtype:
         value.type = ir.TensorType(dtype, denotation=value.type.denotation)

@@ -15,12 +15,12 @@ from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, UnsupportedError
 from onnxhone._graph.queries import Graph
 from onnxhone._graph.sizes import SizeMaker
-from onnxhone._io import tensors, traversal
-from onnxhone._io.tensors import Array, Tensor
-from onnxhone._io.validation import attribute_type, misuse, schema
-from onnxhone._operators import signatures
-from onnxhone._operators.custom import TensorInfo, operator_key, operator_name
-from onnxhone._operators.facts import UNKNOWN, fact
+from onnxhone._model.io import tensors, traversal
+from onnxhone._model.io.tensors import Array, Tensor
+from onnxhone._model.io.validation import attribute_type, misuse, schema
+from onnxhone._model.operators import signatures
+from onnxhone._model.operators.custom import TensorInfo, operator_key, operator_name
+from onnxhone._model.operators.facts import UNKNOWN, fact
 from onnxhone.dims import Dim, Size
 
 # The kinds of numpy array that a value for each kind of attribute may make.
@@ -50,7 +50,7 @@ class Builder(Graph):
         return node if not op_types or operator_name(node) in op_types else None
 
     def is_constant(self, value: ir.Value | None) -> bool:
-        return value in self._knowledge.constants or value in self._to_be_folded
+        return value in self._inference.constants or value in self._to_be_folded
 
     def make_node(
         self,
@@ -154,7 +154,7 @@ class Builder(Graph):
         given = inputs
 
         def define(function_name: str, overload: str) -> ir.Function:
-            body = functions.extract(nodes, given, results, self._knowledge.constants)
+            body = functions.extract(nodes, given, results, self._inference.constants)
             body.opset_imports.update({n.domain: self._version(n.domain) for n in body})
             declared = [ir.Attr(a.name, a.type, None) for a in stated]
             return ir.Function(domain, function_name, overload, graph=body, attributes=declared)
@@ -170,7 +170,7 @@ class Builder(Graph):
 
     def import_domain(self, domain: str, version: int) -> None:
         """Stage that the model imports this version. If it has another, the rewrite is declined."""
-        if (has := self._knowledge.opsets.get(domain, version)) != version:
+        if (has := self._inference.opsets.get(domain, version)) != version:
             raise DeclinedError(f"the model imports version {has} of {domain}, not {version}")
         self._imports[domain] = version
 
@@ -295,30 +295,30 @@ class Builder(Graph):
         return own
 
     def _version(self, domain: str, op_type: str = "") -> int:
-        knowledge = self._knowledge
+        inference = self._inference
         if domain and op_type:
-            operator = knowledge.operators.get(name := f"{domain}::{op_type}")
-            if operator is None and (nearest := knowledge.misspelt(name)):
+            operator = inference.operators.get(name := f"{domain}::{op_type}")
+            if operator is None and (nearest := inference.misspelt(name)):
                 raise InvalidRewriteError(f"there is no operator {name!r}{nearest}")
-            if operator and operator.version and domain not in knowledge.opsets:
+            if operator and operator.version and domain not in inference.opsets:
                 self._imports.setdefault(domain, operator.version)
-        return knowledge.opsets.get(domain) or self._imports.get(domain, 1)
+        return inference.opsets.get(domain) or self._imports.get(domain, 1)
 
     def _stage(self, name: str, tensor: Tensor) -> ir.Value:
         value = ir.Value(name=name or "constant")
         self._constants[value] = tensor
-        self._knowledge.set_constant(value, tensor)
+        self._inference.set_constant(value, tensor)
         return value
 
     def _discard(self) -> None:
         """Forget whatever was staged and has not become part of the graph."""
         for value in self._constants:
             if not value.is_initializer():
-                self._knowledge.forget(value)
+                self._inference.forget(value)
         for node in self._nodes:
             if node.graph is None:
                 for value in (v for inner in traversal.walk([node]) for v in inner.outputs):
-                    self._knowledge.forget(value)
+                    self._inference.forget(value)
 
     def _place_operands(
         self, op_type: str, inputs: list[Any], attributes: dict[str, Any], outputs: int
@@ -350,7 +350,7 @@ class Builder(Graph):
 
     def _fixed(self, operand: Any) -> Any:
         if isinstance(operand, ir.Value) and self.is_constant(operand):
-            return self._knowledge.array(operand).tolist()
+            return self._inference.array(operand).tolist()
         if _holds_values(operand):
             raise DeclinedError(f"opset {self.main_opset} needs a constant where there is none")
         return np.asarray(operand).tolist()
@@ -392,10 +392,10 @@ class Builder(Graph):
             kind = InvalidRewriteError if is_mixed else UnsupportedError
             raise kind(f"the new {node.op_type} {fault}")
         if traversal.subgraphs(node):
-            for value, known in zip(node.outputs, control_flow.infer(self._knowledge, node, 0)):
-                self._facts[value] = self._knowledge.completed(value, known)
+            for value, known in zip(node.outputs, control_flow.infer(self._inference, node, 0)):
+                self._facts[value] = self._inference.completed(value, known)
             return
-        outcome = self._knowledge.outcome(node)
+        outcome = self._inference.outcome(node)
         axis, shape = (
             node.attributes.get("axis"),
             self._facts.get(node.inputs[0], UNKNOWN).shape if node.inputs else None,
@@ -411,10 +411,10 @@ class Builder(Graph):
                 f"the new {node.op_type} has the axis {axis.value}, but a rank of {len(shape)}"
             )
         # In a branch that never runs, the old nodes can contradict themselves too.
-        if outcome.contradiction and not self._knowledge.outcome(self._root).contradiction:
+        if outcome.contradiction and not self._inference.outcome(self._root).contradiction:
             raise InvalidRewriteError(f"the new {node.op_type} {outcome.contradiction}")
         for value, known in zip(node.outputs, outcome.outputs):
-            self._facts[value] = self._knowledge.completed(value, known)
+            self._facts[value] = self._inference.completed(value, known)
 
 
 def _holds_values(operand: Any) -> bool:

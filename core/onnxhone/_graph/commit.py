@@ -11,9 +11,9 @@ from onnxhone._graph import annotation, links
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, is_weight
-from onnxhone._io import traversal
-from onnxhone._io.validation import callee, misuse
-from onnxhone._operators.facts import UNKNOWN, Fact
+from onnxhone._model.io import traversal
+from onnxhone._model.io.validation import callee, misuse
+from onnxhone._model.operators.facts import UNKNOWN, Fact
 
 _FUNCTIONS_SINCE = 8  # The IR version.
 _FREE_TO_REPEAT = ops.LAYOUT | {"Identity", "Expand", "Shape", "Size", "Constant"}
@@ -24,19 +24,19 @@ class Change(NamedTuple):
     added: Sequence[ir.Node]
 
 
-class Fallout(NamedTuple):
+class DeadCode(NamedTuple):
     """What loses its last use when some values are replaced."""
 
     nodes: dict[ir.Node, None]  # Users come before what they read.
     constants: list[ir.Value]
 
 
-def fallout(
+def dead_code(
     editor: Editor, replaced: Iterable[ir.Value], reused: Iterable[ir.Value | None] = ()
-) -> Fallout:
+) -> DeadCode:
     """`reused` are the values that the replacement reads."""
-    gone, needed, knowledge = set(replaced), set(reused), editor.knowledge
-    found, lost = Fallout({}, []), Counter[ir.Value]()
+    gone, needed, inference = set(replaced), set(reused), editor.inference
+    found, lost = DeadCode({}, []), Counter[ir.Value]()
 
     def unused(value: ir.Value) -> bool:
         return value in gone or not (
@@ -48,7 +48,7 @@ def fallout(
         node = suspects.pop()
         if node is None or node in found.nodes or not all(map(unused, node.outputs)):
             continue
-        if gone.isdisjoint(node.outputs) and knowledge.must_run(node):
+        if gone.isdisjoint(node.outputs) and inference.must_run(node):
             continue
         found.nodes[node] = None
         for value in filter(None, node.inputs):
@@ -56,12 +56,12 @@ def fallout(
             if not unused(value):
                 continue
             suspects.append(value.producer())
-            if value.is_initializer() and value in knowledge.constants:
+            if value.is_initializer() and value in inference.constants:
                 found.constants.append(value)
     return found
 
 
-def check_kept(editor: Editor, replaced: Iterable[ir.Value], leaving: Fallout) -> None:
+def check_kept(editor: Editor, replaced: Iterable[ir.Value], leaving: DeadCode) -> None:
     policy = editor.policy
     if not policy.keeps_anything:
         return
@@ -72,10 +72,10 @@ def check_kept(editor: Editor, replaced: Iterable[ir.Value], leaving: Fallout) -
         raise DeclinedError(f"{kept[0]!r} is to be kept")
 
 
-def growth(editor: Editor, added: int, leaving: Fallout) -> int:
+def growth(editor: Editor, added: int, leaving: DeadCode) -> int:
     """By how many bytes constants grow. Declines the rewrite if that is too many."""
     if not editor.policy.allows_growth(added, from_weight=True):
-        constants = editor.knowledge.constants
+        constants = editor.inference.constants
         leaves = [*leaving.constants, *(value for node in leaving.nodes for value in node.outputs)]
         added -= sum(constants[value].nbytes for value in leaves if value in constants)
         read = [constants[v] for node in leaving.nodes for v in node.inputs if v in constants]
@@ -85,7 +85,7 @@ def growth(editor: Editor, added: int, leaving: Fallout) -> int:
     return 0
 
 
-def clear_away(editor: Editor, leaving: Fallout) -> None:
+def clear_away(editor: Editor, leaving: DeadCode) -> None:
     for node in leaving.nodes:
         editor.remove(node)
     for value in leaving.constants:
@@ -105,12 +105,12 @@ def commit(
     A `trusted` rewrite is a core step's, which may move what patterns may not. A `demanded` one
     is a lowering, which need not pay. `accept` has the last word.
     """
-    plan = _Plan(builder, matched)
-    plan.check_valid()
-    plan.check_wanted(only_if_smaller, trusted, demanded)
+    transaction = _Transaction(builder, matched)
+    transaction.check_valid()
+    transaction.check_wanted(only_if_smaller, trusted, demanded)
     if accept is not None:
-        accept(Change(list(plan.leaving.nodes), plan.nodes))
-    return plan.carry_out()
+        accept(Change(list(transaction.leaving.nodes), transaction.nodes))
+    return transaction.carry_out()
 
 
 def amend(
@@ -137,13 +137,13 @@ def amend(
     draft = links.unattached_node(node.domain, op_type, inputs, stated, outputs)
     if (fault := misuse(draft, opset)) and not misuse(node, opset):
         raise InvalidRewriteError(f"the restated {traversal.describe(node)} {fault}")
-    plan = _Plan(builder, (), [value for value in inputs if value])
-    plan.check_valid()
-    plan.carry_out()
+    transaction = _Transaction(builder, (), [value for value in inputs if value])
+    transaction.check_valid()
+    transaction.carry_out()
     builder._editor.restate(node, draft)
 
 
-class _Plan:
+class _Transaction:
     def __init__(
         self, builder: Builder, matched: Sequence[ir.Node], read: Sequence[ir.Value] | None = None
     ) -> None:
@@ -151,7 +151,7 @@ class _Plan:
         self.read, self.growth = read, 0
         self.builder, self.editor, self.matched = builder, builder._editor, matched
         self.root, self.graph = builder._root, builder._scope
-        self.facts = self.editor.knowledge.facts
+        self.facts = self.editor.inference.facts
         # A staged value that replaces an old one *becomes* it: name, users and all.
         self.becomes: dict[ir.Value, ir.Value] = {}
         self.aliases: dict[ir.Value, ir.Value] = {}  # Old values whose users read another.
@@ -167,7 +167,7 @@ class _Plan:
         for old in self.replaced:
             self._settle(old, self._final(old))
         self.nodes, self.constants, self.reused = self._needed()
-        self.leaving = fallout(self.editor, self.replaced, self.reused)
+        self.leaving = dead_code(self.editor, self.replaced, self.reused)
 
     def _final(self, value: ir.Value) -> ir.Value:
         for _ in range(len(self.replaced) + 1):
@@ -293,7 +293,7 @@ class _Plan:
         return None
 
     def carry_out(self) -> Change:
-        editor, knowledge = self.editor, self.editor.knowledge
+        editor, inference = self.editor, self.editor.inference
         near = self._first()
         old_facts = {old: self.facts.get(old, UNKNOWN) for old in self.replaced}
         stem = self.root.outputs[0].name or self.root.op_type
@@ -306,15 +306,15 @@ class _Plan:
         self._name_nodes()
 
         def insert(node: ir.Node, graph: ir.Graph) -> None:
-            knowledge.opsets.setdefault(node.domain, self.builder._version(node.domain))
+            inference.opsets.setdefault(node.domain, self.builder._version(node.domain))
             for index, new in enumerate(node.outputs):
                 if (old := self.becomes.get(new)) is None:
                     if new.name != "":  # An output that a copied node leaves out.
                         new.name = editor.value_names.fresh(new.name or f"{stem}_{node.op_type}")
                     continue
                 editor.hand_over(old, node, index)
-                knowledge.constants.pop(old, None)
-                if knowledge.add(old, self.facts.pop(new)):
+                inference.constants.pop(old, None)
+                if inference.add(old, self.facts.pop(new)):
                     editor.changed(old)
             inputs = [v and actual.get(final := self._final(v), final) for v in node.inputs]
             editor.insert(node, graph, inputs, near)
@@ -349,24 +349,24 @@ class _Plan:
         return old or staged
 
     def _alias(self, old: ir.Value, new: ir.Value) -> None:
-        editor, knowledge = self.editor, self.editor.knowledge
+        editor, inference = self.editor, self.editor.inference
         # What is known inside a subgraph may not hold outside it.
-        if new.graph is self.graph and new not in knowledge.constants:
+        if new.graph is self.graph and new not in inference.constants:
             known = self.facts.get(new, UNKNOWN)
-            if knowledge.add(new, self.facts[old]) | knowledge.add(new, known):
+            if inference.add(new, self.facts[old]) | inference.add(new, known):
                 editor.changed(new)
         if old.is_graph_output():
             producer, index = new.producer(), new.index()
             assert producer is not None and index is not None
             self.facts[old] = self.facts[new]
-            if new in knowledge.constants:
-                knowledge.constants[old] = knowledge.constants[new]
+            if new in inference.constants:
+                inference.constants[old] = inference.constants[new]
             editor.hand_over(old, producer, index)
             editor.enqueue(producer)
             old, new = new, old
         editor.redirect(old, new)
         if old.producer() not in editor.position:
-            knowledge.forget(old)
+            inference.forget(old)
 
     def _name_nodes(self) -> None:
         """The principal old node passes on its name and metadata; other nodes get a prefix."""

@@ -1,19 +1,14 @@
 """Inference through nodes that own subgraphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import onnx_ir as ir
 
-from onnxhone._io.traversal import subgraphs, walk
-from onnxhone._operators.call import vagueness
-from onnxhone._operators.facts import UNKNOWN, Fact, fact
+from onnxhone._model.io.traversal import subgraphs, walk
+from onnxhone._model.operators.call import vagueness
+from onnxhone._model.operators.facts import UNKNOWN, Fact, fact
 from onnxhone.dims import Size
-
-if TYPE_CHECKING:
-    from onnxhone._graph.knowledge import Knowledge
 
 # Each level of loops may infer its body several times, so deep ones assume nothing.
 _DEEPEST_GUESS = 3
@@ -22,39 +17,51 @@ _SHAPED_BY_OPERANDS = frozenset(
 )
 
 
-def infer(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact]:
+class Outer(Protocol):
+    """What these rules ask of the inference that calls them."""
+
+    facts: dict[ir.Value, Fact]
+    opsets: dict[str, int]
+
+    def infer_body(self, graph: ir.Graph, inputs: Sequence[Fact], depth: int) -> list[Fact]: ...
+    def declared(self, value: ir.Value, shape: bool = True) -> Fact: ...
+    def is_standard(self, node: ir.Node) -> bool: ...
+    def at_least(self, a: Size, b: Size) -> bool: ...
+
+
+def infer(inference: Outer, node: ir.Node, depth: int) -> list[Fact]:
     """The facts of a node's outputs. Those of the values inside it are set on the way."""
-    standard = not node.domain and knowledge.is_standard(node)
+    standard = not node.domain and inference.is_standard(node)
     rule = _RULES.get(node.op_type) if standard else None
-    found = rule(knowledge, node, depth) if rule else None
+    found = rule(inference, node, depth) if rule else None
     if found is None:
         for graph in subgraphs(node):
-            knowledge.infer_body(graph, [knowledge.declared(v, False) for v in graph.inputs], depth)
+            inference.infer_body(graph, [inference.declared(v, False) for v in graph.inputs], depth)
     if found is None or len(found) != len(node.outputs):
         found = [UNKNOWN] * len(node.outputs)
     outputs = zip(node.outputs, found)
-    return [knowledge.declared(v, shape=not standard) if f is UNKNOWN else f for v, f in outputs]
+    return [inference.declared(v, shape=not standard) if f is UNKNOWN else f for v, f in outputs]
 
 
-def _if(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact]:
+def _if(inference: Outer, node: ir.Node, depth: int) -> list[Fact]:
     then, otherwise = (
-        knowledge.infer_body(node.attributes[name].value, [], depth)
+        inference.infer_body(node.attributes[name].value, [], depth)
         for name in ("then_branch", "else_branch")
     )
     return [_common(a, b) for a, b in zip(then, otherwise)]
 
 
-def _loop(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact] | None:
+def _loop(inference: Outer, node: ir.Node, depth: int) -> list[Fact] | None:
     body: ir.Graph = node.attributes["body"].value
-    start = _facts(knowledge, node.inputs[2:])
+    start = _facts(inference, node.inputs[2:])
     if len(body.inputs) != 2 + len(start) or len(body.outputs) <= len(start):
         return None
     counter = fact(ir.DataType.INT64, () if body.inputs[0].shape == () else None)
-    carried, results = _steady(knowledge, body, [counter, fact(ir.DataType.BOOL)], start, [], depth)
+    carried, results = _steady(inference, body, [counter, fact(ir.DataType.BOOL)], start, [], depth)
     # After no trip at all, runtimes make up a stacked output's other sizes from its annotation.
-    trips, condition = _facts(knowledge, [*node.inputs, None][:2])
+    trips, condition = _facts(inference, [*node.inputs, None][:2])
     runs = all(
-        value is None or (known.exact and knowledge.at_least(known.values[0], 1))  # type: ignore[index, arg-type]
+        value is None or (known.exact and inference.at_least(known.values[0], 1))  # type: ignore[index, arg-type]
         for value, known in zip(node.inputs, (trips, condition))
     )
     return [*carried, *(_stacked(f, 0, None) if runs else fact(f.dtype) for f in results)]
@@ -93,11 +100,11 @@ def computed_shapes(body: ir.Graph) -> Iterator[str]:
             yield from names and [*names, node.outputs[0].name or ""]
 
 
-def _scan(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact] | None:
+def _scan(inference: Outer, node: ir.Node, depth: int) -> list[Fact] | None:
     body: ir.Graph = node.attributes["body"].value
-    if knowledge.opsets[""] < 9 or len(body.inputs) != len(node.inputs):
+    if inference.opsets[""] < 9 or len(body.inputs) != len(node.inputs):
         return None
-    given, count = _facts(knowledge, node.inputs), node.attributes["num_scan_inputs"].value
+    given, count = _facts(inference, node.inputs), node.attributes["num_scan_inputs"].value
     length, items = None, []
     for known, axis in zip(
         given[-count:], node.attributes.get_ints("scan_input_axes") or [0] * count
@@ -109,13 +116,13 @@ def _scan(knowledge: Knowledge, node: ir.Node, depth: int) -> list[Fact] | None:
         )
         length = shape.pop(axis) if shape else length
         items.append(fact(known.dtype, shape))
-    carried, results = _steady(knowledge, body, [], given[:-count], items, depth)
+    carried, results = _steady(inference, body, [], given[:-count], items, depth)
     axes = node.attributes.get_ints("scan_output_axes") or [0] * len(results)
     return [*carried, *(_stacked(known, axis, length) for known, axis in zip(results, axes))]
 
 
 def _steady(
-    knowledge: Knowledge,
+    inference: Outer,
     body: ir.Graph,
     before: list[Fact],
     start: list[Fact],
@@ -130,15 +137,15 @@ def _steady(
         fact(f.dtype, f.shape if depth < _DEEPEST_GUESS else None, other=f.other) for f in start
     ]
     while True:
-        results = knowledge.infer_body(body, [*before, *carried, *after], depth)[bool(before) :]
+        results = inference.infer_body(body, [*before, *carried, *after], depth)[bool(before) :]
         kept = [_common(a, b) for a, b in zip(carried, results)]
         if all(a.shape == b.shape for a, b in zip(kept, carried)):
             return kept, results[len(carried) :]
         carried = kept
 
 
-def _facts(knowledge: Knowledge, values: Sequence[ir.Value | None]) -> list[Fact]:
-    return [UNKNOWN if value is None else knowledge.facts.get(value, UNKNOWN) for value in values]
+def _facts(inference: Outer, values: Sequence[ir.Value | None]) -> list[Fact]:
+    return [UNKNOWN if value is None else inference.facts.get(value, UNKNOWN) for value in values]
 
 
 def _common(a: Fact, b: Fact) -> Fact:
@@ -156,7 +163,7 @@ def _stacked(item: Fact, axis: int, length: Size | None) -> Fact:
     return fact(item.dtype, shape)
 
 
-_RULES: dict[str, Callable[[Knowledge, ir.Node, int], list[Fact] | None]] = {
+_RULES: dict[str, Callable[[Outer, ir.Node, int], list[Fact] | None]] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

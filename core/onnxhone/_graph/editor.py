@@ -8,19 +8,19 @@ from typing import cast
 import onnx_ir as ir
 
 from onnxhone._graph import links
-from onnxhone._graph.knowledge import Knowledge
+from onnxhone._graph.inference import Inference
 from onnxhone._graph.names import Names
 from onnxhone._graph.policy import Policy
 from onnxhone._graph.pool import ConstantPool
-from onnxhone._io import traversal
-from onnxhone._operators.facts import Fact
+from onnxhone._model.io import traversal
+from onnxhone._model.operators.facts import Fact
 
 _FEW_USERS = 4  # More siblings than this are left for the next sweep to look at.
 
 
 class Editor:
-    def __init__(self, knowledge: Knowledge, policy: Policy, shares: bool = True) -> None:
-        self.knowledge, self.policy, self.model = knowledge, policy, knowledge.model
+    def __init__(self, inference: Inference, policy: Policy, shares: bool = True) -> None:
+        self.inference, self.policy, self.model = inference, policy, inference.model
         self.pool = ConstantPool() if shares else None
         # The live nodes. A position is never below that of a node it depends on; ties are common.
         self.position: dict[ir.Node, int] = {}
@@ -51,7 +51,7 @@ class Editor:
 
     def is_live(self, value: ir.Value) -> bool:
         producer = value.producer()
-        return producer in self.position if producer else value in self.knowledge.facts
+        return producer in self.position if producer else value in self.inference.facts
 
     def sort(self) -> None:
         for graph in reversed(self.graphs()):
@@ -79,11 +79,11 @@ class Editor:
                 return node
         return None
 
-    def changed(self, value: ir.Value, knowledge_too: bool = True) -> None:
+    def changed(self, value: ir.Value, inference_too: bool = True) -> None:
         """Note that a value has a new producer, or is better known."""
         for user, _ in links.uses(value):
             self.enqueue(user)
-            if knowledge_too:
+            if inference_too:
                 self.stale.add(user)
 
     def insert(
@@ -107,7 +107,7 @@ class Editor:
         self.version += 1
         for value in node.outputs:
             if value.producer() is node:
-                self.knowledge.forget(value)
+                self.inference.forget(value)
         for operand in node.inputs:
             if operand is not None:
                 self.lost_user(operand)
@@ -135,13 +135,13 @@ class Editor:
         node.attributes.clear()
         node.attributes.update(like.attributes)
         links.set_outputs(node, node.outputs[: len(like.outputs)])
-        self.knowledge.forget_attributes(node)
+        self.inference.forget_attributes(node)
         self.version += 1
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Make the users of `old` read `new`."""
-        facts = self.knowledge.facts
-        constants = self.knowledge.constants
+        facts = self.inference.facts
+        constants = self.inference.constants
         self.changed(
             old, facts.get(old) is not facts.get(new) or (new in constants and old not in constants)
         )
@@ -160,27 +160,27 @@ class Editor:
         """Make `value` an output of `node`, in place of the one it has."""
         self.vacate(value)
         links.set_output(node, index, value)
-        self.changed(value, knowledge_too=False)
+        self.changed(value, inference_too=False)
         if node in self.position:
             self._keep_order(node)
 
     def make_constant(self, value: ir.Value, graph: ir.Graph, tensor: ir.TensorProtocol) -> None:
         """Make an initializer of `value`, which may be new or a node's output."""
         self.vacate(value)
-        known = self.knowledge.facts.get(value)
+        known = self.inference.facts.get(value)
         value.const_value = tensor
         if not value.is_graph_output() or value.type is None:
             value.type, value.shape = ir.TensorType(tensor.dtype), cast(ir.Shape, tensor.shape)
         graph.initializers.add(value)
-        was_constant = value in self.knowledge.constants
-        self.knowledge.set_constant(value, tensor)
-        self.changed(value, not was_constant or known is not self.knowledge.facts[value])
+        was_constant = value in self.inference.constants
+        self.inference.set_constant(value, tensor)
+        self.changed(value, not was_constant or known is not self.inference.facts[value])
         self.new_constants.append(value)
 
     def drop_constant(self, value: ir.Value) -> None:
         assert value.graph is not None and value.name is not None
         del value.graph.initializers[value.name]
-        self.knowledge.forget(value)
+        self.inference.forget(value)
         value.const_value = None
 
     def vacate(self, value: ir.Value) -> None:
@@ -189,7 +189,7 @@ class Editor:
         if producer in self.position and producer is not None and index is not None:
             stand_in = ir.Value(name=self.value_names.fresh(f"{value.name}_unused"))
             links.set_output(producer, index, stand_in)
-            self.knowledge.facts[stand_in] = self.knowledge.facts[value]
+            self.inference.facts[stand_in] = self.inference.facts[value]
         links.release(value)
 
     def lost_user(self, value: ir.Value) -> None:

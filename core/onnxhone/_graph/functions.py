@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from onnxhone._graph.policy import DeclinedError
-from onnxhone._io import tensors, traversal
+from onnxhone._model.io import tensors, traversal
 
 _OVERLOADS_SINCE = 10  # The IR version.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from onnxhone._io import traversal
+from onnxhone._model.io import traversal
 
 _LONGEST_STEM = 200
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import ops
-from onnxhone._graph.knowledge import Knowledge
-from onnxhone._io.tensors import Array, adopt
-from onnxhone._operators import signatures
-from onnxhone._operators.call import Call, UndecidedError, axes_of, axis_of, known, shape_rule
-from onnxhone._operators.indexing import slice_bound
-from onnxhone._operators.inference import GIVING_UP
+from onnxhone._graph.inference import Inference
+from onnxhone._model.io.tensors import Array, adopt
+from onnxhone._model.operators import signatures
+from onnxhone._model.operators.call import Call, UndecidedError, axes_of, axis_of, known, shape_rule
+from onnxhone._model.operators.indexing import slice_bound
+from onnxhone._model.operators.inference import GIVING_UP
 from onnxhone.dims import Size
 
 _WINDOWED = (
@@ -33,45 +33,45 @@ def python_value(attribute: ir.Attr) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def attribute(knowledge: Knowledge, node: ir.Node, name: str) -> Any:
+def attribute(inference: Inference, node: ir.Node, name: str) -> Any:
     stated = node.attributes.data.get(name)
     if stated is not None:
         return python_value(stated)
     if not node.domain and any(m.attribute == name for m in signatures.MOVED.get(node.op_type, ())):
-        return operand(knowledge, node, name, None)
-    return default(knowledge, node, name)
+        return operand(inference, node, name, None)
+    return default(inference, node, name)
 
 
-def operand(knowledge: Knowledge, node: ir.Node, name: str, index: int | None) -> Any:
+def operand(inference: Inference, node: ir.Node, name: str, index: int | None) -> Any:
     positions = signatures.input_positions(node.op_type, node.domain)
     index = positions.get(name) if index is None else index
     value = node.inputs[index] if index is not None and index < len(node.inputs) else None
     found: Any
     if value is not None:
-        if value not in knowledge.constants:
+        if value not in inference.constants:
             return None
-        found = knowledge.array(value).tolist()
+        found = inference.array(value).tolist()
     else:
         names = [name, *(other for other, position in positions.items() if position == index)]
         stated = next((node.attributes.data[n] for n in names if n in node.attributes.data), None)
-        found = default(knowledge, node, name) if stated is None else python_value(stated)
+        found = default(inference, node, name) if stated is None else python_value(stated)
     if name == "axes" and isinstance(found, int):
         return [found]
     if name == "axes" and found == []:
-        return default(knowledge, node, name) if node.op_type in ops.REDUCTIONS else None
+        return default(inference, node, name) if node.op_type in ops.REDUCTIONS else None
     if name in ("k", "K", "min", "max", "value", "constant_value") and isinstance(found, list):
         return found[0] if len(found) == 1 else None
     return found
 
 
-def default(knowledge: Knowledge, node: ir.Node, name: str) -> Any:
+def default(inference: Inference, node: ir.Node, name: str) -> Any:
     """What an absent attribute or input stands for, or None if that cannot be told."""
-    opset = knowledge.opsets.get(node.domain, 1)
+    opset = inference.opsets.get(node.domain, 1)
     stated = signatures.defaults(node.op_type, node.domain, opset).get(name)
     rule = None if node.domain else _PROSE.get((node.op_type, name))
     if rule is None:
         return stated
-    call = knowledge.call(node)  # As it would be without this operand.
+    call = inference.call(node)  # As it would be without this operand.
     call.attributes[name] = stated
     position = signatures.input_positions(node.op_type).get(name)
     if position is not None and call.has(position):
@@ -82,8 +82,8 @@ def default(knowledge: Knowledge, node: ir.Node, name: str) -> Any:
         return None
 
 
-def slices(knowledge: Knowledge, node: ir.Node) -> dict[int, tuple[Size, Size, int]] | None:
-    call = knowledge.call(node)
+def slices(inference: Inference, node: ir.Node) -> dict[int, tuple[Size, Size, int]] | None:
+    call = inference.call(node)
     found = {}
     try:
         shape, starts, ends = known(call.shape()), known(call.sizes(1)), known(call.sizes(2))
@@ -113,12 +113,12 @@ def equals(array: Array, number: float) -> bool:
     return bool(array.item() == held and not lost)
 
 
-def uniform(knowledge: Knowledge, value: ir.Value) -> Any:
-    tensor = knowledge.constants[value]
+def uniform(inference: Inference, value: ir.Value) -> Any:
+    tensor = inference.constants[value]
     if not tensor.size or tensor.dtype == ir.DataType.STRING or tensor.dtype.bitwidth < 8:
         return None
     if tensor.size == 1:
-        return knowledge.array(value).item()
+        return inference.array(value).item()
     width, first = tensor.dtype.bitwidth // 8, b""
     for chunk in adopt(tensor).chunks(1 << 16):
         first = first or chunk[:width]

@@ -3,16 +3,13 @@
 import fnmatch
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import onnx_ir as ir
 
 from onnxhone._errors import NoMatch
-from onnxhone._io.tensors import LARGE
-from onnxhone._operators.custom import operator_key
-
-if TYPE_CHECKING:
-    from onnxhone._backends.target import Target
+from onnxhone._model.io.tensors import LARGE
+from onnxhone._model.operators.custom import operator_key
 
 _FREE = 512  # Growth that a removed node about pays for.
 _LEAST_ALLOWANCE = 32 << 10
@@ -30,6 +27,17 @@ class UnsupportedError(InvalidRewriteError):
     """The opset lacks an operator, or that operator for a type. A lowering may just decline."""
 
 
+class Legality(Protocol):
+    """Which nodes may come into the graph. Its text says who asks; `g` is the queries."""
+
+    @property
+    def max_rank(self) -> int | None: ...
+    @property
+    def contextual(self) -> Collection[str]: ...
+    def refusal(self, g: Any, node: ir.Node) -> str | None: ...
+    def avoids(self, node: ir.Node) -> bool: ...
+
+
 class Policy:
     def __init__(
         self,
@@ -39,7 +47,7 @@ class Policy:
         weights: int = 0,
         pinned: Collection[str] = (),
         options: Mapping[Any, Any] | None = None,
-        target: "Target | None" = None,
+        target: Legality | None = None,
     ) -> None:
         self.options, self.target = options or {}, target or None
         self.avoided = frozenset(map(operator_key, avoid_op))

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from onnxhone._io.tensors import Tensor, adopt
+from onnxhone._model.io.tensors import Tensor, adopt
 
 _PREFIX = 256
 _MOST_RIVALS = 8  # Tensors that begin alike, such as padded tables, are not all compared.

@@ -10,11 +10,11 @@ from onnxhone._errors import NoMatch
 from onnxhone._graph import links, operands
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.option import Option
-from onnxhone._io import traversal
-from onnxhone._io.tensors import Array
-from onnxhone._operators import signatures
-from onnxhone._operators.custom import operator_name
-from onnxhone._operators.facts import UNKNOWN, Fact
+from onnxhone._model.io import traversal
+from onnxhone._model.io.tensors import Array
+from onnxhone._model.operators import signatures
+from onnxhone._model.operators.custom import operator_name
+from onnxhone._model.operators.facts import UNKNOWN, Fact
 from onnxhone.dims import Size
 
 T = TypeVar("T")
@@ -32,15 +32,15 @@ class Graph:
     """Read-only queries. A `get_` query on something unknown ends the match without a result."""
 
     def __init__(self, editor: Editor, scope: ir.Graph | None = None) -> None:
-        self._editor, self._knowledge = editor, editor.knowledge
-        self._facts: dict[Any, Fact] = editor.knowledge.facts
+        self._editor, self._inference = editor, editor.inference
+        self._facts: dict[Any, Fact] = editor.inference.facts
         self._scope = editor.model.graph if scope is None else scope
         self._shared: dict[Hashable, Any] = {}
         self._shared_version = -1
 
     @property
     def main_opset(self) -> int:
-        return self._knowledge.opsets.get("", 0)
+        return self._inference.opsets.get("", 0)
 
     @property
     def inputs(self) -> list[ir.Value]:
@@ -106,50 +106,50 @@ class Graph:
 
     def at_least(self, a: Size, b: Size) -> bool:
         """Whether a >= b in every run that the model gets through."""
-        return self._knowledge.at_least(a, b)
+        return self._inference.at_least(a, b)
 
     # Contents
 
     def is_constant(self, value: Operand) -> bool:
         """An initializer that is also an input is only a default, and does not count."""
-        return value in self._knowledge.constants
+        return value in self._inference.constants
 
     def get_computed_constant(self, value: Operand) -> Array | None:
         """A constant's array, read from disk if need be; None for any other value."""
-        if value in self._knowledge.constants:
-            return self._knowledge.array(value)
+        if value in self._inference.constants:
+            return self._inference.array(value)
         if self.is_constant(value):
             raise UnknownError(f"{_name(value)} is not folded yet")
         return None
 
     def get_constant_loader(self, value: Operand) -> Callable[[], Array]:
         """A function that reads a constant, even after the constant has left the graph."""
-        if value not in self._knowledge.constants:
+        if value not in self._inference.constants:
             raise UnknownError(f"{_name(value)} is not a constant")
-        return self._knowledge.constants[value].numpy
+        return self._inference.constants[value].numpy
 
     def is_constant_scalar(self, value: Operand, number: float | None = None) -> bool:
         """Whether a value is a one-element constant, of any rank; with `number`, exactly that."""
-        if value not in self._knowledge.constants or set(self._facts[value].shape or ()) - {1}:
+        if value not in self._inference.constants or set(self._facts[value].shape or ()) - {1}:
             return False
         assert value is not None
-        return number is None or operands.equals(self._knowledge.array(value), number)
+        return number is None or operands.equals(self._inference.array(value), number)
 
     def get_constant_scalar(self, value: Operand) -> Any:
         """The element of a constant that has one, as a Python number."""
         if value is None or not self.is_constant_scalar(value):
             raise UnknownError(f"{_name(value)} is not a constant scalar")
-        return self._knowledge.array(value).item()
+        return self._inference.array(value).item()
 
     def get_uniform(self, value: Operand) -> Any:
         """The Python number that every element equals, or None. It sees through `ops.MOVING`."""
         for _ in range(8):
             if value is None:
                 return None
-            if value in self._knowledge.constants:
-                return operands.uniform(self._knowledge, value)
+            if value in self._inference.constants:
+                return operands.uniform(self._inference, value)
             producer = value.producer()
-            if producer is None or producer.domain or not self._knowledge.is_standard(producer):
+            if producer is None or producer.domain or not self._inference.is_standard(producer):
                 return None
             if producer.op_type == "ConstantOfShape":
                 return self.get_attribute(producer, "value").item()
@@ -223,7 +223,7 @@ class Graph:
 
     def get_attribute(self, node: ir.Node, name: str, default: Any = None) -> Any:
         """An attribute as a Python value, or its default, whether a schema or prose states it."""
-        found = operands.attribute(self._knowledge, node, name)
+        found = operands.attribute(self._inference, node, name)
         return default if found is None else found
 
     def get_attributes(self, node: ir.Node) -> dict[str, Any]:
@@ -246,14 +246,14 @@ class Graph:
         An absent one reads as its default, so None means that it is not constant. `index` says
         which input it is, for an operator that onnx does not define.
         """
-        return operands.operand(self._knowledge, node, name, index)
+        return operands.operand(self._inference, node, name, index)
 
     def get_slices(self, node: ir.Node) -> dict[int, tuple[Size, Size, int]]:
         """For each axis that a Slice cuts: start and stop, both from 0 to the size, and the step.
 
         Only forward slices with known bounds are described.
         """
-        found = operands.slices(self._knowledge, node)
+        found = operands.slices(self._inference, node)
         if found is None:
             raise UnknownError(
                 f"the bounds of {traversal.describe(node)} are not known, or go backwards"
@@ -262,7 +262,7 @@ class Graph:
 
     def has_side_effects(self, node: ir.Node) -> bool:
         """Whether a node is random, or of unknown meaning, or holds or calls one that is."""
-        return self._knowledge.has_side_effects(node)
+        return self._inference.has_side_effects(node)
 
 
 def _name(value: Operand) -> str:

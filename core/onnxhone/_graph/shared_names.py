@@ -16,9 +16,9 @@ import onnx_ir as ir
 
 from onnxhone import ops
 from onnxhone._graph.names import Names
-from onnxhone._operators.call import UndecidedError, known
-from onnxhone._operators.facts import UNKNOWN, Fact
-from onnxhone._operators.inference import Outcome
+from onnxhone._model.operators.call import UndecidedError, known
+from onnxhone._model.operators.facts import UNKNOWN, Fact
+from onnxhone._model.operators.inference import Outcome
 from onnxhone.dims import Dim, Size
 from onnxhone.dims._algebra import product, substitute, symbol
 

@@ -1,25 +1,20 @@
 """Computing symbolic sizes at run time, in few nodes, from the graph's inputs where possible."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError
-from onnxhone._io import traversal
-from onnxhone._operators.facts import UNKNOWN, fact
+from onnxhone._model.io import traversal
+from onnxhone._model.operators.facts import UNKNOWN, fact
 from onnxhone.dims import Dim, Size
 from onnxhone.dims._algebra import Atom, of_atom, product
-
-if TYPE_CHECKING:
-    from onnxhone._graph.builder import Builder
 
 _SEARCHED = 200  # Values upstream of a rewrite that are looked at for a size.
 # Reading an inner tensor's shape takes one node, but ties that tensor down and so hinders fusion.
@@ -27,10 +22,21 @@ _CHEAP_ARITHMETIC = 2
 _OPERATORS = {"//": "Div", "min": "Min", "max": "Max"}
 
 
+class Staging(Protocol):
+    """What is asked of the builder."""
+
+    @property
+    def main_opset(self) -> int: ...
+    @property
+    def make_node(self) -> Callable[..., ir.Node]: ...
+    def at_least(self, a: Size, b: Size) -> bool: ...
+    def make_initializer(self, name: str, array: Any) -> ir.Value: ...
+
+
 class SizeMaker:
-    def __init__(self, builder: Builder, editor: Editor, root: ir.Node) -> None:
+    def __init__(self, builder: Staging, editor: Editor, root: ir.Node) -> None:
         self._builder, self._editor, self._root = builder, editor, root
-        self._facts = editor.knowledge.facts
+        self._facts = editor.inference.facts
         self._scopes = list(editor.scopes(root.graph))
         self._inputs = self._with_shapes(
             v for graph in reversed(self._scopes) for v in graph.inputs
@@ -194,7 +200,7 @@ class SizeMaker:
                 if (
                     earlier
                     and earlier not in seen
-                    and earlier not in self._editor.knowledge.constants
+                    and earlier not in self._editor.inference.constants
                 ):
                     seen.add(earlier)
                     found.append(earlier)

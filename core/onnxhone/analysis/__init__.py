@@ -3,8 +3,8 @@
 An analysis that gives up says "unknown", and unknown never allows a rewrite.
 """
 
-from onnxhone._patterns.binding import query
-from onnxhone._patterns.syntax import END
+from onnxhone._rewrite.patterns.binding import query
+from onnxhone._rewrite.patterns.syntax import END
 from onnxhone.analysis._affine import (
     PRECISE,
     Affine,

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from onnxhone import ops
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
-from onnxhone._patterns.binding import query
-from onnxhone._patterns.protocol import prefer, require
-from onnxhone._patterns.weights import MOST_READ
+from onnxhone._rewrite.patterns.binding import query
+from onnxhone._rewrite.patterns.protocol import prefer, require
+from onnxhone._rewrite.patterns.weights import MOST_READ
 
 Numbers = NDArray[np.float64]
 # In the 16-bit types, a merged constant is rounded too coarsely and overflows too soon.
@@ -121,7 +121,7 @@ def read_affine(g: Graph, node: ir.Node | None) -> Affine | None:
 @query
 def read_numbers(g: Graph, value: ir.Value | None) -> Numbers | None:
     """A constant that is small, finite and not empty."""
-    if not g.is_constant(value) or not 0 < g._knowledge.constants[value].size <= MOST_READ:  # type: ignore[index]
+    if not g.is_constant(value) or not 0 < g._inference.constants[value].size <= MOST_READ:  # type: ignore[index]
         return None
     numbers = np.array(g.get_computed_constant(value), np.float64)
     return numbers if np.isfinite(numbers).all() else None

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxhone import dims
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
-from onnxhone._patterns.protocol import require
-from onnxhone._patterns.syntax import END
+from onnxhone._rewrite.patterns.protocol import require
+from onnxhone._rewrite.patterns.syntax import END
 
 
 class Cut(NamedTuple):

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnxhone import ops
 from onnxhone._errors import NoMatch
 from onnxhone._graph.queries import Graph
-from onnxhone._operators.facts import UNKNOWN
-from onnxhone._patterns.binding import query
+from onnxhone._model.operators.facts import UNKNOWN
+from onnxhone._rewrite.patterns.binding import query
 from onnxhone.analysis._shapes import count
 from onnxhone.dims import Size
 from onnxhone.dims._algebra import bounds
@@ -128,7 +128,7 @@ _WHOLE[_T.BOOL] = Range(0, 1)
 @query
 def range_of(g: Graph, value: ir.Value | None) -> Range:
     """What a value can hold, whatever the model's inputs are."""
-    analyses = g._knowledge.analyses
+    analyses = g._inference.analyses
     if Ranges not in analyses:
         analyses[Ranges] = Ranges(g)
     found: Range = analyses[Ranges].of(value)
@@ -183,7 +183,7 @@ class Ranges:
 
     def _rule(self, value: ir.Value | None) -> tuple[slice, Rule] | None:
         node = value.producer() if value else None
-        if node is None or node.domain or not self.g._knowledge.is_standard(node):
+        if node is None or node.domain or not self.g._inference.is_standard(node):
             return None
         if self.g.is_constant(value) or self.g._facts.get(value, UNKNOWN).exact:
             return None
@@ -198,7 +198,7 @@ class Ranges:
     def _direct(self, value: ir.Value) -> Range | None:
         g = self.g
         if g.is_constant(value):
-            small = self.thorough or g._knowledge.constants[value].size <= _LARGEST_CONSTANT
+            small = self.thorough or g._inference.constants[value].size <= _LARGEST_CONSTANT
             return Range.of(g.get_computed_constant(value)) if small else None
         known = g._facts.get(value, UNKNOWN)
         if not known.exact or not known.values:

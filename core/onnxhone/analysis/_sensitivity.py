@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from onnxhone import ops
 from onnxhone._graph.queries import Graph
-from onnxhone._io import traversal
-from onnxhone._operators.custom import operator_name
-from onnxhone._patterns.binding import query
+from onnxhone._model.io import traversal
+from onnxhone._model.operators.custom import operator_name
+from onnxhone._rewrite.patterns.binding import query
 
 # These often take whole numbers to whole numbers, so a step may just as well come after them.
 _PASSING = (
@@ -26,7 +26,7 @@ def is_rounded(g: Graph, value: ir.Value | None) -> bool:
 
     The search has no limit, and an operator of unknown meaning counts as such a reader.
     """
-    analyses = g._knowledge.analyses
+    analyses = g._inference.analyses
     if _Rounded not in analyses:
         analyses[_Rounded] = _Rounded(g)
     return value in analyses[_Rounded].current()
@@ -65,8 +65,8 @@ class _Rounded:
         if node.op_type in ("Cast", "CastLike"):
             output = node.outputs[0]
             return not (g.has_type(output) and g.get_type(output).is_floating_point())
-        if not g._knowledge.is_standard(node):
-            return operator_name(node) not in g._knowledge.operators
+        if not g._inference.is_standard(node):
+            return operator_name(node) not in g._inference.operators
         return node.op_type in ops.DISCONTINUOUS or node.op_type in ("BitCast", "Range")
 
     def _sources(self, node: ir.Node) -> list[ir.Value | None]:

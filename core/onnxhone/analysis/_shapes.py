@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxhone import dims
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
-from onnxhone._patterns.binding import query
-from onnxhone._patterns.protocol import require
+from onnxhone._rewrite.patterns.binding import query
+from onnxhone._rewrite.patterns.protocol import require
 from onnxhone.dims._algebra import product
 
 Shape = Sequence[dims.Size]

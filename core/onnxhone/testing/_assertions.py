@@ -10,25 +10,25 @@ import onnx
 import onnx.parser
 import onnx_ir as ir
 
-from onnxhone._engine.record import census
-from onnxhone._engine.run import Run
+from onnxhone._check.running.distance import TOLERANCE
+from onnxhone._check.running.feeds import given_feeds
+from onnxhone._check.search.counterexamples import Effort, Search, as_test
+from onnxhone._check.search.instance import Instance, parse
+from onnxhone._check.search.running import Reference
+from onnxhone._check.search.trial import Tolerance
+from onnxhone._check.verify.comparison import Verifier
+from onnxhone._driver.report.explanation import Explanation, Listener
 from onnxhone._errors import Error
 from onnxhone._graph import links
 from onnxhone._graph.queries import Graph
-from onnxhone._hunt.instance import Instance, parse
-from onnxhone._hunt.running import Reference
-from onnxhone._hunt.search import Effort, Search, as_test
-from onnxhone._hunt.trial import Tolerance
-from onnxhone._io import reading, traversal
-from onnxhone._io.to_proto import to_proto
-from onnxhone._packs.selection import select
-from onnxhone._passes.pipeline import apply_all, load
-from onnxhone._passes.rewriting import Prepare, Rewriting
-from onnxhone._patterns.protocol import MatchResult, PatternOptimization
-from onnxhone._report.explanation import Explanation, Listener
-from onnxhone._runtime.distance import TOLERANCE
-from onnxhone._runtime.feeds import given_feeds
-from onnxhone._verify.comparison import Verifier
+from onnxhone._model.io import reading, traversal
+from onnxhone._model.io.to_proto import to_proto
+from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization
+from onnxhone._rewrite.record import census
+from onnxhone._rewrite.run import Run
+from onnxhone._target.passes.pipeline import apply_all, load
+from onnxhone._target.passes.rewriting import Prepare, Rewriting
+from onnxhone._target.selecting import select
 
 _VARIANTS = 70  # That the pattern fires on. ONNXHONE_VARIANTS sets another number.
 # A test's graph is small, so little error adds up in it.

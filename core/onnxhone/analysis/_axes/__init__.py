@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from onnxhone._errors import NoMatch
 from onnxhone._graph.queries import Graph
-from onnxhone._operators.custom import operator_name
-from onnxhone._patterns.binding import query
+from onnxhone._model.operators.custom import operator_name
+from onnxhone._rewrite.patterns.binding import query
 from onnxhone.analysis._axes import arithmetic, layers, layout, products
 from onnxhone.analysis._axes.flow import Flow, Rule, aligned
 
@@ -35,6 +35,6 @@ def has_flows(g: Graph, node: ir.Node) -> bool:
 
 def _rule(g: Graph, node: ir.Node) -> Rule | None:
     name = operator_name(node)
-    if (described := g._knowledge.operators.get(name)) is not None and described.flow:
+    if (described := g._inference.operators.get(name)) is not None and described.flow:
         return described.flow
-    return _RULES.get(name) if g._knowledge.is_standard(node) else None
+    return _RULES.get(name) if g._inference.is_standard(node) else None

@@ -1,0 +1,1 @@
+"""Running and comparing models, searching for counterexamples, and proving."""

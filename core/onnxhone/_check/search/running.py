@@ -1,0 +1,103 @@
+"""Running a small model safely, on inputs that may end a process."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxhone._check.running.runner import NoKernelError, Runner
+from onnxhone._check.search.instance import all_nodes
+from onnxhone._model.operators.custom import operator_key
+from onnxhone._target.backends.runtime import import_runtime
+
+# For "domain::Op", a function from arrays, and attributes as keywords, to an array or several.
+Reference = Mapping[str, Callable[..., Any]]
+_NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM", "Resize", "RNN"}
+_NEEDS_ELEMENTS |= {"ConcatFromSequence"}  # It lets an empty part of any shape pass.
+
+
+def runner(model: onnx.ModelProto, reference: Reference | None = None) -> Runner:
+    """In ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`."""
+    custom = {(node.domain, node.op_type) for node in all_nodes(model.graph) if node.domain}
+    if reference and not custom.isdisjoint(map(operator_key, reference)):
+        return Runner(model, "it", lambda _: _evaluator(model, reference), "onnx's evaluator")
+    custom -= {(function.domain, function.name) for function in model.functions}
+    if custom and not custom <= _registered():
+        raise NoKernelError("ONNX Runtime does not know one of its operators")
+    return Runner(_untrapped(model), "it")
+
+
+@functools.cache
+def _registered() -> set[tuple[str, str]]:
+    schemas = import_runtime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return {(schema.domain, schema.name) for schema in schemas}
+
+
+def with_inner_values(model: onnx.ModelProto) -> onnx.ModelProto:
+    opened, known = copy.deepcopy(model), {output.name for output in model.graph.output}
+    for node in model.graph.node:
+        for name in filter(None, node.output):
+            if name not in known:
+                opened.graph.output.add(name=name)
+    return opened
+
+
+def may_crash(inferred: onnx.ModelProto) -> bool:
+    """Whether a kernel that ends the process on an empty tensor may get one."""
+    graph = inferred.graph
+    if all(node.op_type not in _NEEDS_ELEMENTS for node in all_nodes(graph)):
+        return False
+    shapes = (value.type.tensor_type.shape for value in (*graph.input, *graph.value_info))
+    empty = any(d.HasField("dim_value") and not d.dim_value for s in shapes for d in s.dim)
+    return empty or any(0 in t.dims and t.dims != [0] for t in graph.initializer)
+
+
+def _untrapped(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The lowest integer over -1 ends the process, so a division by -1 is done as a product."""
+    if all(node.op_type not in ("Div", "Mod") for node in model.graph.node):
+        return model
+    safe = onnx.shape_inference.infer_shapes(model)
+    graph, nodes = safe.graph, list[onnx.NodeProto]()
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info)}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    make = onnx.helper.make_node
+    for node in map(copy.deepcopy, model.graph.node):
+        dtype = types.get(node.input[1]) if node.op_type in ("Div", "Mod") else None
+        if dtype in (onnx.TensorProto.INT32, onnx.TensorProto.INT64):
+            (a, b), (minus, flips, sign, x, y) = (
+                node.input,
+                (f"{node.output[0]}__{c}" for c in "abcde"),
+            )
+            graph.initializer.append(onnx.helper.make_tensor(minus, dtype, [], [-1]))
+            graph.initializer.append(onnx.helper.make_tensor(f"{minus}1", dtype, [], [1]))
+            nodes += [
+                make("Equal", [b, minus], [flips]),
+                make("Where", [flips, minus, f"{minus}1"], [sign]),
+            ]
+            nodes += [make("Mul", [a, sign], [x]), make("Mul", [b, sign], [y])]
+            node.input[:] = x, y
+        nodes.append(node)
+    if len(nodes) == len(graph.node):
+        return model
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    return safe
+
+
+def _evaluator(model: onnx.ModelProto, reference: Reference) -> Any:
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    def operator(name: str, function: Callable[..., Any]) -> Any:
+        def run(self: Any, *inputs: Any, **attributes: Any) -> Sequence[Any]:
+            results = function(*inputs, **attributes)
+            return tuple(results) if isinstance(results, tuple | list) else (np.asarray(results),)
+
+        domain, op_type = operator_key(name)
+        return type(op_type, (OpRun,), {"op_domain": domain, "_run": run})
+
+    evaluator = ReferenceEvaluator(model, new_ops=[operator(*item) for item in reference.items()])
+    return np.errstate(all="ignore")(lambda feeds: evaluator.run(None, feeds))

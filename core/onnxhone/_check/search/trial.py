@@ -1,0 +1,234 @@
+"""Running a model and its rewritten form, and telling a difference from rounding."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from onnxhone import ops
+from onnxhone._check.running.runner import CannotRunError, NoKernelError, Runner
+from onnxhone._check.search import edge_values
+from onnxhone._check.search.instance import Feeds, Instance, all_nodes
+from onnxhone._check.search.running import Reference, may_crash, runner, with_inner_values
+
+_T = onnx.TensorProto
+_TOLERANCE = {_T.BFLOAT16: 1e-1, _T.FLOAT16: 1e-2, _T.FLOAT: 2e-5, _T.DOUBLE: 1e-7}
+_NEGLIGIBLE = 1e-7
+_MARGIN = 8
+_PLAIN_TO_SEE = {"rtol": 1e-2, "atol": 1e-4, "equal_nan": True}
+
+
+class Tolerance(NamedTuple):
+    """A user's own: |got - want| <= atol + rtol * |want| always passes."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class Difference(NamedTuple):
+    instance: Instance
+    feeds: Feeds
+    text: str
+    plain: bool = True  # Whether any reasonable tolerance would show it.
+
+
+class Trial:
+    """`result` is the rewritten model, or what went wrong in making it."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        result: onnx.ModelProto | str,
+        assumes: Collection[str] = (),
+        tolerance: Tolerance = Tolerance(),  # noqa: B008
+        reference: Reference | None = None,
+    ) -> None:
+        self.instance, self.result, self._assumes = instance, result, assumes
+        self._tolerance, self._reference = tolerance, reference
+        self._before = runner(instance.model, reference)
+        self.ran: list[Mapping[str, int]] = []  # The values of the named sizes at which it did.
+
+    def difference(self) -> Difference | None:
+        """A titled variant differs in its graph, so it gets only the ordinary inputs."""
+        inputs, faint = edge_values.EdgeValues(self.instance, self._assumes), None
+        for number, sizes in enumerate(edge_values.bindings(self.instance, self._assumes)):
+            failures = 0
+            # The runtime lets some invalid models pass.
+            if not (valid := self.instance.inferred(sizes, strict=True)) or may_crash(valid):
+                continue
+            if not isinstance(self.result, str):
+                result = dataclasses.replace(self.instance, model=self.result).inferred(sizes)
+                if result and may_crash(result):
+                    continue
+            sets = inputs.feeds(sizes, thorough=not number)
+            for tried, feeds in enumerate(
+                itertools.islice(sets, 2) if self.instance.title else sets
+            ):
+                try:
+                    found = self.on(feeds)
+                except NoKernelError:  # That is for a backend to say.
+                    raise
+                except CannotRunError:
+                    if (failures := failures + 1) > tried >= 3:
+                        break
+                    continue
+                self.ran += [] if sizes in self.ran else [sizes]
+                if found is not None and found.plain:
+                    return found
+                faint = faint or found
+        return faint
+
+    def on(self, feeds: Feeds, floor: float = _NEGLIGIBLE) -> Difference | None:
+        """Raises `CannotRunError` if the original does not run on these inputs."""
+        wanted = self._before(feeds)
+        if isinstance(self.result, str):
+            return Difference(self.instance, feeds, self.result)
+        try:
+            results = self._after(feeds)
+        except NoKernelError:
+            raise
+        except CannotRunError as error:
+            return Difference(self.instance, feeds, f"the result does not run: {error}")
+        for index, (want, got) in enumerate(zip(_flat(wanted), _flat(results))):
+            if want.shape != got.shape:
+                text = f"an output has the shape {list(got.shape)}, not {list(want.shape)}"
+                return Difference(self.instance, feeds, text)
+            if want.tobytes() == got.tobytes():
+                continue
+            wrong = (
+                self._wrong(index, want, got, feeds, floor)
+                if want.dtype.kind == "f"
+                else want != got
+            )
+            if wrong.any():
+                at = int(np.argmax(wrong))
+                text = f"element {at} of an output is {got.item(at)}, not {want.item(at)}"
+                plain = want.dtype.kind != "f" or not np.allclose(got, want, **_PLAIN_TO_SEE)  # type: ignore[arg-type]
+                return Difference(self.instance, feeds, text + self._hint(feeds), plain)
+        return None
+
+    def _hint(self, feeds: Feeds) -> str:
+        sizes = [
+            np.abs(x[np.isfinite(x)]).max(initial=0) for x in feeds.values() if x.dtype.kind == "f"
+        ]
+        huge = max(map(float, sizes), default=0) > 1e18
+        return (
+            '; if only overflow is to blame, the pattern may declare assumes="no_overflow"'
+            * bool(huge)
+        )
+
+    @functools.cached_property
+    def _after(self) -> Runner:
+        assert not isinstance(self.result, str)
+        return runner(self.result, self._reference)
+
+    @functools.cached_property
+    def _inside(self) -> Runner:
+        return runner(with_inner_values(self.instance.model), self._reference)
+
+    @functools.cached_property
+    def precision(self) -> float:
+        """That of the narrowest float type in the original. An attribute is a float32."""
+        kinds = {dtype for dtype, _ in self.instance.types.values()}
+        models = [self.instance.model, *([] if isinstance(self.result, str) else [self.result])]
+        nodes = (node for model in models for node in all_nodes(model.graph))
+        if any(a.type == a.FLOAT for node in nodes for a in node.attribute):
+            kinds.add(_T.FLOAT)
+        return max(_TOLERANCE.get(kind, 1e-7) for kind in (*kinds, _T.DOUBLE))  # type: ignore[call-overload,no-any-return]
+
+    def _wrong(self, index: int, want: Any, got: Any, feeds: Feeds, floor: float) -> Any:
+        """Where two float arrays differ by more than rounding explains."""
+        largest = float(np.finfo(want.dtype).max)
+        rtol = max(self.precision, self._tolerance.rtol or 0)
+        with np.errstate(all="ignore"):
+            # At the very end of the range, rounding decides whether a number is infinite.
+            a, b = (
+                np.clip(x.astype(np.float64) / 4, -largest / 4, largest / 4) for x in (want, got)
+            )
+            gap = np.where(np.isnan(a) & np.isnan(b), 0, np.abs(a - b))
+            allowed = rtol * np.nan_to_num(np.abs(a)) + max(floor, self._tolerance.atol or 0) / 4
+            if (gap <= allowed).all():
+                return np.zeros(want.shape, bool)
+            inner = [x for x in _flat(self._inside(feeds)) if x.dtype.kind == "f"]
+            given = [
+                x
+                for x in _flat([*feeds.values(), *self.instance.constants.values()])
+                if x.dtype.kind == "f"
+            ]
+            if self._is_assumed_away(inner, given):
+                return np.zeros(want.shape, bool)
+            if not self._steps:
+                allowed = allowed + self._noise(index, a, feeds, inner + given)
+            return ~(gap <= allowed)
+
+    def _is_assumed_away(self, inner: list[Any], given: list[Any]) -> bool:
+        if "finite" not in self._assumes and "no_overflow" not in self._assumes:
+            return False
+        overflowed = any(np.isinf(x).any() for x in inner) and not any(
+            np.isinf(x).any() for x in given
+        )
+        return overflowed or any(
+            ((x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny)).any() for x in inner
+        )
+
+    @functools.cached_property
+    def _steps(self) -> bool:
+        """Whether the last bit decides something, so that a rewrite must keep it."""
+        return any(
+            node.op_type in ops.ROUNDING | {"Mod"} for node in all_nodes(self.instance.model.graph)
+        )
+
+    def _noise(self, index: int, quarter: Any, feeds: Feeds, values: list[Any]) -> Any:
+        """What sums that cancel, and rounding errors in the inputs, can do to a result."""
+        nodes = list(all_nodes(self.instance.model.graph))
+        cancels = any(n.op_type not in ops.UNARY | ops.MOVING | _EXACT for n in nodes)
+        peaks = (np.abs(x[np.isfinite(x)].astype(np.float64)).max(initial=0) for x in values)
+        noise = self.precision * max(peaks, default=0) / 4 * cancels
+        both = nodes if isinstance(self.result, str) else [*nodes, *all_nodes(self.result.graph)]
+        flat = any(np.size(x) > 1 and np.all(x == np.ravel(x)[0]) for x in feeds.values())
+        large = noise > 25 * self.precision
+        if (large or flat) and any(n.op_type in ops.NORMALIZATIONS for n in both):
+            noise *= 1e3  # Such a kernel divides what cancelled by the root of its epsilon.
+        if any(node.op_type in ops.COMPARISONS | {"Cast", "Sign"} for node in nodes):
+            return noise
+        random = np.random.default_rng(0)
+        for _ in range(3):
+            moved = {name: _jittered(x, self.precision / 50, random) for name, x in feeds.items()}
+            other = list(_flat(self._before(moved)))[index].astype(np.float64) / 4
+            if other.shape == quarter.shape:
+                noise = np.maximum(
+                    noise, _MARGIN * np.nan_to_num(np.abs(other - quarter), posinf=0)
+                )
+        return noise
+
+
+_EXACT = ops.COMPARISONS | {
+    "Mul",
+    "Div",
+    "Min",
+    "Max",
+    "Where",
+    "Concat",
+    "Pad",
+    "ReduceMax",
+    "ReduceMin",
+}
+
+
+def _jittered(array: Any, step: float, random: Any) -> Any:
+    if np.asarray(array).dtype.kind != "f":
+        return array
+    return np.asarray(array * (1 - step * random.random(array.shape))).astype(array.dtype)
+
+
+def _flat(results: Any) -> Iterator[Any]:
+    """The arrays in some outputs. A sequence gives its length first."""
+    for result in results:
+        if isinstance(result, list):
+            yield from (np.array(len(result)), *_flat(result))
+        else:
+            yield np.asarray(result)

@@ -1,0 +1,1 @@
+"""Options, the plan, reports and the command."""

@@ -1,0 +1,188 @@
+"""The commands."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxhone import __version__
+from onnxhone._driver.cli import deferring, options, progress, proving
+
+_EXAMPLES = """\b
+Examples:
+  onnxhone model.onnx better.onnx
+  onnxhone model.onnx better.onnx --verify --report report.html
+  onnxhone model.onnx better.onnx --backend onnxruntime
+  onnxhone model.onnx static.onnx --dim batch=1 --max-float-type float16
+  onnxhone explain model.onnx SlicesSplit
+"""
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_EXAMPLES,
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def onnxhone() -> None:
+    """Make ONNX models smaller and faster.
+
+    `onnxhone IN OUT` is short for `onnxhone optimize IN OUT`; `onnxhone optimize --help` lists its
+    options.
+    """
+
+
+onnxhone.add_command(proving.prove)
+
+
+@onnxhone.command(epilog=_EXAMPLES)
+@click.argument("source", metavar="IN")
+@click.argument("target", metavar="OUT")
+@options.rewriting
+@options.narrowing
+@options.tuning
+@click.option(
+    "--no-annotations", is_flag=True, help="Leave out the types and shapes of inner values."
+)
+@click.option("--external-data", is_flag=True, help="Write the weights to a file beside OUT.")
+@click.option("--verify", is_flag=True, help="Compare with IN in ONNX Runtime before writing.")
+@options.comparing
+@click.option("--report", metavar="FILE", help="Write a report, as .json or .html.")
+@click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors.")
+def optimize(
+    source: str, target: str, external_data: bool, quiet: bool, no_annotations: bool, **given: Any
+) -> None:
+    """Optimize the model IN and write it to OUT."""
+    deferring.import_onnx_ir()
+    from onnxhone._driver.api import write
+    from onnxhone._driver.plan import Settings
+    from onnxhone._driver.report.text import summary
+
+    settings = Settings.of(
+        {**given, "annotations": not no_annotations, "feeds": given["feeds"] or None}
+    )
+    with progress.shown(quiet) as show:
+        report = write(source, Path(target), external_data, settings, show)
+    if not quiet:
+        _print(summary(report))
+
+
+@onnxhone.command()
+@options.as_json
+@click.option("--strict", is_flag=True, help="End with an error if a pack cannot be loaded.")
+@click.option("--options", "settings", is_flag=True, help="List the packs' options instead.")
+def patterns(as_json: bool, strict: bool, settings: bool) -> None:
+    """List the installed patterns, with their packs and identities."""
+    from onnxhone._driver.report.catalogue import catalogue
+    from onnxhone._driver.report.text import table
+    from onnxhone._rewrite.run import Run
+
+    packs = Run(strict).packs.all()
+    if settings:
+        declared = [
+            {"name": f"{pack.name}.{option.name}", "default": option.default, "help": option.help}
+            for pack in packs
+            for option in pack.options
+        ]
+        lines = [("option", "default", "meaning"), *([*map(str, o.values())] for o in declared)]
+        _print(json.dumps(declared, indent=1) if as_json else table(lines, 3))
+        return
+    rows = catalogue(packs)
+    cells = [
+        (row["pack"] + "*" * (not row["default"]), row["name"], row["identity"]) for row in rows
+    ]
+    note = (
+        ""
+        if all(row["default"] for row in rows)
+        else "\n\n* not in default: add it with --patterns default+PACK"
+    )
+    _print(
+        json.dumps(rows, indent=1)
+        if as_json
+        else table([("pack", "pattern", "identity"), *cells], 3) + note
+    )
+
+
+@onnxhone.command()
+@options.as_json
+def backends(as_json: bool) -> None:
+    """List the installed backends."""
+    from onnxhone._driver.report.text import table
+    from onnxhone._rewrite.run import Run
+    from onnxhone._target.backends.finding import listing
+
+    rows = listing(Run().packs)
+    cells = [
+        (
+            row["name"],
+            f"run on {row['tested']}" if row["tested"] else "not run here",
+            row["description"] or "",
+        )
+        for row in rows
+    ]
+    _print(
+        json.dumps(rows, indent=1)
+        if as_json
+        else table([("backend", "tested", "engine"), *cells], 3)
+    )
+
+
+@onnxhone.command()
+@click.argument("model")
+@click.argument("pattern")
+@options.rewriting
+def explain(model: str, pattern: str, **given: Any) -> None:
+    """Show where PATTERN fires on MODEL, or why it does not."""
+    from onnxhone._driver import api
+
+    _print(str(api.explain(model, pattern, **given)))
+
+
+@onnxhone.command()
+@click.argument("original", metavar="A")
+@click.argument("other", metavar="B")
+@options.comparing
+def verify(original: str, other: str, feeds: tuple[str, ...], **tolerances: Any) -> int:
+    """Check in ONNX Runtime that B gives the results of A."""
+    from onnxhone._driver import api
+
+    with progress.shown(quiet=False) as show:
+        verification = api.compare(original, other, feeds or None, **tolerances, progress=show)
+    _print(str(verification))
+    return 0 if verification.agree else 1
+
+
+@onnxhone.command()
+@click.argument("model")
+@click.argument("other", required=False)
+@options.as_json
+@click.option("--backend", metavar="NAME", help="List what it refuses, and what can be lowered.")
+def inspect(model: str, other: str | None, as_json: bool, backend: str | None) -> None:
+    """Describe MODEL, or two models side by side, without reading their weights."""
+    from onnxhone._driver.report import inspection
+    from onnxhone._model.io.reading import read
+
+    found = [inspection.describe(read(path), path) for path in filter(None, (model, other))]
+    if backend is not None:
+        from onnxhone._driver.api import fitness
+
+        found = [{**one, "backend": fitness(one["path"], backend)} for one in found]
+    _print(
+        json.dumps(found if other else found[0], indent=1) if as_json else inspection.as_text(found)
+    )
+
+
+@onnxhone.command("new-pack")
+@click.argument("name")
+def new_pack(name: str) -> None:
+    """Write a folder NAME with a pack that installs and has passing tests."""
+    from onnxhone._driver.cli.scaffold import write_pack
+
+    _print(write_pack(Path(name)))
+
+
+def _print(text: str) -> None:
+    """A console that lacks a character of some name shows an escape for it."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))

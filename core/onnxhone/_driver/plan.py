@@ -1,0 +1,141 @@
+"""From the options of a run to its passes."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, TypedDict
+
+from onnxhone._check.running.calibration import NarrowTypes
+from onnxhone._errors import Error, suggestion
+from onnxhone._rewrite.run import Run
+from onnxhone._target.backends.backend import Backend
+from onnxhone._target.passes.fitting import FitOpset, FitTypes, FitVersion
+from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.operands import FixInputs, SliceOutputs
+from onnxhone._target.passes.opsets import ConvertOpset
+from onnxhone._target.passes.pipeline import Pass
+from onnxhone._target.passes.rewriting import Prepare, Rewrite, Rewriting
+from onnxhone._target.passes.shapes import FixShapes
+
+Names = str | Iterable[str]
+AnyPath = str | os.PathLike[str]
+
+
+class Keywords(TypedDict, total=False):
+    """Each is also a flag of the command; docs/commands.md says what they do."""
+
+    skip: Names
+    option: Mapping[str, Any] | Names
+    avoid_op: Names
+    keep: Names
+    fold_limit: int | str | None
+    annotations: bool
+    backend: AnyPath | Backend | None
+    lower_op: Names
+    max_rank: int | None
+    tune: bool
+    tune_seconds: float | None
+    target_opset: int | None
+    stop_after: int | None
+    strict: bool
+    input_shape: Mapping[str, Sequence[int | str]] | Names
+    dim: Mapping[str, int | str] | Names
+    batch_axis: int | str | None
+    size_follows: Names
+    size_stays: Names
+    input_value: Mapping[str, Any] | Names
+    slice_output: Names
+    freeze_defaults: bool
+    inputs: Names
+    outputs: Names
+    max_float_type: Any
+    max_signed_type: Any
+    max_unsigned_type: Any
+    keep_wide: Names
+    narrow_io: bool
+    verify: bool
+    feeds: Any
+    rtol: float | None
+    atol: float | None
+    report: AnyPath | None
+
+
+class Options(Keywords, total=False):
+    patterns: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The options of one run, checked. One that is None counts as not given."""
+
+    given: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        for name in options.keys() - (known := Options.__annotations__).keys():
+            raise TypeError(f"there is no option {name!r}{suggestion(name, known)}")
+        given = {name: value for name, value in options.items() if value is not None}
+        if not isinstance(count := given.get("stop_after", 0), int) or count < 0:
+            raise Error(f"stop_after is a number of rewrites, not {count!r}")
+        if "report" in given:
+            given["report"] = report = Path(given["report"])
+            if report.suffix.lower() not in (".json", ".html", ".htm"):
+                raise Error(f"the name of the report {report} must end in .json or .html")
+        return cls(MappingProxyType(given))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.given.get(name)
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        return {name: self.given[name] for name in names if name in self.given}
+
+    def but(self, **changes: Any) -> "Settings":
+        return Settings.of({**self.given, **changes})
+
+
+@dataclasses.dataclass(frozen=True)
+class RunPlan:
+    """`interface` gives the model that the result must agree with, and `rest` optimizes that."""
+
+    interface: Sequence[Pass]
+    rest: Sequence[Pass]
+    rewriting: Rewriting
+
+    @property
+    def passes(self) -> list[Pass]:
+        return [Prepare(self.rewriting), *self.interface, *self.rest]
+
+
+def plan(settings: Settings, run: Run) -> RunPlan:
+    """Checks each option and loads the packs, before any model is read."""
+    rewrite = Rewrite(
+        **settings.pick("patterns", "skip", "avoid_op", "keep", "fold_limit", "annotations"),
+        **settings.pick("backend", "lower_op", "max_rank", "option"),
+    )
+    rewriting, opset = rewrite.resolved(run), settings["target_opset"]
+    interface: list[Pass] = [FreezeDefaults()] if settings["freeze_defaults"] else []
+    for kind, names in _INTERFACE:
+        if chosen := {name: value for name, value in settings.pick(*names).items() if value}:
+            interface.append(kind(**chosen))
+    limits = settings["max_float_type"], settings["max_signed_type"], settings["max_unsigned_type"]
+    chosen = settings.pick("keep_wide", "narrow_io", "feeds", "rtol", "atol")
+    narrowing = functools.partial(NarrowTypes, **chosen)
+    rest: list[Pass] = []
+    if opset is not None or rewriting.target.backend:
+        rest.append(FitOpset(rewriting, None if opset is None else ConvertOpset(opset).target))
+    if rewriting.target.key("types") is None or any(limits):
+        narrowing(*limits)  # For its errors.
+    rest += [FitTypes(rewriting, limits, narrowing), rewriting, FitVersion(rewriting)]
+    return RunPlan(interface, rest, rewriting)
+
+
+# The graph is cut first, so that the other options can name its new inputs and outputs.
+_INTERFACE: list[tuple[Any, tuple[str, ...]]] = [
+    (Cut, ("inputs", "outputs")),
+    (FixShapes, ("input_shape", "dim", "batch_axis", "size_follows", "size_stays")),
+    (FixInputs, ("input_value",)),
+    (SliceOutputs, ("slice_output",)),
+]

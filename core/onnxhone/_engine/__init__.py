@@ -1,1 +1,0 @@
-"""The scheduler, the core steps, and the record of what they did."""

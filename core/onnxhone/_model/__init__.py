@@ -1,0 +1,1 @@
+"""What a model is: reading and writing it, and what each operator means."""

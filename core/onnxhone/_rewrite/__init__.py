@@ -1,0 +1,1 @@
+"""Patterns and rules, packs, the scheduler and the core steps."""

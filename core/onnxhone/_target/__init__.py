@@ -1,0 +1,1 @@
+"""Backends, legalizing, and the passes on interface, opset and types."""

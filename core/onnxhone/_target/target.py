@@ -1,0 +1,79 @@
+"""All that a run's result must satisfy: a backend, the user's demands, and an opset to come."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxhone._errors import Error, NoMatch, one_line
+from onnxhone._graph.queries import Graph
+from onnxhone._model.operators.custom import operator_name
+from onnxhone._target.backends.backend import Backend, too_many_axes
+from onnxhone._target.conversion import Conversion, is_redefined
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: Backend | None = None
+    lowered: frozenset[str] = frozenset()
+    rank: int | None = None
+    opset: int | None = None  # The model is about to be converted to this.
+    # Advice only bars rewrites, and of other domains only those operators that it lists.
+    advice: bool = False
+    named: Any = None  # The backend as the user gave it, to find its other releases by.
+
+    def __bool__(self) -> bool:
+        return bool(self.backend or self.lowered or self.rank is not None or self.opset)
+
+    @property
+    def max_rank(self) -> int | None:
+        limits = self.rank, self.backend and self.backend.max_rank
+        return min((limit for limit in limits if isinstance(limit, int)), default=None)
+
+    def key(self, name: str, default: Any = None) -> Any:
+        """A key of the backend's file."""
+        return self.backend._table.get(name, default) if self.backend else default
+
+    def with_any_type(self) -> "Target":
+        """For the rewrites that come before types are narrowed."""
+        backend = copy.copy(self.backend)
+        if backend is not None:
+            backend._types = None
+        return replace(self, backend=backend)
+
+    def demand(self, g: Graph, node: ir.Node) -> str | None:
+        """Which of the user's demands a node fails."""
+        if operator_name(node) in self.lowered:
+            return "--lower-op names it"
+        if self.opset and is_redefined(g, node, self.opset):
+            try:
+                Conversion(g, node, self.opset)
+            except NoMatch as obstacle:
+                return str(obstacle)
+        return None if self.rank is None else too_many_axes(g, node, self.rank)
+
+    def refusal(self, g: Graph, node: ir.Node) -> str | None:
+        if fault := self.demand(g, node):
+            return fault
+        if self.backend is None or (
+            self.advice and node.domain and operator_name(node) not in self.key("operators", ())
+        ):
+            return None
+        try:
+            return self.backend.refusal(g, node)
+        except NoMatch:
+            return None
+        except Exception as error:
+            raise Error(f"the backend {self.backend} raised {one_line(error)}") from error
+
+    def avoids(self, node: ir.Node) -> bool:
+        return operator_name(node) in self.key("avoid", ())
+
+    @property
+    def contextual(self) -> Collection[str]:
+        return self.backend.contextual if self.backend else ()
+
+    def __str__(self) -> str:
+        return f"the backend {self.backend}" if self.backend else "the target"
