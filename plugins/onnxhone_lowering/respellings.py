@@ -42,7 +42,12 @@ def pow_in_one_type(g: Graph, x: Floating, y: Tensor) -> Tensor:
     return op.Pow(x, given.astype(x.dtype.numpy()))
 
 
-@rule(lambda x, start, end: op.Shape(x, start=start, end=end), priority=_LOWER, min_opset=15)
+@rule(
+    lambda x, start, end: op.Shape(x, start=start, end=end),
+    priority=_LOWER,
+    min_opset=15,
+    examples="g (float[2,N] x) => (y) { y = Shape<start = 1>(x) }",
+)
 def shape_then_slice(x: Tensor, start: Any, end: Any) -> Tensor:
     """Shape(x, start, end) = Shape(x)[start:end]"""
     require(start or end is not None, "it takes all sizes")

@@ -14,6 +14,9 @@ _LONGEST_FRAME = 2048  # The kernels take 17 MB there, and grow with its square.
     ),
     priority=Priority.LOWER,
     min_opset=17,
+    assumes="finite",
+    examples="""g (float[1,4,1] x) => (y) <int64 step = {2}, float[2] w = {1, 0.5}>
+    { y = STFT(x, step, w) }""",
 )
 def stft_as_conv(
     x: Floating, step: Constant, window: Constant | None, length: Constant | None, onesided: int
@@ -21,6 +24,7 @@ def stft_as_conv(
     """STFT(x) = Conv(x, the window times each cosine and sine), for a real signal"""
     require(x.rank == 2 or (x.rank == 3 and x.shape[2] == 1), "the signal may be complex")
     require(window is not None or length is not None, "the frames have no length")
+    require(window is None or np.isfinite(window).all(), "the window is not finite")
     size = len(window) if window is not None else int(np.asarray(length).item())
     prefer(0 < size <= _LONGEST_FRAME, "the frames are long")
     bins = size // 2 + 1 if onesided else size

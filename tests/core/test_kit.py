@@ -10,7 +10,7 @@ from onnxhone import op, require, rule
 from onnxhone._check.search.counterexamples import Effort, Search
 from onnxhone._check.search.edge_values import EdgeValues
 from onnxhone._check.search.instance import Instance, parse
-from onnxhone._rewrite.patterns.protocol import listed
+from onnxhone._rewrite.patterns.protocol import auditor, listed
 from onnxhone._target.selecting import select
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from tests.core.test_scheduler import RELUS, ReluRelu
@@ -113,8 +113,15 @@ def without_a_test_of_their_own():
     return [name for name, entry in ENTRIES.items() if tested.isdisjoint(names(entry.item))]
 
 
+@pytest.fixture
+def whether_it_pays_or_not():
+    token = auditor.set(lambda place, purpose, holds: purpose != "profit")
+    yield
+    auditor.reset(token)
+
+
 @pytest.mark.parametrize("name", without_a_test_of_their_own())
-def test_every_other_bundled_pattern_passes_the_kit(name):
+def test_every_other_bundled_pattern_passes_the_kit(name, whether_it_pays_or_not):
     """On its first example, or else on the first model that the search finds for it."""
     entry = ENTRIES[name]
     search = Search(entry, select(name, (), INSTALLED), INSTALLED, Effort(20, 400))

@@ -29,6 +29,8 @@ UNPROVED = """
 def test_it_has_its_verdict(name):
     """Only the short time limit excuses a proved pattern that is not proved here."""
     proof = Prover(ENTRIES[name], INSTALLED, QUICK).prove()
+    if VERDICTS[name] == "proved" and proof.verdict == "unknown" and not proof.instances:
+        proof = Prover(ENTRIES[name], INSTALLED, SMALL).prove()
     assert proof.verdict != "refuted", proof.reason
     if VERDICTS[name] == "proved":
         assert proof.verdict == "proved" or "ran out of time" in proof.reason, proof.reason

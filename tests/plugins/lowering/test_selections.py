@@ -75,8 +75,8 @@ def test_their_variants(pattern):
     assert_rewrites(getattr(selections, pattern), parse(text))
 
 
-@pytest.mark.parametrize(("number", "check"), [(1, assert_rewrites), (0, assert_unchanged)])
-def test_counting_by_the_places_of_ones(number, check):
-    text = f"""g (float[N] x) => (y)
-        {{ s = Shape(x) o = ConstantOfShape<value = int64[1] {{{number}}}>(s) y = NonZero(o) }}"""
-    check(selections.lower_non_zero_of_ones, parse(text))
+def test_counting_by_the_places_of_ones():
+    text = """g (float[N] x) => (y)
+        { s = Shape(x) o = ConstantOfShape<value = int64[1] {1}>(s) y = NonZero(o) }"""
+    assert_rewrites(selections.lower_non_zero_of_ones, parse(text))
+    assert_unchanged(selections.lower_non_zero_of_ones, parse(text.replace("{1}", "{0}")))

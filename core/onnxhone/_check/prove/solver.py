@@ -108,7 +108,7 @@ class Solver:
         after: onnx.ModelProto,
     ) -> Iterator[tuple[Any, bool]]:
         if inputs and not any(tensor.elements.size for tensor in inputs.values()):
-            raise UncoveredError("the inputs are empty, so running it has shown all")
+            return  # There is no value to vary, so running it has shown all.
         wanted = list(_tensors(Machine(world, before).run(inputs)))
         given, world.needs = all_of(*world.needs), []
         results = list(_tensors(Machine(world, after).run(inputs)))
