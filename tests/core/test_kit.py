@@ -114,14 +114,15 @@ def without_a_test_of_their_own():
 
 
 @pytest.fixture
-def whether_it_pays_or_not():
-    token = auditor.set(lambda place, purpose, holds: purpose != "profit")
+def pays(name):
+    """No cut pays on a model as small as an example."""
+    token = auditor.set(lambda place, purpose, holds: purpose != "profit" or "demand" not in name)
     yield
     auditor.reset(token)
 
 
 @pytest.mark.parametrize("name", without_a_test_of_their_own())
-def test_every_other_bundled_pattern_passes_the_kit(name, whether_it_pays_or_not):
+def test_every_other_bundled_pattern_passes_the_kit(name, pays):
     """On its first example, or else on the first model that the search finds for it."""
     entry = ENTRIES[name]
     search = Search(entry, select(name, (), INSTALLED), INSTALLED, Effort(20, 400))

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import onnxhone
-from onnxhone import _tuning
+from onnxhone._driver import tuning
 from onnxhone._driver.cli import progress
 from tests.models import assert_same, normal, ops, parse
 
@@ -71,7 +71,7 @@ def engine(install, monkeypatch):
     from pack_trial import Engine
 
     clock = types.SimpleNamespace(monotonic=lambda: Engine.now, perf_counter=lambda: Engine.now)
-    monkeypatch.setattr(_tuning, "time", clock)
+    monkeypatch.setattr(tuning, "time", clock)
     return Engine
 
 
@@ -219,7 +219,7 @@ def test_what_cannot_be_timed_says_why(backend, cause):
     ],
 )
 def test_a_gain_must_be_steady_and_worth_having(new, wins):
-    assert _tuning.wins([1.0] * len(new), new) == wins
+    assert tuning.wins([1.0] * len(new), new) == wins
 
 
 def test_an_input_that_is_a_sequence(engine):
