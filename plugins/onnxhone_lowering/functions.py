@@ -47,15 +47,15 @@ class LowerFunction(Lowering):
     )
 
     def check(self, g: Graph, node: ir.Node) -> None:
-        defined = _has_body(onnx.defs.get_schema(node.op_type, g.main_opset))
-        require(defined, f"no function defines it in opset {g.main_opset}")
+        holds_graph = any(a.type is ir.AttributeType.GRAPH for a in node.attributes.values())
+        require(not holds_graph, "it holds a subgraph")
         types = _ONLY_FOR.get(node.op_type)
         fits = types is None or g.get_type(node.inputs[0]) in types
         require(fits, "its body computes in another type than kernels do")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         schema = onnx.defs.get_schema(node.op_type, g.main_opset)
-        function = _function(g, node, schema)
+        function = g.get_function_body(node)
         attributes = {name: g.get_attribute(node, name) for name in schema.attributes}
         results = Copier(g, attributes).run(function, operands(node, len(function.inputs)))
         # Nothing lowers it in turn, so the detour would only take the operator apart.
@@ -77,43 +77,3 @@ def _in_rank_of(g: Graph, old: ir.Value, new: ir.Value) -> Any:
     """Some bodies hold their numbers as vectors, and so make one of a scalar."""
     raised = g.has_rank(old) and g.has_rank(new) and not g.get_rank(old) and g.get_rank(new)
     return reshaped(new, ()) if raised else new
-
-
-def _function(g: Graph, node: ir.Node, schema: Any) -> ir.Function:
-    def nearest(versions: Sequence[int]) -> int:
-        return max((v for v in versions if v <= g.main_opset), default=min(versions))
-
-    if schema.has_function:
-        text = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
-    else:
-        text = schema.get_context_dependent_function_with_opset_version(
-            nearest(schema.context_dependent_function_opset_versions),
-            _call(node).SerializeToString(),
-            [_type(g, value).SerializeToString() for value in node.inputs],
-        )
-    require(text, "no function defines it for these types and attributes")
-    proto = onnx.FunctionProto.FromString(text)
-    # It lists every optional output, but computes only those that the node has.
-    made = {name for inner in proto.node for name in inner.output}
-    proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]
-    return ir.serde.deserialize_function(proto)
-
-
-def _call(node: ir.Node) -> onnx.NodeProto:
-    holds_graph = any(a.type is ir.AttributeType.GRAPH for a in node.attributes.values())
-    require(not holds_graph, "it holds a subgraph")
-    return onnx.NodeProto(
-        op_type=node.op_type,
-        input=[f"x{i}" if value else "" for i, value in enumerate(node.inputs)],
-        output=[f"y{i}" if value.name else "" for i, value in enumerate(node.outputs)],
-        attribute=map(ir.serde.serialize_attribute, node.attributes.values()),
-    )
-
-
-def _type(g: Graph, value: ir.Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    sizes = None
-    if g.has_shape(value):
-        sizes = [size if isinstance(size, int) else None for size in g.get_shape(value)]
-    return onnx.helper.make_tensor_type_proto(g.get_type(value), sizes)

@@ -78,7 +78,7 @@ class LowerRank(PatternOptimization):
                 new and View(made.get(x, new), g.get_shape(new) if g.has_shape(new) else ())
                 for x, new in zip(old.inputs, inputs)
             ]
-            results = _STEPS[node.op_type](viewer, node, views)
+            results = _STEPS.get(node.op_type, _along_axis)(viewer, node, views)
             target = _target(g, node) if self.assumes else None
             for x, copy, new in zip(old.outputs, node.outputs, results):
                 if g.get_rank(x) > limit:
@@ -129,7 +129,7 @@ def _region(g: Graph, root: ir.Node, limit: int) -> list[ir.Node]:
     found, pending = {root: None}, [root]
     while pending:
         node = pending.pop()
-        known = not node.domain and node.op_type in _STEPS
+        known = not node.domain and (node.op_type in _STEPS or _carriers(g, node))
         require(known, f"the axes of {node.op_type} cannot be merged")
         require(all(map(g.has_rank, node.outputs)), "a rank is not known")
         for value in _tall(g, [*node.inputs, *node.outputs], limit):
@@ -211,6 +211,17 @@ def _transpose(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value
     return [v.transposed(x, v.g.get_attribute(node, "perm")).value]
 
 
+def _carriers(g: Graph, node: ir.Node) -> list[int]:
+    """For a node that ties together only its `axis`: the inputs whose other axes run through it."""
+    if g.get_constant_or_attribute(node, "axis") is None:
+        return []
+    flows = (analysis.flow_of(g, node, axis) for axis in range(g.get_rank(node.outputs[0])))
+    through = [flow.equal for flow in flows if flow and 0 in flow.equal]
+    others = {*range(g.get_rank(node.inputs[0]))} - {g.get_axis(node)}
+    is_plain = analysis.has_flows(g, node) and {equal[0] for equal in through} == others
+    return sorted(through[0] if through else [0]) if is_plain else []
+
+
 def _along_axis(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
     """For an operator that treats all places on the other axes alike."""
     g, axis = v.g, v.g.get_axis(node)
@@ -218,7 +229,7 @@ def _along_axis(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Valu
         halves = [range(axis), range(axis, len(views[0].shape))]
         return _remade(v, node, [v.grouped(views[0], halves)], axis=1)
     groups, (place,) = v.around(views[0], [axis])
-    data = [v.grouped(x, groups) for x in views[: None if node.op_type == "Concat" else 1]]
+    data = [v.grouped(views[i], groups) for i in _carriers(g, node) or [0]]
     if node.op_type == "CumSum":
         return _remade(v, node, [*data, g.make_shape(place)])
     if node.op_type == "Gather" and len(groups) - 1 + len(views[1].shape) > v.limit:
@@ -318,13 +329,13 @@ def _filled(v: Viewer, node: ir.Node, views: list[View]) -> Sequence[ir.Value]:
     return _remade(v, node, [v.g.make_shape([analysis.count(v.g.get_shape(node.outputs[0]))])])
 
 
-_ALONG_AXIS = ("ArgMax", "ArgMin", "Concat", "CumSum", "Gather", "LpNormalization", "Split", "TopK")
+# Any other operator is taken if the analysis of axes shows that it works along one axis.
 _STEPS: dict[str, Step] = {
     **dict.fromkeys(ops.UNARY, _unary),
     **dict.fromkeys((*ops.RESHAPING, "Identity"), _same),
     **dict.fromkeys((*ops.BROADCASTING, "PRelu"), _broadcasting),
     **dict.fromkeys(ops.REDUCTIONS, _reduction),
-    **dict.fromkeys((*_ALONG_AXIS, *ops.SOFTMAXES), _along_axis),
+    **dict.fromkeys(ops.SOFTMAXES, _along_axis),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _normalization),
     **dict.fromkeys(("Shape", "Size"), _sizes),
     **dict.fromkeys(ops.QUANTIZATION, _quantizing),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
+import onnx
 import onnx_ir as ir
 
 from onnxhone import ops
@@ -12,9 +13,13 @@ from onnxhone._graph.editor import Editor
 from onnxhone._graph.option import Option
 from onnxhone._model.io import traversal
 from onnxhone._model.io.tensors import Array
+from onnxhone._model.io.to_proto import Writer
+from onnxhone._model.io.validation import schema
 from onnxhone._model.operators import signatures
+from onnxhone._model.operators.bodies import function_body
 from onnxhone._model.operators.custom import operator_name
 from onnxhone._model.operators.facts import UNKNOWN, Fact
+from onnxhone._model.operators.inference import to_type
 from onnxhone.dims import Size
 
 T = TypeVar("T")
@@ -259,6 +264,24 @@ class Graph:
                 f"the bounds of {traversal.describe(node)} are not known, or go backwards"
             )
         return found
+
+    def get_function_body(self, node: ir.Node) -> ir.Function:
+        """The function by which ONNX defines a standard operator, for this node's types."""
+        defined = schema(node.op_type, node.domain, self.main_opset)
+        types = [to_type(self._facts.get(value, UNKNOWN), {}) for value in node.inputs]
+        call = onnx.NodeProto(
+            op_type=node.op_type,
+            input=[f"x{i}" if value else "" for i, value in enumerate(node.inputs)],
+            output=[f"y{i}" if value.name else "" for i, value in enumerate(node.outputs)],
+        )
+        for attribute in node.attributes.values():
+            Writer().attribute(attribute, call.attribute.add())
+        if not defined or not (body := function_body(defined, call, types, self.main_opset)):
+            raise UnknownError("no function defines it for this opset, types and attributes")
+        # It lists every optional output, but computes only those that the node has.
+        made = {name for inner in body.node for name in inner.output}
+        body.output[:] = [name if name in made else body.output[0] for name in body.output]
+        return ir.serde.deserialize_function(body)
 
     def has_side_effects(self, node: ir.Node) -> bool:
         """Whether a node is random, or of unknown meaning, or holds or calls one that is."""

@@ -13,6 +13,7 @@ from onnxhone._check.prove.polynomials import constant_of
 from onnxhone._check.search.instance import numpy_type
 from onnxhone._model.io.validation import NEWEST, schema
 from onnxhone._model.operators import signatures
+from onnxhone._model.operators.bodies import function_body
 from onnxhone._model.operators.call import Table
 
 _T = onnx.TensorProto
@@ -165,28 +166,17 @@ def _body(
     node: onnx.NodeProto, inputs: list[Any], opset: int
 ) -> tuple[onnx.FunctionProto, list[Any]]:
     """The body at this opset, or the next one's, which spells the same operator."""
+    types = [
+        onnx.helper.make_tensor_type_proto(x.dtype, x.shape)
+        if isinstance(x, Tensor)
+        else onnx.TypeProto()
+        for x in inputs
+    ]
     for version in range(opset, NEWEST[""] + 1) if not node.domain else ():
-        defined: Any = schema(node.op_type, "", version)
-        if defined is None:
-            continue
-        defaults = [a.default_value for a in defined.attributes.values() if a.default_value.type]
-        if defined.has_context_dependent_function:
-            types = [
-                onnx.helper.make_tensor_type_proto(x.dtype, x.shape)
-                if isinstance(x, Tensor)
-                else onnx.TypeProto()
-                for x in inputs
-            ]
-            data = defined.get_context_dependent_function_with_opset_version(
-                max(defined.context_dependent_function_opset_versions),
-                node.SerializeToString(),
-                [kind.SerializeToString() for kind in types],
-            )
-            if data:
-                return onnx.FunctionProto.FromString(data), defaults
-        elif defined.has_function:
-            data = defined.get_function_with_opset_version(max(defined.function_opset_versions))
-            return onnx.FunctionProto.FromString(data), defaults
+        defined = schema(node.op_type, "", version)
+        if defined and (body := function_body(defined, node, types, NEWEST[""])):
+            defaults = (attribute.default_value for attribute in defined.attributes.values())
+            return body, [default for default in defaults if default.type]
     name = f"{node.domain}::{node.op_type}".removeprefix("::")
     raise UndecidedError(f"{name} has no semantics")
 
