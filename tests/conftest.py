@@ -7,7 +7,7 @@ import pytest
 
 from onnxhone._driver.cli import main
 
-# The prover hunts through each bundled pattern once, so each example gets few variants.
+# The prover searches around each bundled pattern once, so each example gets few variants.
 os.environ.setdefault("ONNXHONE_VARIANTS", "3")
 
 

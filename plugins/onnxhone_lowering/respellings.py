@@ -57,6 +57,7 @@ def shape_then_slice(x: Tensor, start: Any, end: Any) -> Tensor:
 @rule(
     lambda f, x: f(x),
     priority=_LOWER,
+    benefit=2,
     examples='<ir_version: 7, opset_import: ["": 11]> g (float[2,1,2] x) => (y) { y = Softmax(x) }',
 )
 def softmax_of_matrix(g: Graph, f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:

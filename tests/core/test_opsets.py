@@ -286,3 +286,11 @@ def test_a_mask_of_one_column_keeps_its_meaning_across_opset_24():
 def test_a_softmax_over_several_axes_goes_up(sizes):
     given = parse("g (float[N,M,2,3] x) => (float[N,M,2,3] y) { y = Softmax<axis=2>(x) }", 11, 7)
     assert_same(given, convert(given, 17), x=normal(*sizes, 2, 3))
+
+
+@pytest.mark.parametrize("limit", [{"keep": "*"}, {"stop_after": 1}, {"skip": "fold,lowering"}])
+def test_a_limit_on_rewrites_holds_beside_a_conversion_and_does_not_stop_it(limit):
+    given = model("a = Gelu(x) b = Gelu(a) c = Mish(b) n = Sin(five) y = Add(c, n)", 20)
+    result = onnxhone.optimize(given, [], target_opset=13, **limit)
+    assert "Sin" in ops(result) or "stop_after" in limit
+    assert_same(given, result, 1e-4, x=normal(2, 4, 3, 5))

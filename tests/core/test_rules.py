@@ -367,3 +367,15 @@ def test_what_a_rule_does_not_mention_is_as_if_absent(find, opset, nodes, fires)
         <int64[2] even = {{3, 3}}, int64[2] odd = {{1, 5}}> {{ {nodes} }}"""
     marks = rule(find)(lambda out: op.RandomNormal(shape=[out.shape[0]]))
     assert bool(onnxhone.explain(parse(text, opset), marks, patterns=[]).fired) == fires
+
+
+@pytest.mark.parametrize("names", ["a, b", "a, b, c"])
+def test_a_rule_replaces_a_node_with_any_number_of_outputs(names):
+    @rule(lambda x, count: op.Split(x, num_outputs=count, outputs=...))
+    def rows(x, out):
+        require(x.shape[0] == len(out))
+        return [x[row : row + 1] for row in range(len(out))]
+
+    count, outputs = len(names.split()), ", ".join(f"float[1] {name}" for name in names.split(", "))
+    text = f"g (float[{count}] x) => ({outputs}) {{ {names} = Split<num_outputs={count}>(x) }}"
+    onnxhone.testing.assert_rewrites(rows, text, ["Slice"] * count)

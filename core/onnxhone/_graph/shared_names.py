@@ -70,7 +70,7 @@ class SharedNames:
 
     def learn(self, outcomes: Sequence[tuple[ir.Node, Outcome]], facts: Mapping[Any, Fact]) -> bool:
         """From the nodes that always run, and all that is inferred. Says if a symbol changed."""
-        if len(self._meaning) == len({*self._meaning.values()}):
+        if len({*self._leader.values()}) == len({*self._meaning.values()}):
             return False
         every = {n for f in {*facts.values()} for n in (*(f.shape or ()), *(f.values or ()))}
         for size in every:

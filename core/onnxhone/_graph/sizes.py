@@ -36,6 +36,8 @@ class Staging(Protocol):
 class SizeMaker:
     def __init__(self, builder: Staging, editor: Editor, root: ir.Node) -> None:
         self._builder, self._editor, self._root = builder, editor, root
+        coming = editor.policy.target and editor.policy.target.opset
+        self._opset = min(builder.main_opset, coming or builder.main_opset)
         self._facts = editor.inference.facts
         self._scopes = list(editor.scopes(root.graph))
         self._inputs = self._with_shapes(
@@ -130,7 +132,7 @@ class SizeMaker:
         if op_type == "Div":  # It rounds towards zero.
             possible = g.at_least(atom.operands[0], 0) and g.at_least(atom.operands[1], 1)
         else:
-            possible = op_type is not None and g.main_opset >= 12
+            possible = op_type is not None and self._opset >= 12
         if op_type is None or not possible:
             reason = f"no value in scope supplies the size {of_atom(atom)}"
             raise DeclinedError(reason, remedy="--input-shape")
@@ -179,12 +181,12 @@ class SizeMaker:
         for shape, value in tensors.items():
             if shape == sizes:
                 return self._node("Shape", [value])
-        for shape, value in tensors.items() if self._builder.main_opset >= 15 else ():
+        for shape, value in tensors.items() if self._opset >= 15 else ():
             if (start := _find(sizes, shape)) is not None:
                 return self._node("Shape", [value], start=start, end=start + len(sizes))
         for shape, value in tensors.items():
             whole = self._whole(shape)
-            if set(sizes) <= set(shape) and (whole or self._builder.main_opset < 15):
+            if set(sizes) <= set(shape) and (whole or self._opset < 15):
                 self._made[shape] = whole = whole or self._node("Shape", [value])
                 return self._node("Gather", [whole, [shape.index(size) for size in sizes]])
         return None

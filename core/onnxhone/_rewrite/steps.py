@@ -60,7 +60,9 @@ class Steps:
                 editor.stale.remove(node)
                 for value in self._inference.update(node):
                     editor.changed(value)
-            for tally, step in self._owning if traversal.subgraphs(node) else self._plain:
+            for tally, step in (
+                self._owning if editor.owner and traversal.subgraphs(node) else self._plain
+            ):
                 start = time.perf_counter()
                 try:
                     change = step(node)

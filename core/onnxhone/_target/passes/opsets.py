@@ -65,9 +65,12 @@ class ConvertOpset(Pass):
         engine = finding.reference(run.packs) if warns else None
         refused, goal = _refused(editor.inference, engine), Target(opset=target)
         if any(goal.demand(Graph(editor, node.graph), node) for node in editor.position):
-            # The conversion was asked for, so no limit on rewrites holds it up.
-            quiet = run.dry_run() if run.stopped else run
-            Rewriting(with_lowerings(Selection(), run.packs), goal, last=False)._apply(model, quiet)
+            # No limit on rewrites holds up a conversion, so no core step may run beside it.
+            quiet, lowerings = (
+                run.dry_run(),
+                with_lowerings(Selection(steps=frozenset()), run.packs),
+            )
+            Rewriting(lowerings, goal, last=False)._apply(model, quiet)
             for name, operator, *reasons in quiet.unconverted:
                 cause = "; ".join(filter(None, reasons))
                 raise Error(f"cannot convert to opset {target}: {operator} node {name!r}: {cause}")
