@@ -35,7 +35,7 @@ class SizeArithmetic(PatternOptimization):
         prefer(any(isinstance(size, dims.Dim) for size in _listed(sizes)), "they are constant")
         # One node on an input is as good as it gets, and lets go of whatever the old ones read.
         better = self._one_node_on_an_input(g, node, sizes)
-        apply = functools.partial(self.apply, sizes)
+        apply = functools.partial(self.apply, sizes, better)
         return MatchResult(self, [node], apply, only_if_smaller=not better)
 
     def _one_node_on_an_input(self, g: Graph, node: ir.Node, sizes: Any) -> bool:
@@ -51,8 +51,11 @@ class SizeArithmetic(PatternOptimization):
             for i in range(len(shape))
         )
 
-    def apply(self, sizes: Any, g: Builder, node: ir.Node) -> Any:
+    def apply(self, sizes: Any, in_one_node: bool, g: Builder, node: ir.Node) -> Any:
         made, dtype = g.make_shape(sizes), g.get_type(node.outputs[0])
+        # Before a conversion, the sizes are written for the opset that is to come.
+        picked = g.node_before(made, "Gather") if in_one_node else None
+        prefer(picked is None or picked.graph is not None, "it would take two new nodes")
         return made if dtype == ir.DataType.INT64 else g.make_node("Cast", [made], to=dtype)
 
 

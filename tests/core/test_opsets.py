@@ -294,3 +294,9 @@ def test_a_limit_on_rewrites_holds_beside_a_conversion_and_does_not_stop_it(limi
     result = onnxhone.optimize(given, [], target_opset=13, **limit)
     assert "Sin" in ops(result) or "stop_after" in limit
     assert_same(given, result, 1e-4, x=normal(2, 4, 3, 5))
+
+
+def test_part_of_a_shape_settles_on_its_way_below_opset_15():
+    given = parse("g (float[N,M,3] x) => (int64[2] y) { y = Shape<end=2>(x) }")
+    result = onnxhone.optimize(given, "cleanup", target_opset=13, strict=True)
+    assert_same(given, result, x=normal(2, 4, 3))
