@@ -52,6 +52,7 @@ def _shapes(source, job):
     run, other = source.choice(job.runs), source.choice(job.runs)
     if source.random() < 0.5:
         job.model = _declared(job.model, other)
+        job.options["batch_axis"] = "none"  # These graphs mix their first axis with the others.
     job.options["input_shape"] = {name: array.shape for name, array in run.feeds.items()}
     job.runs = [run]
 

@@ -27,13 +27,12 @@ _FUSED_ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
 # The errors that an option may end in. A value that the model takes has none.
 _REFUSALS = {
     "target_opset": r"cannot convert .*node '|cannot lower ",
-    "input_shape": r"contradicts the (model: \w+ node '|default of ')",
+    "input_shape": r"contradicts the (model: \w+ node '|default of ')|may stand for an old size",
     "slice_output": r"is not a tensor that a node computes|Slice has no steps in opset",
     "lower_op": r"^cannot lower \w+",
     "max_rank": r"^cannot lower \w+",
 }
 _NO_KERNEL = r"node '.*: has no kernel in ONNX Runtime"
-_OLD_SIZE = r"node '.*; check the result at the new size"
 
 
 def check(seed, with_options=True):
@@ -72,8 +71,6 @@ def _check(sample, job):
             return "refused"
         raise
     warned = "\n".join(str(each.message) for each in caught)
-    if re.search(_OLD_SIZE, warned):
-        return "warned"
     _assert_as_asked(result, job)
     runnable = loadable(result)
     if _opset(runnable) > NEWEST_OPSET:
