@@ -76,10 +76,8 @@ def layer_batch_normalization(
     with np.errstate(all="ignore"):
         scale = s / np.sqrt(variance + norm["epsilon"])
         offset = mean * scale
-    require(
-        offset.size and np.isfinite(offset).all(),
-        "it divides by zero, or a statistic is not finite",
-    )
+    is_finite = offset.size and np.isfinite(offset).all()
+    require(is_finite, "it divides by zero, or a statistic is not finite")
     require(is_modest(offset), "the mean would cancel most digits of the product", rounding=True)
     bias = t - offset if b is None else _bias(g, layer, b) * scale + (t - offset)
     return _with_weights(layer, x, w, scale, b, bias)

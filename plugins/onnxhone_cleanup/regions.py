@@ -106,11 +106,8 @@ class _Region:
 
     def _entrance(self, value: ir.Value) -> ir.Node | None:
         producer = self._g.node_before(value)
-        return (
-            producer
-            if self._converts(producer) and self._g.get_rank(value) == self._view.rank
-            else None
-        )
+        fits = self._converts(producer) and self._g.get_rank(value) == self._view.rank
+        return producer if fits else None
 
     def _outside(self, value: ir.Value) -> tuple[list[ir.Node], bool]:
         """The converters that read a value, and whether anything else needs it as it is."""

@@ -71,10 +71,8 @@ class Regrouped:
         self.rank, self._head = len(now), _common(viewed, now)
         tail = _common(viewed[self._head :][::-1], now[self._head :][::-1])
         self._end = self.rank - tail
-        self._now, self._viewed = (
-            now[self._head : self._end],
-            viewed[self._head : len(viewed) - tail],
-        )
+        self._now = now[self._head : self._end]
+        self._viewed = viewed[self._head : len(viewed) - tail]
 
     def axis(self, axis: int) -> int | None:
         if axis < self._head:

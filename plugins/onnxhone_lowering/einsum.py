@@ -39,10 +39,8 @@ class LowerEinsum(Lowering):
         while terms:
             second = terms.pop(0)
             later = result + "".join(term.letters for term in terms)
-            a, b = (
-                _summed(g, first, later + second.letters),
-                _summed(g, second, later + first.letters),
-            )
+            a = _summed(g, first, later + second.letters)
+            b = _summed(g, second, later + first.letters)
             first = _product(g, a, b, later)
         return [_ordered(g, _summed(g, first, result), result).value]
 

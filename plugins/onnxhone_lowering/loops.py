@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, NoMatch, op, require
+from onnxhone import Builder, Graph, NoMatch, build, op, require
 from onnxhone_lowering.copying import Copier, truth
 from onnxhone_lowering.stage import Lowering, operands
 
@@ -94,12 +94,8 @@ class LowerScan(_Unrolling):
         _check_size(body, length)
         copier, trips = Copier(g), []
         for trip in range(length):
-            items = [
-                g.make_node("Gather", [x, length - 1 - trip if back else trip], axis=axis).outputs[
-                    0
-                ]
-                for x, axis, back in zip(scanned, axes, backwards)
-            ]
+            places = (length - 1 - trip if back else trip for back in backwards)
+            items = [build(g, op.Gather(x, at, axis=a)) for x, at, a in zip(scanned, places, axes)]
             results = copier.run(body, [*carried, *items])
             carried = results[: len(carried)]
             trips.append(results[len(carried) :])

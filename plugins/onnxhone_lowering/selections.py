@@ -82,11 +82,8 @@ class _Selection:
         if node.op_type in ("Reshape", "Expand") and g.same_shape(first, value):
             return self.everywhere(first, rank, depth - 1)
         if node.op_type == "Expand" and analysis.count(g.get_shape(first)) == 1:
-            return (
-                op.Expand(reshaped(first, ()), list(shape[1:]))
-                if shape[1:]
-                else reshaped(first, ())
-            )
+            scalar = reshaped(first, ())
+            return op.Expand(scalar, list(shape[1:])) if shape[1:] else scalar
         if node.op_type not in ops.ELEMENTWISE or not _never_fails(g, node):
             return None
         inputs = [x and self.everywhere(x, rank, depth - 1) for x in node.inputs]

@@ -79,16 +79,9 @@ class Builder(Graph):
             self._place_operands(op_type, operands, attributes, count)
         while operands and operands[-1] is None:
             operands.pop()
-        node = links.unattached_node(
-            domain,
-            op_type,
-            self._as_values(op_type, domain, operands),
-            [
-                _attribute(op_type, defined, *item, self._editor.position)
-                for item in attributes.items()
-            ],
-            count,
-        )
+        values, placed = self._as_values(op_type, domain, operands), self._editor.position
+        stated = [_attribute(op_type, defined, *item, placed) for item in attributes.items()]
+        node = links.unattached_node(domain, op_type, values, stated, count)
         node.name = name or ""
         self._infer(node, version, standard=defined is not None)
         self._nodes.append(node)
@@ -396,17 +389,10 @@ class Builder(Graph):
                 self._facts[value] = self._inference.completed(value, known)
             return
         outcome = self._inference.outcome(node)
-        axis, shape = (
-            node.attributes.get("axis"),
-            self._facts.get(node.inputs[0], UNKNOWN).shape if node.inputs else None,
-        )
+        axis = node.attributes.get("axis") if standard else None
+        shape = self._facts.get(node.inputs[0], UNKNOWN).shape if node.inputs else None
         # Some operators take the place after the last axis, too.
-        if (
-            standard
-            and axis
-            and shape is not None
-            and not -len(shape) - 1 <= axis.value <= len(shape)
-        ):
+        if axis and shape is not None and not -len(shape) - 1 <= axis.value <= len(shape):
             raise InvalidRewriteError(
                 f"the new {node.op_type} has the axis {axis.value}, but a rank of {len(shape)}"
             )

@@ -127,12 +127,8 @@ def amend(
     node, opset = builder._root, builder._version(builder._root.domain)
     stated = list(node.attributes.values()) if attributes is None else attributes
     op_type, outputs = op_type or node.op_type, outputs or len(node.outputs)
-    if (op_type, list(inputs), stated, outputs) == (
-        node.op_type,
-        list(node.inputs),
-        list(node.attributes.values()),
-        len(node.outputs),
-    ):
+    now = node.op_type, list(node.inputs), list(node.attributes.values()), len(node.outputs)
+    if (op_type, list(inputs), stated, outputs) == now:
         return
     draft = links.unattached_node(node.domain, op_type, inputs, stated, outputs)
     if (fault := misuse(draft, opset)) and not misuse(node, opset):

@@ -76,10 +76,8 @@ def guessed_bodies(model: ir.Model) -> Iterator[ir.Graph]:
     for node in walk(model.graph):
         if (node.domain, node.op_type) != ("", "Loop") or "body" not in node.attributes:
             continue
-        body, given = (
-            node.attributes["body"].value,
-            [v.const_value if v else None for v in node.inputs[:2]],
-        )
+        body = node.attributes["body"].value
+        given = [v.const_value if v else None for v in node.inputs[:2]]
         runs = all(v is None or (t and t.numpy().min() > 0) for v, t in zip(node.inputs, given))
         stacked = body.outputs[max(len(body.inputs) - 1, 1) :]
         if not runs and not all(v.shape is not None and v.shape.is_static() for v in stacked):
@@ -109,11 +107,8 @@ def _scan(inference: Outer, node: ir.Node, depth: int) -> list[Fact] | None:
     for known, axis in zip(
         given[-count:], node.attributes.get_ints("scan_input_axes") or [0] * count
     ):
-        shape = (
-            list(known.shape)
-            if known.shape and -len(known.shape) <= axis < len(known.shape)
-            else None
-        )
+        has_axis = known.shape and -len(known.shape) <= axis < len(known.shape)
+        shape = list(known.shape or ()) if has_axis else None
         length = shape.pop(axis) if shape else length
         items.append(fact(known.dtype, shape))
     carried, results = _steady(inference, body, [], given[:-count], items, depth)

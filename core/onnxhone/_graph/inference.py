@@ -381,9 +381,6 @@ def _hashable(value: Any) -> Hashable:
         return tuple(map(_hashable, value))
     if isinstance(value, ir.LazyTensor | ir.Tensor) and value.size <= 64:
         array = value.numpy()
-        return (
-            value.dtype,
-            array.shape,
-            tuple(array.flat) if array.dtype == object else array.tobytes(),
-        )
+        contents = tuple(array.flat) if array.dtype == object else array.tobytes()
+        return value.dtype, array.shape, contents
     return object()

@@ -98,10 +98,8 @@ class SizeMaker:
     def _single(self, size: Dim) -> ir.Value:
         scalar = self._existing((), (size,))
         # A root that already unsqueezes the scalar can only be bettered in another way.
-        if scalar is not None and (self._root.op_type, self._root.inputs[:1]) != (
-            "Unsqueeze",
-            (scalar,),
-        ):
+        is_own = (self._root.op_type, self._root.inputs[:1]) == ("Unsqueeze", (scalar,))
+        if scalar is not None and not is_own:
             return self._node("Unsqueeze", [scalar], axes=[0])
         if not self._near_inputs(size) and (found := self._read((size,), self._upstream)):
             return found

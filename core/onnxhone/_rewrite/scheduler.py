@@ -221,11 +221,8 @@ class Scheduler:
     def _apply(self, match: Match) -> Change | None:
         entry, root, result = match
         tally, start = self._tallies[entry], time.perf_counter()
-        builder, name, first = (
-            Builder(self._editor, root, f"pattern {entry}"),
-            label(root),
-            next(iter(root.outputs), None),
-        )
+        builder = Builder(self._editor, root, f"pattern {entry}")
+        name, first = label(root), next(iter(root.outputs), None)
         try:
             try:
                 _take(builder, root, result.apply(builder, *result.nodes))

@@ -35,14 +35,9 @@ class Steps:
             ("flatten", True, lambda node: flattening.flatten(editor, node)),
             ("prune", True, lambda node: flattening.drop_unused_results(editor, node)),
         ]
-        self._plain, self._owning = (
-            [
-                (run.tally(CORE, name), step)
-                for name, owns, step in table
-                if owns == wanted and name in enabled
-            ]
-            for wanted in (False, True)
-        )
+        steps = [(owns, run.tally(CORE, name), s) for name, owns, s in table if name in enabled]
+        self._plain = [(tally, step) for owns, tally, step in steps if not owns]
+        self._owning = [(tally, step) for owns, tally, step in steps if owns]
 
     def settle(self) -> None:
         """Bring inference up to date and run the steps, in graph order, until nothing is queued."""
@@ -179,11 +174,8 @@ class Steps:
             if node.op_type in ops.RESHAPING and isinstance(
                 source := inputs[0], tensors.StoredTensor
             ):
-                return [
-                    tensors.StoredTensor(
-                        source.dtype, known[0].static or (), source.source, source.offset
-                    )
-                ]
+                shape = known[0].static or ()
+                return [tensors.StoredTensor(source.dtype, shape, source.source, source.offset)]
             function = None if node.domain else folding.kernel_for(call, known)
             return folding.fold(call, function, inputs, known) if function else None
         operator = inference.operators.get(operator_name(node))

@@ -53,16 +53,10 @@ class Affine:
             moved = _combined(np.multiply, self.shift, outer.scale)
             shift = moved if shift is None else self.merged_terms(moved, shift)
         scale = _combined(np.multiply, self.scale, outer.scale)
-        require(
-            all(map(is_moderate, (self.scale, outer.scale, scale))),
-            "a factor is extreme",
-            rounding=True,
-        )
-        require(
-            not self.is_detour(self.scale, scale),
-            "the first product may overflow or vanish",
-            rounding=True,
-        )
+        moderate = all(map(is_moderate, (self.scale, outer.scale, scale)))
+        require(moderate, "a factor is extreme", rounding=True)
+        is_detour = self.is_detour(self.scale, scale)
+        require(not is_detour, "the first product may overflow or vanish", rounding=True)
         return Affine(self.x, scale, shift)
 
     @staticmethod
@@ -153,8 +147,5 @@ def _combined(operation: np.ufunc, a: Numbers, b: Numbers) -> Numbers:
 
 def _require_both_count(a: Numbers, b: Numbers) -> None:
     small, large = np.minimum(np.abs(a), np.abs(b)), np.maximum(np.abs(a), np.abs(b))
-    require(
-        not np.any((small > 0) & (small < large * _SWALLOWED)),
-        "a tiny term would be lost",
-        rounding=True,
-    )
+    is_swallowed = np.any((small > 0) & (small < large * _SWALLOWED))
+    require(not is_swallowed, "a tiny term would be lost", rounding=True)

@@ -64,20 +64,14 @@ def assert_rewrites(
         if not explanation.fired:
             raise AssertionError(explanation)
         left = census(result).operators
-        wanted = (
-            left
-            if expected is None
-            else Counter(expected.split() if isinstance(expected, str) else expected)
-        )
+        listed = expected.split() if isinstance(expected, str) else expected
+        wanted = left if listed is None else Counter(listed)
         if Counter(left) != Counter(wanted):
             raise AssertionError(f"the operators left are {left}, not {dict(wanted)}")
         given = None if feeds is None else given_feeds(feeds, original)
         if not reference:
-            _check(
-                Verifier(original, given, rtol, atol, _TOLERANCE, may_be_empty=True),
-                original,
-                result,
-            )
+            verifier = Verifier(original, given, rtol, atol, _TOLERANCE, may_be_empty=True)
+            _check(verifier, original, result)
     except Error as error:
         raise AssertionError(error) from error
     if fault := trial.counterexample(to_proto(original), given, Tolerance(rtol, atol), reference):
@@ -189,14 +183,6 @@ class _Guard(PatternOptimization):
             state += [(name, id(value.const_value)) for name, value in graph.initializers.items()]
             for n in graph:
                 attributes = [(name, id(a), id(a.value)) for name, a in n.attributes.items()]
-                state.append(
-                    (
-                        n,
-                        n.name,
-                        n.op_identifier(),
-                        tuple(n.inputs),
-                        attributes,
-                        dict(n.metadata_props),
-                    )
-                )
+                state += [n, n.name, n.op_identifier(), tuple(n.inputs)]
+                state += [attributes, dict(n.metadata_props)]
         return state

@@ -45,11 +45,8 @@ def make_mask(g: Builder, block: Block) -> Mask | None:
         else:
             mask = _clamped(g, mask, step)
     if mask is not None and dtype == ir.DataType.FLOAT16 and len(steps) > 1:
-        require(
-            mask.bounds.within(MODERATE),
-            "in float16, one addend may round another away",
-            rounding=True,
-        )
+        is_moderate = mask.bounds.within(MODERATE)
+        require(is_moderate, "in float16, one addend may round another away", rounding=True)
     return None if mask is None or mask.bounds == ZERO else mask
 
 

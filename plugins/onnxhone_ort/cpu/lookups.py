@@ -20,12 +20,8 @@ def _rows(g: Graph, table: Weight, positions: Tensor, wraps: bool) -> Tensor:
     if wraps and known.low < 0:
         positions = op.Where(positions < 0, positions + length, positions)
     # Both -1 and `length` are the row of zeros.
-    longer = Weight(
-        table.name,
-        table.dtype,
-        (length + 1, table.shape[1]),
-        lambda: np.pad(table.numpy(), ((0, 1), (0, 0))),
-    )
+    shape = length + 1, table.shape[1]
+    longer = Weight(table.name, table.dtype, shape, lambda: np.pad(table.numpy(), ((0, 1), (0, 0))))
     return op.Gather(longer, op.Clip(positions, -1, length))
 
 

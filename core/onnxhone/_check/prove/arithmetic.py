@@ -66,11 +66,8 @@ def _at_most(a: Element, b: Element) -> Element:
 
 
 def _power(x: Element, y: Element) -> Element:
-    exponent = (
-        constant_of(y.cast(np.dtype(float)).value)
-        if y.cast(np.dtype(float)).finite is True
-        else None
-    )
+    real = y.cast(np.dtype(float))
+    exponent = constant_of(real.value) if real.finite is True else None
     if (
         exponent is None
         or abs(exponent) > 8

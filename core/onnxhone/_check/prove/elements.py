@@ -266,14 +266,8 @@ class Real:
         return total([self, other])  # type: ignore[no-any-return]
 
     def negate(self) -> Real:
-        return Real(
-            self.world,
-            self.world.algebra.scale(self.value, -1),
-            self.nan,
-            self.down,
-            self.up,
-            self.cone,
-        )
+        value = self.world.algebra.scale(self.value, -1)
+        return Real(self.world, value, self.nan, self.down, self.up, self.cone)
 
     def multiply(self, other: Real) -> Real:
         least = max(self.least, 0) if self is other else min(self.least, other.least)
@@ -357,13 +351,8 @@ class Real:
         )
 
     def floor(self) -> Real:
-        return Real(
-            self.world,
-            self.world.algebra.floor(self.value),
-            *self._flags,
-            self.cone,
-            min(self.least, 0),
-        )
+        value = self.world.algebra.floor(self.value)
+        return Real(self.world, value, *self._flags, self.cone, min(self.least, 0))
 
     def sqrt(self) -> Real:
         singular, cone = self.world.oddity(self.negative)

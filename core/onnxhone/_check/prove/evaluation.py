@@ -71,13 +71,8 @@ class Use:
     def __init__(
         self, machine: "Machine", node: onnx.NodeProto, inputs: list[Any], scope: Any, opset: int
     ) -> None:
-        self.machine, self.world, self.node, self.scope, self.opset = (
-            machine,
-            machine.world,
-            node,
-            scope,
-            opset,
-        )
+        self.machine, self.world = machine, machine.world
+        self.node, self.scope, self.opset = node, scope, opset
         self.op_type, self.given, self.inputs = node.op_type, inputs, list(inputs)
         self.attributes = dict(signatures.defaults(node.op_type, node.domain, opset))
         for attribute in node.attribute:

@@ -68,11 +68,8 @@ def _moved(use: Use, x: Tensor, *others: Any) -> Any:
     pool, arrays = [use.number(use["value"] if old_pad else 0)], list[Any]()
     for position, tensor in enumerate(use.given):
         if tensor is not None and position in _DATA.get(use.op_type, (0,)):
-            arrays.append(
-                np.arange(len(pool), len(pool) + tensor.elements.size, dtype="f4").reshape(
-                    tensor.shape
-                )
-            )
+            numbers = len(pool) + np.arange(tensor.elements.size, dtype="f4")
+            arrays.append(numbers.reshape(tensor.shape))
             pool += tensor.elements.flat
         else:
             arrays.append(use.fixed(position))
@@ -210,11 +207,8 @@ def _convolution(use: Use, x: Tensor, w: Tensor, b: Tensor | None = None) -> Any
     given, each_group = x.elements.reshape(batch, channels, numbers.size), channels // group
     weights = w.elements.reshape(*w.shape[:2], taps)
     if use.op_type == "ConvTranspose":
-        weights = (
-            weights.reshape(group, each_group, -1, taps)
-            .swapaxes(1, 2)
-            .reshape(-1, each_group, taps)
-        )
+        by_group = weights.reshape(group, each_group, -1, taps)
+        weights = by_group.swapaxes(1, 2).reshape(-1, each_group, taps)
 
     def result(n: int, f: int, *at: int) -> Element:
         first = f // (len(weights) // group) * each_group
@@ -281,18 +275,13 @@ def _if(use: Use, condition: Tensor) -> Any:
             sides.append(use.machine.graph(use[name], use.scope, use.opset))
             other = test.equal(use.number(not taken)).term
             needs[count:] = [any_of(other, need) for need in needs[count:]]
-    if any(
-        not isinstance(a, Tensor) or a.shape != b.shape
-        for a, b in zip(*sides, *[()] * (2 - len(sides)))
-    ):
+    if len(sides) == 1:
+        return tuple(sides[0])
+    if any(not isinstance(a, Tensor) or a.shape != b.shape for a, b in zip(*sides)):
         raise UndecidedError("the branches of an If give different shapes")
-    return (
-        tuple(sides[0])
-        if len(sides) == 1
-        else tuple(
-            Tensor(a.dtype, each(lambda x, y: x.select(test, y), a.elements, b.elements))
-            for a, b in zip(*sides)
-        )
+    return tuple(
+        Tensor(a.dtype, each(lambda x, y: x.select(test, y), a.elements, b.elements))
+        for a, b in zip(*sides)
     )
 
 
@@ -308,10 +297,8 @@ def _loop(use: Use, count: Any, go: Any = None, *carried: Any) -> Any:
         given = [lift(use.world, np.array(trip, np.int64)), going, *carried]
         going, *results = use.machine.graph(use["body"], use.scope, use.opset, given)
         carried, stacked = tuple(results[: len(carried)]), [*stacked, results[len(carried) :]]
-    return (
-        *carried,
-        *(Tensor(c[0].dtype, np.stack([x.elements for x in c])) for c in zip(*stacked)),
-    )
+    stacks = (Tensor(c[0].dtype, np.stack([x.elements for x in c])) for c in zip(*stacked))
+    return *carried, *stacks
 
 
 @meaning("SequenceConstruct", "SequenceEmpty")

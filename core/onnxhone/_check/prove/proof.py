@@ -114,18 +114,12 @@ class Prover:
             return self._verdict("unknown", solved, doubts.most_common(1)[0][0])
         if not solved:
             lacks = not self._entry.item.examples
-            return self._verdict(
-                "unknown",
-                0,
-                "it fired on no small model that runs" + lacks * "; give it `examples`",
-            )
+            hint = "; give it `examples`" if lacks else ""
+            return self._verdict("unknown", 0, f"it fired on no small model that runs{hint}")
         only_run = f"; {len(runnable) - solved} more were only run" * (len(runnable) > solved)
         assumed = "".join(f", assuming {name}" for name in sorted(self._search.assumes))
-        return self._verdict(
-            "proved",
-            solved,
-            f"for all input values, on {solved} small instances{assumed}{only_run}",
-        )
+        reason = f"for all input values, on {solved} small instances{assumed}{only_run}"
+        return self._verdict("proved", solved, reason)
 
     def _trials(self) -> Iterator[Trial]:
         try:

@@ -69,10 +69,8 @@ class Solver:
             }
             try:
                 for solution, serious in self._solutions(world, inputs, before, after):
-                    yield (
-                        {name: _array(solution, tensor) for name, tensor in inputs.items()},
-                        serious,
-                    )
+                    feeds = {name: _array(solution, tensor) for name, tensor in inputs.items()}
+                    yield feeds, serious
             except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError) as error:
                 cause = one_line(error)
                 raise UncoveredError(f"the semantics do not cover an instance: {cause}") from error

@@ -106,11 +106,8 @@ class Search:
         for instance in filter(None, candidates()):
             if (trial := self.trial(instance)) is not None:
                 yield trial
-                pool += (
-                    [instance]
-                    if trial.ran and instance.model.graph.node and not instance.title
-                    else []
-                )
+                if trial.ran and instance.model.graph.node and not instance.title:
+                    pool.append(instance)
                 if len(pool) >= self._effort.instances + len(examples):
                     return
 

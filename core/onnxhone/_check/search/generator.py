@@ -41,6 +41,7 @@ TYPES = (
     _T.INT8,
 )
 OPSETS = (11, 13, 18, 18, 18, 23)
+_WEIGHTED = ops.CONVOLUTIONS | ops.NORMALIZATIONS
 _FREE = object()  # In the place of an operand that the pattern leaves open.
 _MISFITS = (
     onnx.shape_inference.InferenceError,
@@ -105,11 +106,9 @@ class _Draft:
             return self.value(rng.choice(expr.options), dtype, shape, constant)
         if isinstance(expr, Marked):
             found = self.value(expr.inner, dtype, shape, constant)
-            return (
-                self._bound.setdefault(expr.capture.key, found)
-                if expr.capture is not None
-                else found
-            )
+            if expr.capture is None:
+                return found
+            return self._bound.setdefault(expr.capture.key, found)  # type: ignore[no-any-return]
         if isinstance(expr, Chain):
             inner = expr.inner
             for _ in range(expr.least + rng.choice([0, 1, 1, 2])):
@@ -224,13 +223,9 @@ class _Draft:
                 if f"tensor({_T.DataType.Name(t).lower()})" in formal.types
             ]
             shared = formal.type_str == defined.outputs[0].type_str
-            wish = (
-                self._rng.choice(CAST_TYPES)
-                if defined.name.startswith("Cast") and self._rng.chance(0.6)
-                else dtype
-                if shared
-                else self.dtype
-            )
+            wish = dtype if shared else self.dtype
+            if defined.name.startswith("Cast") and self._rng.chance(0.6):
+                wish = self._rng.choice(CAST_TYPES)
             others = [_T.INT64] if _T.INT64 in allowed and _T.FLOAT not in allowed else allowed
             chosen.setdefault(
                 formal.type_str, wish if wish in allowed or not allowed else others[0]
@@ -252,10 +247,8 @@ class _Draft:
         repeats = formals and formals[-1].option == formals[-1].option.Variadic
         count = max(len(exprs), 1 + (open_ended and rng.chance(0.9))) if repeats else len(formals)
         for position in range(1, count):
-            formal, dtype = (
-                formals[min(position, len(formals) - 1)],
-                kinds[min(position, len(formals) - 1)],
-            )
+            declared = min(position, len(formals) - 1)
+            formal, dtype = formals[declared], kinds[declared]
             if first and formal.type_str == formals[0].type_str:
                 dtype = first.dtype
             given = drawn.get(
@@ -269,20 +262,8 @@ class _Draft:
             if expr is None or (getattr(expr, "optional", False) and optional and rng.chance(0.4)):
                 found.append(None)
             elif isinstance(given, Data) or not (expr is _FREE or isinstance(expr, Capture)):
-                shape = (
-                    given.shape
-                    if isinstance(given, Data)
-                    else None
-                    if given is None
-                    else np.shape(given)
-                )
-                parameter = defined.name in (
-                    "Clip",
-                    "Pad",
-                    "Pow",
-                    *ops.CONVOLUTIONS,
-                    *ops.NORMALIZATIONS,
-                )
+                shape = None if given is None else np.shape(given)  # `Data` has a `shape`.
+                parameter = defined.name in {"Clip", "Pad", "Pow"} | _WEIGHTED
                 found.append(self.value(expr, dtype, shape, 0.9 if parameter else constant))
             elif given is None and optional:
                 found.append(None)
@@ -328,11 +309,8 @@ def attribute(defined: onnx.defs.OpSchema, name: str, given: Any) -> onnx.Attrib
     if isinstance(given, Data):
         raise MisfitError
     if isinstance(given, np.ndarray):
-        given = (
-            onnx.numpy_helper.from_array(given)
-            if kind == onnx.AttributeProto.TENSOR
-            else given.tolist()
-        )
+        is_tensor = kind == onnx.AttributeProto.TENSOR
+        given = onnx.numpy_helper.from_array(given) if is_tensor else given.tolist()
     try:
         return onnx.helper.make_attribute(
             name, float(given) if kind == onnx.AttributeProto.FLOAT else given, attr_type=kind

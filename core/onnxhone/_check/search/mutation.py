@@ -96,12 +96,8 @@ def _constants(instance: Instance, rng: Choices) -> Iterator[Edit]:
         array, kind = usable[name := rng.choice(names)], rng.random()
         if kind < 0.5:
             drawn = rng.number()
-            yield setting(
-                name,
-                one(array, drawn)
-                if rng.chance(0.5)
-                else held(np.full(array.shape, drawn), array.dtype),
-            )
+            filled = held(np.full(array.shape, drawn), array.dtype)
+            yield setting(name, one(array, drawn) if rng.chance(0.5) else filled)
         elif kind < 0.65:
             yield setting(
                 name, one(array, rng.choice(neighbours(float(rng.choice(array.ravel())))))
@@ -110,13 +106,8 @@ def _constants(instance: Instance, rng: Choices) -> Iterator[Edit]:
             yield setting(name, rng.array(array.shape, array.dtype))
         else:
             shape = rng.choice([*instance.input_shapes().values(), array.shape])
-            yield setting(
-                name,
-                np.resize(
-                    array if rng.chance(0.5) else rng.array((9,), array.dtype),
-                    rng.broadcastable(shape),
-                ),
-            )
+            numbers = array if rng.chance(0.5) else rng.array((9,), array.dtype)
+            yield setting(name, np.resize(numbers, rng.broadcastable(shape)))
 
 
 def _operands(instance: Instance, rng: Choices) -> Iterator[Edit]:
@@ -235,14 +226,8 @@ def retyping(dtype: int) -> Edit:
         for name, array in made.constants.items():
             if array.dtype == numpy_type(old) and (name in data or array.dtype.kind == "f"):
                 whole = np.dtype(numpy_type(dtype)).kind != "f"
-                _set(
-                    made,
-                    name,
-                    held(
-                        np.ceil(np.abs(array)) * np.sign(array) if whole else array,
-                        numpy_type(dtype),
-                    ),
-                )
+                numbers = np.ceil(np.abs(array)) * np.sign(array) if whole else array
+                _set(made, name, held(numbers, numpy_type(dtype)))
 
     return edit
 

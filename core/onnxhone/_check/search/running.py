@@ -67,10 +67,8 @@ def _untrapped(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in map(copy.deepcopy, model.graph.node):
         dtype = types.get(node.input[1]) if node.op_type in ("Div", "Mod") else None
         if dtype in (onnx.TensorProto.INT32, onnx.TensorProto.INT64):
-            (a, b), (minus, flips, sign, x, y) = (
-                node.input,
-                (f"{node.output[0]}__{c}" for c in "abcde"),
-            )
+            a, b = node.input
+            minus, flips, sign, x, y = (f"{node.output[0]}__{c}" for c in "abcde")
             graph.initializer.append(onnx.helper.make_tensor(minus, dtype, [], [-1]))
             graph.initializer.append(onnx.helper.make_tensor(f"{minus}1", dtype, [], [1]))
             nodes += [

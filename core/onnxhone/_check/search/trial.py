@@ -116,10 +116,8 @@ class Trial:
             np.abs(x[np.isfinite(x)]).max(initial=0) for x in feeds.values() if x.dtype.kind == "f"
         ]
         huge = max(map(float, sizes), default=0) > 1e18
-        return (
-            '; if only overflow is to blame, the pattern may declare assumes="no_overflow"'
-            * bool(huge)
-        )
+        hint = '; if only overflow is to blame, the pattern may declare assumes="no_overflow"'
+        return hint if huge else ""
 
     @functools.cached_property
     def _after(self) -> Runner:

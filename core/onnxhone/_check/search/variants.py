@@ -56,10 +56,8 @@ def _users(example: Instance) -> Edits:
 
 def _reading_in_branch(name: str) -> Edit:
     def edit(made: Instance) -> None:
-        graph, body = (
-            made.model.graph,
-            onnx.parser.parse_graph("g () => (__y) { __y = Identity(x) }"),
-        )
+        graph = made.model.graph
+        body = onnx.parser.parse_graph("g () => (__y) { __y = Identity(x) }")
         body.node[0].input[0] = name
         graph.input.append(onnx.helper.make_tensor_value_info("__flag", _T.BOOL, []))
         branches: dict[str, Any] = {"then_branch": body, "else_branch": body}

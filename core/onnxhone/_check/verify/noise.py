@@ -62,10 +62,8 @@ class Noise:
         for place, check in enumerate(verification.checks):
             if check.passed or check.fault == NEW_NAN:
                 continue
-            pair = (
-                self._runs[check.inputs - 1][1][check.output],
-                results[check.inputs][check.output],
-            )
+            wanted = self._runs[check.inputs - 1][1]
+            pair = wanted[check.output], results[check.inputs][check.output]
             # What narrowing does to a float is an error. It may well flip an integer.
             is_integer = changed_integers(*pair) is not None
             error, allowed = _measured(

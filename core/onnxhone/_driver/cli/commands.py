@@ -92,16 +92,10 @@ def patterns(as_json: bool, strict: bool, settings: bool) -> None:
     cells = [
         (row["pack"] + "*" * (not row["default"]), row["name"], row["identity"]) for row in rows
     ]
-    note = (
-        ""
-        if all(row["default"] for row in rows)
-        else "\n\n* not in default: add it with --patterns default+PACK"
-    )
-    _print(
-        json.dumps(rows, indent=1)
-        if as_json
-        else table([("pack", "pattern", "identity"), *cells], 3) + note
-    )
+    note = "\n\n* not in default: add it with --patterns default+PACK"
+    note = "" if all(row["default"] for row in rows) else note
+    text = table([("pack", "pattern", "identity"), *cells], 3) + note
+    _print(json.dumps(rows, indent=1) if as_json else text)
 
 
 @onnxhone.command()
@@ -121,11 +115,8 @@ def backends(as_json: bool) -> None:
         )
         for row in rows
     ]
-    _print(
-        json.dumps(rows, indent=1)
-        if as_json
-        else table([("backend", "tested", "engine"), *cells], 3)
-    )
+    text = table([("backend", "tested", "engine"), *cells], 3)
+    _print(json.dumps(rows, indent=1) if as_json else text)
 
 
 @onnxhone.command()

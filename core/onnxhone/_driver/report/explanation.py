@@ -106,11 +106,8 @@ class Listener(Watcher):
             )
         roots = " or ".join(pattern._root_names())
         if roots and report.after.operators.keys().isdisjoint(pattern._root_names()):
-            left = (
-                "is left"
-                if not report.before.operators.keys().isdisjoint(pattern._root_names())
-                else "is in the model"
-            )
+            was_there = not report.before.operators.keys().isdisjoint(pattern._root_names())
+            left = "is left" if was_there else "is in the model"
             return f"it starts from {roots}, and no such node {left}"
         return "it gave no reason; return self.none(node, reason) to give one"
 

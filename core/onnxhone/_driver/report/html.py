@@ -129,11 +129,9 @@ def _conflicts(report: Report) -> Markup:
         (conflict.loser, conflict.winner): conflict.node for conflict in reversed(report.conflicts)
     }
     rows = [(*pair, count, first[pair]) for pair, count in counts.most_common()]
-    return (
-        _table(("match of", "lost to", "times", "first at"), rows, (2,))
-        if rows
-        else _tag("p", "No matches overlapped.")
-    )
+    if not rows:
+        return _tag("p", "No matches overlapped.")
+    return _table(("match of", "lost to", "times", "first at"), rows, (2,))
 
 
 def _verification(report: Report) -> Markup:
@@ -151,11 +149,8 @@ def _verification(report: Report) -> Markup:
 def _example(tally: Tally) -> Markup:
     heading = _tag("h3", tally.pattern, " ", _tag("small", tally.pack))
     if tally.example is None:
-        return _tag(
-            "article",
-            heading,
-            _tag("p", tally.identity or "It works on the whole model."),
-        )
+        text = tally.identity or "It works on the whole model."
+        return _tag("article", heading, _tag("p", text))
     sides = (
         _tag(
             "figure",

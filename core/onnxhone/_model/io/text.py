@@ -72,11 +72,8 @@ def _differences(a: Any, b: Any, place: str) -> Iterator[str]:
         if not _same(*(tensors.ProtoTensor(side).numpy() for side in (a, b))):
             yield f"the tensor {a.name!r}"
     for field in dict.fromkeys(field for side in (a, b) for field, _ in side.ListFields()):
-        ours, theirs, inner = (
-            getattr(a, field.name),
-            getattr(b, field.name),
-            f"{place}.{field.name}",
-        )
+        ours, theirs = getattr(a, field.name), getattr(b, field.name)
+        inner = f"{place}.{field.name}"
         if field.name in skipped or ours == theirs:
             continue
         if isinstance(ours, Message):

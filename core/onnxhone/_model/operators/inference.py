@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -141,14 +141,10 @@ def _by_onnx(node: ir.Node, call: Call) -> list[Fact]:
 def to_type(known: Fact, names: dict[Size, str]) -> onnx.TypeProto:
     if known.other:
         return onnx.TypeProto.FromString(known.other)
-    shape = (
-        None
-        if known.shape is None
-        else [
-            names.setdefault(size, f"d{len(names)}") if isinstance(size, Dim) else size
-            for size in known.shape
-        ]
-    )
+    shape: Any = known.shape and [
+        names.setdefault(size, f"d{len(names)}") if isinstance(size, Dim) else size
+        for size in known.shape
+    ]
     return onnx.helper.make_tensor_type_proto(known.dtype or 0, shape)
 
 

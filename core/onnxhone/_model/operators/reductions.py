@@ -111,8 +111,6 @@ def _einsum(call: Call) -> Shape:
             raise UndecidedError
         for letter in letters:
             count = dotted if letter == "." else 1
-            sizes[letter], rest = (
-                call.broadcast(sizes.get(letter, ()), rest[:count]),
-                rest[count:],
-            )
+            sizes[letter] = call.broadcast(sizes.get(letter, ()), rest[:count])
+            rest = rest[count:]
     return [size for letter in right for size in sizes[letter]]

@@ -195,11 +195,8 @@ def literal_types(
             return beside if op_type == "Pow" else None
         if ir.DataType.FLOAT not in allowed[variable]:
             return ir.DataType.INT64
-        return (
-            beside
-            if beside in allowed[variable] and beside != ir.DataType.BOOL
-            else ir.DataType.FLOAT
-        )
+        fits = beside in allowed[variable] and beside != ir.DataType.BOOL
+        return beside if fits else ir.DataType.FLOAT
 
     return [choose(formals[min(i, len(formals) - 1)]) for i in range(len(inputs))]
 

@@ -94,11 +94,8 @@ class ScriptRule(PatternOptimization):
         rule, model = self._rule, g._editor.model
         # A rule may keep what its check found until its rewrite, so it is matched anew.
         found = rule.match(model, root.graph, root, check_nodes_are_removable=rule.remove_nodes)
-        watched = (
-            [value for node in found.nodes for value in (*node.inputs, *node.outputs) if value]
-            if found
-            else []
-        )
+        nodes = found.nodes if found else ()
+        watched = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
         try:
             delta = found and rule._replacement_pattern.get_replacement(found)
             if not delta:

@@ -24,11 +24,8 @@ class Extractor:
     """
 
     def __init__(self, operators: Iterable[str], reader: Reader, shallow: bool) -> None:
-        self.operators, self.key, self.__doc__ = (
-            frozenset(operators),
-            reader.__name__,
-            reader.__doc__,
-        )
+        self.operators = frozenset(operators)
+        self.key, self.__doc__ = reader.__name__, reader.__doc__
         self.reader, self.shallow = reader, shallow
         self._builder: Callable[..., Any] | None = None
 

@@ -149,16 +149,8 @@ class Rule(PatternOptimization):
                 (size, *unmet[:2]) if unmet else matcher.furthest or (0, "", "")
             )
             if reason:
-                listen(
-                    Miss(
-                        node,
-                        reason,
-                        where or self._origin(),
-                        reached,
-                        size,
-                        unmet[2] if unmet else "",
-                    )
-                )
+                remedy = unmet[2] if unmet else ""
+                listen(Miss(node, reason, where or self._origin(), reached, size, remedy))
         return None
 
     def _result(self, found: Bindings, olds: list[ir.Value], result: Any) -> MatchResult:

@@ -66,10 +66,8 @@ class ConvertOpset(Pass):
         refused, goal = _refused(editor.inference, engine), Target(opset=target)
         if any(goal.demand(Graph(editor, node.graph), node) for node in editor.position):
             # No limit on rewrites holds up a conversion, so no core step may run beside it.
-            quiet, lowerings = (
-                run.dry_run(),
-                with_lowerings(Selection(steps=frozenset()), run.packs),
-            )
+            quiet = run.dry_run()
+            lowerings = with_lowerings(Selection(steps=frozenset()), run.packs)
             Rewriting(lowerings, goal, last=False)._apply(model, quiet)
             for name, operator, *reasons in quiet.unconverted:
                 cause = "; ".join(filter(None, reasons))
@@ -116,14 +114,8 @@ def fit_ir_version(model: ir.Model, wanted: int) -> int:
 def _needed_ir_version(model: ir.Model) -> int:
     graphs = traversal.graphs(model.graph)
     types = {value.dtype for graph in graphs for value in traversal.values(graph)}
-    needs = [
-        4,
-        *(
-            version
-            for version, first in _TYPES_SINCE.items()
-            if any(t and t >= first for t in types)
-        ),
-    ]
+    newest = max(filter(None, types), default=0)
+    needs = [4, *(version for version, first in _TYPES_SINCE.items() if newest >= first)]
     needs += [10 if function.overload else 8 for function in model.functions.values()]
     extras = model_extras(model).rest
     needs += [11] * bool(getattr(extras, "configuration", ())) + [7] * bool(extras.training_info)

@@ -18,6 +18,7 @@ from onnxhone._graph.names import Names
 from onnxhone._model.io import reading, traversal
 from onnxhone._model.io.carried import DEVICES, model_extras
 from onnxhone._model.io.to_proto import to_proto
+from onnxhone._model.operators.custom import Operator
 from onnxhone._rewrite.packs.selection import name_of
 from onnxhone._rewrite.record import Report, census
 from onnxhone._rewrite.run import Run
@@ -233,14 +234,10 @@ def _with_plain_strings(model: ir.Model) -> ir.Model:
 
 
 def infer(model: ir.Model, run: Run, fresh: bool = True) -> Inference:
-    inference = Inference(
-        model,
-        run.operators,
-        lambda operator, fault: run.complain(
-            f"the operator {operator.name} of a pack {fault}", operator.name
-        ),
-        run.strict,
-    )
+    def on_fault(operator: Operator, fault: str) -> None:
+        run.complain(f"the operator {operator.name} of a pack {fault}", operator.name)
+
+    inference = Inference(model, run.operators, on_fault, run.strict)
     if fresh:
         inference.refresh()
     return inference

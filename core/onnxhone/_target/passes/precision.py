@@ -157,11 +157,8 @@ class Precision:
             is_real = any(map(self._is_real, node.outputs)) and not node.domain
             places = is_real and self._loses_mark(node)
             counts = bool(given) and all(v in counted or not self._is_real(v) for v in given)
-            counts = (
-                counts
-                and node.op_type
-                in _KEEPS_WHOLE | {"Mul", "CumSum", "Range", "ReduceSum"} - ops.PICKING
-            )
+            counting = _KEEPS_WHOLE | {"Mul", "CumSum", "Range", "ReduceSum"} - ops.PICKING
+            counts = counts and node.op_type in counting
             for value in filter(self._is_real, node.outputs):
                 counted.update([value] if counts else [])
                 carries = node.op_type in _KEEPS_WHOLE and not large.isdisjoint(given)

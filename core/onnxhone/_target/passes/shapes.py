@@ -152,10 +152,8 @@ class FixShapes(Pass):
         if inferred is not None and (declared is None or len(declared) == len(inferred)):
             known = annotation.shape_of(inference.facts[output]) or ()
             both = zip(known, known if declared is None else declared)
-            _reshape(
-                output,
-                [new if isinstance(new, int) or _unnamed(old) else old for new, old in both],
-            )
+            sizes = [new if isinstance(new, int) or _unnamed(old) else old for new, old in both]
+            _reshape(output, sizes)
 
 
 def _with_batch(model: ir.Model, places: Mapping[str, int], size: Given, run: Run) -> ir.Model:

@@ -232,10 +232,8 @@ class Widths:
             value for value in values if value.producer() is node and not value.is_graph_output()
         ]
         for result in results:
-            needs, is_sizes = (
-                self._needs.get(result, set()),
-                self._inference.facts[result].values is not None,
-            )
+            needs = self._needs.get(result, set())
+            is_sizes = self._inference.facts[result].values is not None
             if needs == {old} or (is_sizes and old in needs):
                 return old
         return narrow if narrow in allowed else old

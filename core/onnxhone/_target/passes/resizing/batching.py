@@ -57,11 +57,8 @@ class _Batcher:
         size: Size,
         output_axes: Mapping[str, Axis] | None,
     ) -> None:
-        self._graph, self._inputs, self._nodes = (
-            inference.model.graph,
-            inputs,
-            [*inference.model.graph],
-        )
+        self._graph, self._inputs = inference.model.graph, inputs
+        self._nodes = list(self._graph)
         self._old, batched = Graph(Editor(inference, Policy())), copy.copy(inference)
         self._facts, batched.facts = inference.facts, dict(inference.facts)
         self._editor = Editor(batched, Policy(fold_limit=1 << 40), shares=False)
