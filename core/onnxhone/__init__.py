@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onnxhone._rewrite.patterns.staging import build
     from onnxhone._rewrite.patterns.syntax import op
     from onnxhone._rewrite.record import Report
-    from onnxhone._target.backends.backend import Backend
+    from onnxhone._target.backends.backend import Backend, WrongResult
     from onnxhone._target.passes.pipeline import Pipeline
 
 __version__ = "0.1.0"
@@ -47,6 +47,7 @@ __all__ = [
     "Report",
     "TensorInfo",
     "VerificationError",
+    "WrongResult",
     "analysis",
     "build",
     "captures",
@@ -70,7 +71,7 @@ __all__ = [
 # Importing onnx takes over a second, which `onnxhone --help` should not wait for.
 _HOMES = {
     "_driver.api": ("explain", "optimize", "optimize_file", "verify"),
-    "_target.backends.backend": ("Backend",),
+    "_target.backends.backend": ("Backend", "WrongResult"),
     "_rewrite.record": ("Report",),
     "_graph.builder": ("Builder",),
     "_graph.queries": ("Graph",),

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,9 @@ Opened = Callable[[Feeds], Any]
 
 
 def open_openvino(path: Path, threads: int) -> Opened:
-    # Without this, importing OpenVINO reports the use to its maker.
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    model, (inputs, _) = (
-        _library("openvino").Core().compile_model(path, "CPU", settings),
-        _names(path),
-    )
+    model = _library("openvino").Core().compile_model(path, "CPU", settings)
+    inputs, _ = _names(path)
     return lambda feeds: model([feeds[name] for name in inputs]).to_tuple()
 
 
@@ -67,18 +63,24 @@ def open_tract(path: Path, threads: int) -> Opened:
 
 def open_mnn(path: Path, threads: int) -> Opened:
     mnn, (inputs, outputs) = _library("MNN"), _names(path)
-    expr = mnn.expr
+    expr, path = mnn.expr, path.absolute()
     with tempfile.TemporaryDirectory() as folder:
         target = os.path.join(folder, "model.mnn")
         # The command `mnnconvert` wraps this, and also reports the use to its maker.
         command = ["mnnconvert", "-f", "ONNX", "--modelFile", str(path), "--MNNModel", target]
-        importlib.import_module("_tools").mnnconvert(command)
+        home = os.getcwd()
+        try:
+            os.chdir(folder)  # It keeps the weights there, in a file of a fixed name.
+            _library("_tools").mnnconvert(command)
+        finally:
+            os.chdir(home)
         if not os.path.exists(target):
             raise ValueError("the converter refused it")
         module = mnn.nn.load_module_from_file(target, inputs, outputs, thread_num=threads or 4)
 
     def variable(array: Any) -> Any:
-        ours, theirs = ("f4", expr.float) if array.dtype.kind == "f" else ("i4", expr.int)
+        kinds = {"f": ("f4", expr.float), "u": ("u1", expr.uint8)}
+        ours, theirs = kinds.get(array.dtype.kind, ("i4", expr.int))
         return expr.const(array.astype(ours), list(array.shape), expr.NCHW, theirs)
 
     def run(feeds: Feeds) -> Any:
@@ -88,7 +90,17 @@ def open_mnn(path: Path, threads: int) -> Opened:
     return run
 
 
+def version_of(libraries: Sequence[str]) -> str:
+    """Imports them all, and gives the version of the first."""
+    first, *_ = map(_library, libraries)
+    return str(getattr(first, "__version__", None) or first.version()).split("-")[0]
+
+
 def _library(name: str) -> Any:
+    # Without these, OpenVINO and ONNX Runtime report their use to their makers.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if name == "openvino":
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     try:
         return importlib.import_module(name)
     except ImportError as error:

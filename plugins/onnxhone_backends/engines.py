@@ -3,11 +3,12 @@
 import functools
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
-from onnxhone import Backend, Graph
-from onnxhone_backends import drivers, mnn, opencv, openvino, ort, tract
-from onnxhone_backends.faults import Engine
+from onnxhone import Backend, Error, Graph
+from onnxhone_backends import drivers, mnn, opencv, openvino, ort, tensorrt, tract
+from onnxhone_backends.faults import Driven, Engine
 
 _HERE = Path(__file__).parent
 
@@ -18,12 +19,13 @@ class OnnxRuntime(Engine):
 
     def installed_version(self) -> str | None:
         try:
-            import onnxruntime
-        except ImportError:
+            return ".".join(drivers.version_of(["onnxruntime"]).split(".")[:2])
+        except Error:
             return None
-        return ".".join(onnxruntime.__version__.split(".")[:2])
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
+        if not node.domain and not onnx.defs.has(node.op_type, g.main_opset):
+            return None  # Some of the runtime's own operators are in ONNX's domain.
         is_early = self.version and tuple(map(int, self.version.split(".")[:2])) <= (1, 23)
         return super().refusal(g, node) or (ort.UNTIL_1_23.find(g, node) if is_early else None)
 
@@ -32,24 +34,32 @@ class OnnxRuntimeCuda(OnnxRuntime):
     file, is_reference = _HERE / "onnxruntime-cuda.toml", False
 
 
-class OpenVino(Engine):
+class OpenVino(Driven):
+    libraries = ("openvino",)
     file, faults = _HERE / "openvino.toml", (openvino.FAULTS,)
     driver = drivers.open_openvino
 
 
-class OpenCv(Engine):
+class OpenCv(Driven):
+    libraries = ("cv2",)
     file, faults = _HERE / "opencv.toml", (opencv.FAULTS, opencv.FUSED_FAULTS, opencv.LAYOUT_FAULTS)
     contextual, driver = ("Mul",), drivers.open_opencv
 
 
-class Tract(Engine):
+class Tract(Driven):
+    libraries = ("tract",)
     file, faults = _HERE / "tract.toml", (tract.FAULTS, tract.SIZE_FAULTS)
     driver = drivers.open_tract
 
 
-class Mnn(Engine):
+class Mnn(Driven):
+    libraries = ("MNN", "_tools")
     file, faults = _HERE / "mnn.toml", (mnn.FAULTS,)
     contextual, driver = ("Where",), drivers.open_mnn
+
+
+class TensorRt(Engine):
+    file, faults = _HERE / "tensorrt.toml", (tensorrt.FAULTS,)
 
 
 class Portable(Engine):
@@ -80,4 +90,4 @@ class _OpenCvOperators(Backend):
 _opencv_operators = functools.cache(_OpenCvOperators)
 
 
-ENGINES = (OnnxRuntime, OnnxRuntimeCuda, OpenVino, OpenCv, Tract, Mnn, Portable)
+ENGINES = (OnnxRuntime, OnnxRuntimeCuda, OpenVino, OpenCv, Tract, Mnn, TensorRt, Portable)

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from onnxhone import Backend, Graph, NoMatch
-from onnxhone_backends.drivers import Opened
+from onnxhone import Backend, Graph, NoMatch, WrongResult
+from onnxhone_backends.drivers import Opened, version_of
 
 Test = Callable[[Graph, ir.Node], object]
 
@@ -19,6 +19,10 @@ class Faults:
 
     def __init__(self) -> None:
         self._known: dict[str, list[tuple[Test, str]]] = defaultdict(list)
+
+    def wrong(self, operators: str, reason: str) -> Callable[[Test], Test]:
+        """As `of`, for a fault that gives a wrong result and no error."""
+        return self.of(operators, WrongResult(reason))
 
     def of(self, operators: str, reason: str) -> Callable[[Test], Test]:
         """Decorates a test that is true of the nodes that have this fault."""
@@ -44,17 +48,25 @@ class Engine(Backend):
     """A table, and faults beyond it."""
 
     faults: ClassVar[tuple[Faults, ...]] = ()
-    driver: ClassVar[Callable[[Path, int], Opened] | None] = None
-
-    def open(self, path: Path) -> Opened:
-        driver = type(self).driver
-        return driver(path, self.threads) if driver else super().open(path)
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
         reason = super().refusal(g, node)
         for faults in self.faults:
             reason = reason or faults.find(g, node)
         return reason
+
+
+class Driven(Engine):
+    """An engine that a library of its own runs."""
+
+    libraries: ClassVar[tuple[str, ...]]
+    driver: ClassVar[Callable[[Path, int], Opened]]
+
+    def open(self, path: Path) -> Opened:
+        return type(self).driver(path, self.threads)
+
+    def engine_version(self) -> str | None:
+        return version_of(self.libraries)
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
@@ -69,6 +81,11 @@ def has_negative(g: Graph, value: ir.Value | None) -> bool:
 
 def crops(g: Graph, pad: ir.Node) -> bool:
     return any(width < 0 for width in g.get_constant_or_attribute(pad, "pads") or ())
+
+
+def squeezes_free_sizes(g: Graph, squeeze: ir.Node) -> bool:
+    has_axes = "axes" in squeeze.attributes or operand(squeeze, 1) is not None
+    return not has_axes and not all(isinstance(n, int) for n in g.get_shape(squeeze.inputs[0]))
 
 
 def has_broadcast_weights(g: Graph, norm: ir.Node) -> bool:

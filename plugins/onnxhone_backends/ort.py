@@ -10,7 +10,7 @@ FAULTS = Faults()
 CONTEXTUAL = frozenset(["Gather", *CROSSED])
 
 
-@FAULTS.of("Gather", "the runtime turns it into a wrong Slice, as its Range counts down")
+@FAULTS.wrong("Gather", "the runtime turns it into a wrong Slice, as its Range counts down")
 def _gather_by_falling_range(g: Graph, node: ir.Node) -> bool:
     steps = g.node_before(node.inputs[1], "Range")
     return steps is not None and has_negative(g, steps.inputs[2])
@@ -32,7 +32,19 @@ def _with_large_heads(g: Graph, node: ir.Node) -> bool:
     return isinstance(size, int) and size > 512
 
 
+@FAULTS.of("GRU LSTM RNN", "the kernel needs time on the first axis")
+def _batch_first(g: Graph, node: ir.Node) -> bool:
+    return bool(g.get_attribute(node, "layout"))
+
+
 UNTIL_1_23 = Faults()
+
+
+@UNTIL_1_23.of("ConvInteger", "this release needs unsigned weights")
+def _of_signed_weights(g: Graph, node: ir.Node) -> bool:
+    return g.get_type(node.inputs[1]) == ir.DataType.INT8
+
+
 UNTIL_1_23.of("LayerNormalization", "this release does not broadcast the weights")(
     has_broadcast_weights
 )

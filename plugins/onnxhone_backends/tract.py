@@ -13,7 +13,7 @@ _MOST_STEPS = 2000
 FAULTS.of("Pad", "tract crashes on negative pads")(crops)
 
 
-@FAULTS.of("Pad", "tract pads with the constant, whatever the mode")
+@FAULTS.wrong("Pad", "tract pads with the constant, whatever the mode")
 def _with_an_idle_constant(g: Graph, node: ir.Node) -> bool:
     return operand(node, 2) is not None and g.get_attribute(node, "mode") != "constant"
 
@@ -28,7 +28,7 @@ def _by_computed_lengths(g: Graph, node: ir.Node) -> bool:
     return operand(node, 1) is not None and not g.is_constant(node.inputs[1])
 
 
-@FAULTS.of("Range", "tract miscounts a Range that counts down")
+@FAULTS.wrong("Range", "tract miscounts a Range that counts down")
 def _counting_down(g: Graph, node: ir.Node) -> bool:
     return has_negative(g, node.inputs[2])
 

@@ -32,7 +32,9 @@ class Copier:
         self._copies = self._copies.new_child(dict(zip(graph.inputs, inputs)))
         self._bodies.append(graph)
         for node in graph:
-            self._copies.update(zip(node.outputs, self._node(node)))
+            self._copies.update(
+                zip(node.outputs, self.node(node, [*map(self._value, node.inputs)]))
+            )
         results = [self._value(value) for value in graph.outputs]
         self._copies = self._copies.parents
         self._bodies.pop()
@@ -50,9 +52,9 @@ class Copier:
         self._copies.maps[-1][value] = copy
         return copy
 
-    def _node(self, node: ir.Node) -> Sequence[ir.Value | None]:
+    def node(self, node: ir.Node, inputs: list[ir.Value | None]) -> Sequence[ir.Value | None]:
+        """Stages one node on these inputs, and gives its outputs."""
         g, name = self._g, "" if node.domain else node.op_type
-        inputs = [self._value(value) for value in node.inputs]
         if name == "If" and (taken := truth(g, inputs[0])) is not None:
             return self.run(node.attributes["then_branch" if taken else "else_branch"].value, [])
         if name == "Identity":

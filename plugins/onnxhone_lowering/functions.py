@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, ops, prefer, require
+from onnxhone import Builder, Graph, require
 from onnxhone.captures import reshaped
 from onnxhone_lowering.copying import Copier
 from onnxhone_lowering.elements import FLOAT, HALVES, REALS
@@ -58,10 +58,6 @@ class LowerFunction(Lowering):
         function = g.get_function_body(node)
         attributes = {name: g.get_attribute(node, name) for name in schema.attributes}
         results = Copier(g, attributes).run(function, operands(node, len(function.inputs)))
-        # Nothing lowers it in turn, so the detour would only take the operator apart.
-        last = [value.producer() for value in results]
-        stuck = any(n and n.op_type in ops.QUANTIZATION and g.refusal(n) for n in last)
-        prefer(not stuck, "its body quantizes too")
         return [_in_rank_of(g, old, new) for old, new in zip(node.outputs, results)]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from onnxhone import Graph, op, ops, require
 from onnxhone.captures import Boolean, Op, Tensor, one_of
-from onnxhone_lowering.elements import Real, is_finite
+from onnxhone_lowering.elements import FLOAT, Real, is_finite
 from onnxhone_lowering.stage import SECOND_CHOICE, lowering
 
 Order = Annotated[Op, one_of(ops.MIRRORED)]
@@ -67,3 +67,15 @@ def lower_where(g: Graph, c: Boolean, x: Tensor, y: Tensor) -> Tensor:
         return (c & x) | (~c & y)
     chosen = op.Cast(c, to=x.dtype)
     return chosen * x + (1 - chosen) * y
+
+
+@lowering(lambda f, x, y: f(x, y))
+def lower_and_or(f: Annotated[Op, one_of("And", "Or")], x: Boolean, y: Boolean) -> Tensor:
+    """x & y = (Cast(x) + Cast(y) > 1.5), and x | y likewise with 0.5"""
+    return op.Cast(x, to=FLOAT) + op.Cast(y, to=FLOAT) > (1.5 if f.name == "And" else 0.5)
+
+
+@lowering(lambda x: op.Not(x))
+def lower_not(x: Boolean) -> Tensor:
+    """~x = (0.5 > Cast(x))"""
+    return op.Greater(0.5, op.Cast(x, to=FLOAT))

@@ -103,3 +103,19 @@ class LowerScan(_Unrolling):
             zip(*trips), per_value("scan_output_axes"), per_value("scan_output_directions")
         )
         return [*carried, *(_stacked(s[::-1] if back else s, axis) for s, axis, back in layouts)]
+
+
+class IfOnVector(Lowering):
+    """An If whose condition has several axes = one whose condition has one"""
+
+    roots = ("If",)
+    examples = (
+        "g (bool[1,1] c, float[2] x) => (float[2] y) { y = If(c) <then_branch = a () => "
+        "(float[2] p) { p = Neg(x) }, else_branch = b () => (float[2] q) { q = Abs(x) }> }",
+    )
+
+    def check(self, g: Graph, node: ir.Node) -> None:
+        require(g.get_rank(node.inputs[0]) > 1, "its condition has one axis at most")
+
+    def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
+        return Copier(g).node(node, [build(g, op.Reshape(node.inputs[0], [1]))])

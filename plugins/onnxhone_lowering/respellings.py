@@ -211,6 +211,12 @@ def gelu_halved_last(
     return x * half * gate
 
 
+@rule(lambda x, u, e: x * (op.bind(e, op.Erf(u)) + 1), priority=_LOWER, assumes="finite")
+def gelu_multiplied_out(x: Floating, e: Tensor) -> Tensor:
+    """x * (Erf(u) + 1) = x * Erf(u) + x"""
+    return x * e + x
+
+
 @rule(
     lambda x, roi=None, scales=None, sizes=None, **rest: op.Resize(x, roi, scales, sizes, **rest),
     priority=_LOWER,

@@ -81,6 +81,7 @@ _QUANTIZED = [
     _operator("QMoE", shapes.same),
     _operator("QuantizeLinear", shapes.same, [(2, _UINT8)]),
     _operator("DequantizeLinear", shapes.same, [1]),
+    _operator("DynamicQuantizeLSTM", shapes.recurrence),
     _operator("DynamicQuantizeMatMul", shapes.matmul()),
     _operator("MatMulIntegerToFloat", shapes.matmul(), [2]),
     _operator("QGemm", shapes.matmul(right=3), [(8, _FLOAT)]),

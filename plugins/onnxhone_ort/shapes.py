@@ -154,6 +154,12 @@ def quantized_concat(inputs: Inputs, attributes: Attributes) -> Shapes:
     return [result]
 
 
+def recurrence(inputs: Inputs, attributes: Attributes) -> Shapes:
+    x, r = _known(inputs, 0, 3), _known(inputs, 2, 3)
+    state = None if x is None or r is None else [r[0], x[1], r[1]]
+    return [state and x and [x[0], *state], state, state]
+
+
 def skip_norm(inputs: Inputs, attributes: Attributes) -> Shapes:
     return [_shape(inputs, 0), None, None, _shape(inputs, 0)]
 

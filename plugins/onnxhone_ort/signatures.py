@@ -21,6 +21,10 @@ SIGNATURES: dict[str, tuple[int | None, str]] = {
     ),
     "BiasGelu": (2, ""),
     "DequantizeLinear": (3, "axis"),
+    "DynamicQuantizeLSTM": (
+        12,
+        "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+    ),
     "DynamicQuantizeMatMul": (5, ""),
     "EmbedLayerNormalization": (9, "epsilon mask_index_type"),
     "FastGelu": (2, ""),

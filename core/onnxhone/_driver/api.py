@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any, overload
 import onnx
 import onnx_ir as ir
 
-from onnxhone._driver.plan import AnyPath, Keywords, Options, RunPlan, Settings, plan
-from onnxhone._errors import Error, VerificationError
+from onnxhone._driver.plan import AnyPath, Keywords, Options, Settings, plan
+from onnxhone._errors import Error
 from onnxhone._model.io import writing
 from onnxhone._model.io.carried import model_extras
 from onnxhone._rewrite.record import Report
 from onnxhone._rewrite.run import Progress, Run
 from onnxhone._target.legalizer import Legalizer
 from onnxhone._target.passes.pipeline import apply_all, like, load
-from onnxhone._target.passes.rewriting import Prepare
 from onnxhone._target.selecting import select
 
 if TYPE_CHECKING:
@@ -66,27 +65,17 @@ def verify(
     feeds: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
+    backend: Any = None,
+    time_limit: float | None = None,
 ) -> Verification:
     """Run two models in ONNX Runtime. The result's `agree` says whether they give the same results.
 
-    Raises `Error` if either cannot be run.
+    With `backend`, the other runs on that engine. Raises `Error` if either cannot be run.
     """
-    return compare(original, other, feeds, rtol, atol)
+    from onnxhone._driver.verifying import compare
 
-
-def compare(
-    original: Any,
-    other: Any,
-    feeds: Any,
-    rtol: float | None,
-    atol: float | None,
-    progress: Progress | None = None,
-) -> Verification:
-    from onnxhone._check.verify.comparison import Verifier
-
-    first, second, show = load(original), load(other), Run(progress=progress).progress
-    verifier = Verifier(first, feeds, rtol, atol, progress=lambda stage: show(stage, 0))
-    return verifier.judge(second, "the second model")
+    given = {"feeds": feeds, "rtol": rtol, "atol": atol, "time_limit": time_limit}
+    return compare(original, other, Settings.of({**given, "backend": backend}))
 
 
 def explain(model: Any, pattern: Any, **options: Unpack[Options]) -> Explanation:
@@ -95,7 +84,7 @@ def explain(model: Any, pattern: Any, **options: Unpack[Options]) -> Explanation
 
     others = options.get("patterns", "default")
     chosen = [*(others if isinstance(others, list | tuple) else [others]), pattern]
-    settings = Settings.of({**options, "patterns": chosen})
+    settings = Settings.of({"verify": False, **options, "patterns": chosen})
     run = _start(settings)
     entries = select(pattern, (), run.packs).patterns
     if not entries:
@@ -142,6 +131,16 @@ def write(
     return run.report
 
 
+def reduce(source: Path, target: Path, settings: Settings, progress: Progress | None = None) -> str:
+    from onnxhone._driver import verifying
+
+    if target.resolve() == source.resolve():
+        raise Error(f"the part {target} would overwrite the model")
+    _check_targets(source, target, settings)
+    _check_targets(source, target.with_suffix(".npz"), settings)
+    return verifying.reduce(source, target, settings, progress)
+
+
 def _check_targets(source: Any, target: Path | None, settings: Settings) -> None:
     """Refuse an output or a report that would take the place of what the run reads."""
     report, feeds = settings["report"], settings["feeds"]
@@ -169,60 +168,14 @@ def _optimized(source: Any, settings: Settings, run: Run) -> ir.Model:
     if settings["tune"]:
         from onnxhone._driver.tuning import tuned
 
-        planned = plan(tuned(source, settings, _reference(source, planned, run), run), run)
-    run.progress("reading", 0)
-    model = apply_all(planned.passes, load(source), run)
-    converts = settings["target_opset"] or settings.pick(*_TYPE_LIMITS)
-    before, after = run.report.before.operators, run.report.after.operators
-    for name in planned.rewriting.limits.avoid_op if converts else ():
-        if after.get(name) and not before.get(name):
-            run.warn(f"the conversion needed {name}, which was to be avoided")
-    if settings["verify"] or settings.pick("feeds", "rtol", "atol"):
-        _verify(source, model, settings, planned, run)
-    return model
+        settings = tuned(source, settings, planned.reference(source, run), run)
+        planned = plan(settings, run)
+    asks_engine = planned.rewriting.target.key("verify") and settings["verify"] is not False
+    if not (asks_engine or settings.verifies or settings["check_command"] is not None):
+        return planned.optimized(source, settings, run)
+    from onnxhone._driver.verifying import Checked
 
-
-_TYPE_LIMITS = ("max_float_type", "max_signed_type", "max_unsigned_type")
-
-
-def _reference(source: Any, planned: RunPlan, run: Run, sample_by_sample: bool = False) -> ir.Model:
-    """The original, with the interface that the result is to have."""
-    passes = [Prepare(planned.rewriting), *planned.interface] if planned.interface else []
-    quiet = Run(silent=True, packs=run.packs)
-    quiet.sample_by_sample = sample_by_sample
-    return apply_all(passes, load(source), quiet)
-
-
-def _verify(source: Any, model: ir.Model, settings: Settings, planned: RunPlan, run: Run) -> None:
-    from onnxhone._check.verify import bisection
-    from onnxhone._check.verify.comparison import Verifier
-
-    def replay(rewrites: int) -> ir.Model:
-        run.progress(f"looking for the cause: trying {rewrites} rewrites", rewrites)
-        again = Run(stop_after=rewrites, silent=True, packs=run.packs)
-        return apply_all(planned.passes, load(source), again)
-
-    report = run.report
-    run.progress("verifying", len(report.rewrites))
-    reference = _reference(source, planned, run)
-
-    def verifier_of(original: ir.Model, feeds: Any, converts: bool = False) -> Verifier:
-        return Verifier(
-            original,
-            feeds,
-            settings["rtol"],
-            settings["atol"],
-            converts=converts,
-            progress=lambda stage: run.progress(stage, len(report.rewrites)),
-        )
-
-    verifier = verifier_of(reference, settings["feeds"], bool(settings["narrow_io"]))
-    if run.has_new_batch:
-        by_sample = verifier_of(_reference(source, planned, run, True), verifier.feeds)
-        report.verification = found = by_sample.judge(reference, "the model with a batch")
-        if not found.agree:
-            raise VerificationError(f"{found}; a sample does not get what the original gave it")
-    bisection.check(verifier, model, report, replay)
+    return Checked(source, settings, planned, run).optimized()
 
 
 @contextlib.contextmanager

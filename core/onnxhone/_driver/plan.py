@@ -8,6 +8,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypedDict
 
+import onnx_ir as ir
+
 from onnxhone._check.running.calibration import NarrowTypes
 from onnxhone._errors import Error, suggestion
 from onnxhone._rewrite.run import Run
@@ -16,12 +18,13 @@ from onnxhone._target.passes.fitting import FitOpset, FitTypes, FitVersion
 from onnxhone._target.passes.interface import Cut, FreezeDefaults
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
 from onnxhone._target.passes.opsets import ConvertOpset
-from onnxhone._target.passes.pipeline import Pass
+from onnxhone._target.passes.pipeline import Pass, apply_all, load
 from onnxhone._target.passes.rewriting import Prepare, Rewrite, Rewriting
 from onnxhone._target.passes.shapes import FixShapes
 
 Names = str | Iterable[str]
 AnyPath = str | os.PathLike[str]
+_TYPE_LIMITS = ("max_float_type", "max_signed_type", "max_unsigned_type")
 
 
 class Keywords(TypedDict, total=False):
@@ -56,7 +59,9 @@ class Keywords(TypedDict, total=False):
     max_unsigned_type: Any
     keep_wide: Names
     narrow_io: bool
-    verify: bool
+    verify: bool | None
+    check_command: str | Sequence[str] | None
+    time_limit: float | None
     feeds: Any
     rtol: float | None
     atol: float | None
@@ -80,6 +85,8 @@ class Settings:
         given = {name: value for name, value in options.items() if value is not None}
         if not isinstance(count := given.get("stop_after", 0), int) or count < 0:
             raise Error(f"stop_after is a number of rewrites, not {count!r}")
+        if not isinstance(limit := given.get("time_limit", 1), int | float) or not 0 < limit < 1e6:
+            raise Error(f"time_limit is a number of seconds, not {limit!r}")
         if "report" in given:
             given["report"] = report = Path(given["report"])
             if report.suffix.lower() not in (".json", ".html", ".htm"):
@@ -88,6 +95,11 @@ class Settings:
 
     def __getitem__(self, name: str) -> Any:
         return self.given.get(name)
+
+    @property
+    def verifies(self) -> bool:
+        """Whether the user asks for a comparison in the reference."""
+        return bool(self.given.get("verify", self.pick("feeds", "rtol", "atol")))
 
     def pick(self, *names: str) -> dict[str, Any]:
         return {name: self.given[name] for name in names if name in self.given}
@@ -107,6 +119,23 @@ class RunPlan:
     @property
     def passes(self) -> list[Pass]:
         return [Prepare(self.rewriting), *self.interface, *self.rest]
+
+    def optimized(self, source: Any, settings: Settings, run: Run) -> ir.Model:
+        run.progress("reading", 0)
+        model = apply_all(self.passes, load(source), run)
+        converts = settings["target_opset"] or settings.pick(*_TYPE_LIMITS)
+        before, after = run.report.before.operators, run.report.after.operators
+        for name in self.rewriting.limits.avoid_op if converts else ():
+            if after.get(name) and not before.get(name):
+                run.warn(f"the conversion needed {name}, which was to be avoided")
+        return model
+
+    def reference(self, source: Any, run: Run, sample_by_sample: bool = False) -> ir.Model:
+        """The original, with the interface that the result is to have."""
+        passes = [Prepare(self.rewriting), *self.interface] if self.interface else []
+        quiet = Run(silent=True, packs=run.packs)
+        quiet.sample_by_sample = sample_by_sample
+        return apply_all(passes, load(source), quiet)
 
 
 def plan(settings: Settings, run: Run) -> RunPlan:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnxhone._check.running.feeds import converted, given_feeds
+from onnxhone._check.running.processes import engine_of
 from onnxhone._check.running.runner import Runner
 from onnxhone._check.verify.comparison import Verifier
 from onnxhone._driver.plan import Settings, plan
@@ -26,7 +27,7 @@ _SECONDS = 120.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
 _SHORTEST_SAMPLE = 0.01  # Seconds. A quicker model is run several times for one sample.
 _LEAST_GAIN = 0.01
-Timed = Callable[[], object]
+Timed = Callable[[int], float]  # From a number of runs to the seconds of one.
 
 
 class _Candidate(NamedTuple):
@@ -47,18 +48,18 @@ def tuned(source: Any, settings: Settings, original: ir.Model, run: Run) -> Sett
     feeds = (given_feeds(given, original) if given is not None else Verifier(original).feeds)[0]
 
     def candidate(chosen: Settings) -> _Candidate:
-        quiet = Run(silent=True, packs=run.packs)
+        quiet = run.dry_run()
         model = apply_all(plan(chosen, quiet).passes, load(source), quiet)
         done = sorted((rewrite.pack, rewrite.pattern) for rewrite in quiet.report.rewrites)
         return _Candidate(chosen, done, model.opset_imports.get(""), model)
 
     best, untried = candidate(settings.but(tune=None)), list[str]()
     groups = list(_choices(best, backend, original, run))
-    with contextlib.ExitStack() as runners:
+    with engine_of(backend) as engine, contextlib.ExitStack() as runners:
 
         def opened(model: ir.Model) -> Timed:
-            runner = Runner(model, "the model", backend.open, f"the backend {backend}")
-            return functools.partial(runners.enter_context(runner), converted(feeds, model))
+            runner = runners.enter_context(Runner(model, "the model", engine))
+            return functools.partial(runner.seconds, converted(feeds, model))
 
         timed = opened(best.model)
         for number, (name, change) in enumerate(groups):
@@ -83,11 +84,11 @@ def tuned(source: Any, settings: Settings, original: ir.Model, run: Run) -> Sett
 def race(a: Timed, b: Timed, seconds: float) -> tuple[list[float], list[float]]:
     """Seconds for a run of each, in rounds that alternate which goes first."""
     end, times = time.monotonic() + seconds, {a: list[float](), b: list[float]()}
-    a(), b()
-    repeats = max(1, int(_SHORTEST_SAMPLE / max(_seconds(a, 1), 1e-6)))
+    a(1), b(1)
+    repeats = max(1, int(_SHORTEST_SAMPLE / max(a(1), 1e-6)))
     for number in range(_MOST_ROUNDS):
         for side in (a, b)[:: -1 if number % 2 else 1]:
-            times[side].append(_seconds(side, repeats))
+            times[side].append(side(repeats))
         if number + 1 >= _FEWEST_ROUNDS and time.monotonic() > end:
             break
     return times[a], times[b]
@@ -99,13 +100,6 @@ def wins(old: list[float], new: list[float]) -> bool:
     faster = sum(ratio < 1 for ratio in ratios)
     beyond_chance = 2 * faster - len(ratios) >= 2.33 * len(ratios) ** 0.5
     return beyond_chance and statistics.median(ratios) < 1 - _LEAST_GAIN
-
-
-def _seconds(timed: Timed, repeats: int) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        timed()
-    return (time.perf_counter() - start) / repeats
 
 
 def _choices(

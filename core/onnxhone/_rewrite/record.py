@@ -41,6 +41,24 @@ class Refusal(NamedTuple):
     obstacle: str
 
 
+class Repair(NamedTuple):
+    """What an engine did with a node, and what cured that."""
+
+    node: str
+    operator: str
+    symptom: str
+    remedy: str
+
+
+class EngineCheck(NamedTuple):
+    """What the engine gave: the largest error of an output, if one could be measured."""
+
+    version: str | None
+    error: float | None
+    repairs: Sequence[Repair]
+    summary: str
+
+
 class Tuning(NamedTuple):
     """What --tune found: median seconds of a run, and the flags that make the same choice."""
 
@@ -68,6 +86,7 @@ class Tally:
     nodes_saved: int = 0
     seconds: float = 0.0
     identity: str = ""
+    tolerance: float = 0.0
     example: tuple[Sequence[Sketch], Sequence[Sketch]] | None = None
 
 
@@ -101,6 +120,7 @@ class Report:
     needs: str | None = None  # The oldest release of the engine that takes the result.
     refused: list[Refusal] = field(default_factory=list)
     tuning: Tuning | None = None
+    engine: EngineCheck | None = None
     kept_wide: dict[str, list[str]] = field(default_factory=dict)  # Values, by the reason.
 
 

@@ -51,6 +51,7 @@ class Run:
         self.operators: dict[str, Operator] = {}
         self.stopped = stop_after == 0
         self.prepared = False  # Whether the step `inline` has had its turn.
+        self.asks_engine = False  # Whether the engine will have the last word on refused nodes.
         self.has_new_batch = False
         self.sample_by_sample = False  # Whether a new batch is to be a Scan over the whole model.
         self.went_down = False  # Whether the opset was lowered.
@@ -61,7 +62,7 @@ class Run:
     def dry_run(self) -> "Run":
         """A silent run with this one's packs and operators, for trying something on a copy."""
         quiet = Run(silent=True, packs=self.packs)
-        quiet.operators = self.operators
+        quiet.operators, quiet.asks_engine = self.operators, True
         return quiet
 
     def learn_operators(self, model: ir.Model, selection: Selection) -> None:

@@ -257,6 +257,7 @@ class Scheduler:
             tally.seconds += time.perf_counter() - start
         self._run.record(tally, name, *change)
         tally.identity = tally.identity or entry.item._identity()
+        tally.tolerance = entry.item.tolerance
         if (pair := self._runaways.undoing(entry, change)) is not None:
             self._stopped.add(pair[1])
             self._run.complain(

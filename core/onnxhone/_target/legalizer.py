@@ -51,6 +51,14 @@ class Legalizer(Scheduler):
                 self._hopeless = self.look_ahead()
         return editor.version != first
 
+    def offers(self, entries: Sequence[Entry], node: ir.Node) -> tuple[list[Entry], str]:
+        """The lowerings that match a node, best first; and the flag that would allow another."""
+        matches = sorted(
+            self._collect([node], self._index(entries)), key=lambda m: -m.result.benefit
+        )
+        remedies = (miss.remedy for miss in self._misses[node] if miss.remedy)
+        return [match.entry for match in matches], next(remedies, "")
+
     def dead_ends(self) -> set[str]:
         """The origins of new nodes that stay refused, though no flag would help."""
         g, origins = self._g, self._origins

@@ -2,9 +2,10 @@
 
 from __future__ import annotations  # Or every run would import numpy.random.
 
+import functools
 import os
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,7 +146,7 @@ class Generator:
         shapes = {
             v: [substitute(size, sizes) for size in shape] for v, shape in self._shapes.items()
         }
-        longest = [shape[-1] for shape in shapes.values() if len(shape) > 1]
+        longest = functools.partial(self._longest, sizes=sizes)
         feeds: dict[str, Any] = {}
         for value, shape in shapes.items():
             array = np.asarray(self._contents(value, shape, sizing, seed, random, longest))
@@ -155,6 +156,23 @@ class Generator:
                 [array, array] if isinstance(value.type, ir.SequenceType) else array
             )
         return feeds
+
+    def _longest(self, start: ir.Value, sizes: Mapping[str, dims.Size]) -> int | None:
+        """If an input holds the samples' lengths, the size that they are padded to."""
+        found, reached = list[Any](), [start]
+        for value in reached:
+            for user, position in links.uses(value):
+                if user.op_type in ("GRU", "LSTM", "RNN") and position == 4:
+                    shape = self._inference.facts.get(user.inputs[0], UNKNOWN).shape  # type: ignore[arg-type]
+                    found += (shape or ())[user.attributes.get_int("layout", 0) :][:1]
+                elif user.op_type in ("Cast", "Identity"):
+                    reached.append(user.outputs[0])
+        if found or "len" in (start.name or "").lower():
+            padded = [shape[1:] for shape in self._shapes.values() if shape[1:]]
+            found += [size for shape in padded for size in shape if not isinstance(size, int)]
+            found += [shape[-1] for shape in padded]
+        known = (substitute(size, sizes) for size in found if size is not None)
+        return next((size for size in known if isinstance(size, int)), None)
 
     def _names(self) -> Iterator[tuple[str, ir.Value, int]]:
         for value, shape in self._shapes.items():
@@ -219,7 +237,7 @@ class Generator:
         sizing: Sizing,
         seed: int,
         random: np.random.Generator,
-        lengths: list[Any],
+        lengths: Callable[[ir.Value], int | None],
     ) -> Array:
         dtype, name = value.dtype, (value.name or "").lower()
         assert dtype is not None
@@ -239,8 +257,9 @@ class Generator:
                 signs = 1 if sizing.mild or not seed else 2 * alternating - 1
                 return np.asarray(random.uniform(0.5, 1.5, shape) * signs)
             return np.asarray(random.standard_normal(shape))
-        if "len" in name and len(shape) < 2 and lengths:
-            return np.full(shape, lengths[0])
+        if len(shape) < 2 and (longest := lengths(value)):  # The first sample has no padding.
+            steps = np.arange(alternating.size).reshape(shape) * -(-longest // 4)
+            return np.asarray(longest - steps % longest)
         if (rows := self._rows_indexed_by(value)) is not None:
             return np.asarray(random.integers(0, rows, shape))
         if (

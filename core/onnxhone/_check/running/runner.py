@@ -1,94 +1,128 @@
-"""Running a model: on a backend's engine, or else in ONNX Runtime with its optimizer off."""
+"""Running a model, in a process of its own: on an engine, or in the reference."""
 
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from onnxhone import ops
+from onnxhone._check.running import worker
+from onnxhone._check.running.processes import Engine, MissingEngineError, Process, Symptom, ending
 from onnxhone._errors import Error
 from onnxhone._model.io import traversal, writing
 from onnxhone._target.backends import runtime
 
 Feeds = Mapping[str, Any]
-Opener = Callable[[Any], Callable[[Feeds], Any]]  # As `Backend.open` is.
+# ONNX Runtime with its optimizer off.
+REFERENCE = Engine("ONNX Runtime", runtime.open_reference, runtime.version).kept()
+LONGEST = 600.0  # Seconds for a load or a run, unless the caller knows better.
+_NOT_INSTALLED = {"builtins.ImportError", "onnxhone._errors.Error"}
+_LAST_WORDS = 300  # Characters of what a failing engine printed.
 
 
 class CannotRunError(Error):
-    """The engine refuses a model, or fails on the inputs."""
+    """The engine refuses a model, or fails on the inputs. `cause` is in its own words."""
+
+    def __init__(self, message: str, cause: str = "", symptom: Symptom = Symptom.REFUSAL) -> None:
+        super().__init__(f"{message}: {cause}" if cause else message)
+        self.cause, self.symptom = cause, symptom
 
 
 class NoKernelError(CannotRunError):
     """The model is valid, but ONNX Runtime does not implement it."""
 
 
-def open_reference(source: Path | bytes) -> Callable[[Feeds], Any]:
-    session = runtime.reference_session(source)
-    return lambda feeds: session.run(None, feeds)
-
-
 class Runner:
-    """An `ir.Model` goes through a temporary file, and a small `ModelProto` through memory."""
+    """The model goes through a temporary file. `limit` is the seconds for a load or a run."""
 
     def __init__(
-        self,
-        model: ir.Model | onnx.ModelProto,
-        title: str,
-        opener: Opener = open_reference,
-        engine: str = "ONNX Runtime",
+        self, model: ir.Model, title: str, engine: Engine = REFERENCE, limit: float = LONGEST
     ) -> None:
-        self._title, self._opener, self._engine = title, opener, engine
-        self._folder, self._draws = "", False
+        self._title, self._engine, self.limit = title, engine, limit
+        self._inputs = [value.name for value in model.graph.inputs]
+        self._outputs = [value.name or "" for value in model.graph.outputs]
+        self._draws, self.slowest = bool(random_nodes(model)), 0.0
+        self._process: Process | None = None
         with contextlib.ExitStack() as cleanup:
-            if isinstance(model, ir.Model):
-                folder = tempfile.TemporaryDirectory(prefix="onnxhone-", ignore_cleanup_errors=True)
-                self._folder, self._draws = cleanup.enter_context(folder), bool(random_nodes(model))
-                writing.write(model, source := Path(self._folder, "model.onnx"))
-            graph: Any = model.graph
-            sides = (graph.inputs, graph.outputs) if self._folder else (graph.input, graph.output)
-            self._inputs, self._outputs = ([value.name for value in side] for side in sides)
-            self._source: Any = source if isinstance(model, ir.Model) else model.SerializeToString()
-            self._opened: Any = self._open()
+            folder = tempfile.TemporaryDirectory(prefix="onnxhone-", ignore_cleanup_errors=True)
+            self._folder = Path(cleanup.enter_context(folder))
+            cleanup.callback(self._unload)
+            writing.write(model, self._folder / "model.onnx")
+            self._load()
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._opened = None
         self._cleanup.close()
 
     def __call__(self, feeds: Feeds) -> Any:
-        """The outputs, in the graph's order."""
-        # Each run of one session draws further numbers, so a random model starts afresh.
-        opened = self._opened or self._open()
-        self._opened = None if self._draws else opened
-        with self._failing("run"):
-            return opened({name: feeds[name] for name in self._inputs if name in feeds})
+        """The outputs, in the graph's order. None if the engine gives none."""
+        results = self.ask("run", self._own(feeds))
+        if self._draws:  # Each run of one session draws further numbers.
+            self._unload()
+        return results
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
         return dict(zip(self._outputs, self(feeds)))
 
-    def _open(self) -> Any:
-        with self._failing("load"):
-            return self._opener(self._source)
+    def seconds(self, feeds: Feeds, repeats: int) -> float:
+        """Of one run, on average."""
+        return self.ask("time", (self._own(feeds), repeats))  # type: ignore[no-any-return]
 
-    @contextlib.contextmanager
-    def _failing(self, verb: str) -> Iterator[None]:
+    def ask(self, verb: str, given: Any) -> Any:
+        process, start = self._process or self._load(), time.monotonic()
         try:
-            yield
-        except Error:
+            kind, content = process.ask((verb, given, self.limit))
+        except BaseException:
+            self._process = None
+            process.end()
             raise
-        except Exception as error:  # Engines' errors share no narrower base.
-            text = str(error).replace(self._folder + os.sep, "") if self._folder else str(error)
-            kind = NoKernelError if type(error).__name__ == "NotImplemented" else CannotRunError
-            cause = " ".join(text.split())[:500]
-            raise kind(f"{self._engine} cannot {verb} {self._title}: {cause}") from error
+        if kind == worker.DONE:
+            self.slowest = max(self.slowest, time.monotonic() - start)
+            return content
+        failed = f"{self._engine.name} cannot {'load' if verb == 'load' else 'run'} {self._title}"
+        if kind == worker.ENDED:
+            self._unload()
+            if time.monotonic() - start >= self.limit:
+                raise CannotRunError(failed, f"no answer in {self.limit:.0f} s", Symptom.HANG)
+            cause = f"it crashed with {ending(content)} {self._printed()}"
+            raise CannotRunError(failed, self._quoted(cause), Symptom.CRASH)
+        kinds, text = content
+        if verb == "load" and not _NOT_INSTALLED.isdisjoint(kinds):
+            raise MissingEngineError(text)
+        if "subprocess.TimeoutExpired" in kinds:
+            raise CannotRunError(failed, f"no answer in {self.limit:.0f} s", Symptom.HANG)
+        error = NoKernelError if kinds[0].endswith(".NotImplemented") else CannotRunError
+        raise error(failed, self._quoted(text))
+
+    def _own(self, feeds: Feeds) -> Feeds:
+        return {name: feeds[name] for name in self._inputs if name and name in feeds}
+
+    def _load(self) -> Process:
+        self._process = process = self._engine.take()
+        process.serving = process.ask(os.fspath(self._folder / "log"))[1]
+        self.ask("load", self._folder / "model.onnx")
+        return process
+
+    def _unload(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            if process.serving:
+                process.ask(None)
+            self._engine.give_back(process)
+
+    def _printed(self) -> str:
+        return (self._folder / "log").read_text(errors="replace")[-_LAST_WORDS:]
+
+    def _quoted(self, text: str) -> str:
+        return " ".join(text.replace(f"{self._folder}{os.sep}", "").split())[:500]
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:

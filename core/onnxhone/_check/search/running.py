@@ -1,17 +1,19 @@
 """Running a small model safely, on inputs that may end a process."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-from onnxhone._check.running.runner import NoKernelError, Runner
+from onnxhone._check.running.runner import CannotRunError, Feeds, NoKernelError
 from onnxhone._check.search.instance import all_nodes
+from onnxhone._errors import Error
 from onnxhone._model.operators.custom import operator_key
-from onnxhone._target.backends.runtime import import_runtime
+from onnxhone._target.backends.runtime import import_runtime, open_reference
 
 # For "domain::Op", a function from arrays, and attributes as keywords, to an array or several.
 Reference = Mapping[str, Callable[..., Any]]
@@ -19,15 +21,38 @@ _NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM
 _NEEDS_ELEMENTS |= {"ConcatFromSequence"}  # It lets an empty part of any shape pass.
 
 
-def runner(model: onnx.ModelProto, reference: Reference | None = None) -> Runner:
-    """In ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`."""
+def runner(model: onnx.ModelProto, reference: Reference | None = None) -> Callable[[Feeds], Any]:
+    """In ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`.
+
+    A search runs thousands of tiny models, so they stay in this process.
+    """
     custom = {(node.domain, node.op_type) for node in all_nodes(model.graph) if node.domain}
     if reference and not custom.isdisjoint(map(operator_key, reference)):
-        return Runner(model, "it", lambda _: _evaluator(model, reference), "onnx's evaluator")
-    custom -= {(function.domain, function.name) for function in model.functions}
-    if custom and not custom <= _registered():
+        with _failing(engine := "onnx's evaluator", "load"):
+            opened = _evaluator(model, reference)
+    elif custom - {(f.domain, f.name) for f in model.functions} <= _registered():
+        with _failing(engine := "ONNX Runtime", "load"):
+            opened = open_reference(_untrapped(model).SerializeToString())
+    else:
         raise NoKernelError("ONNX Runtime does not know one of its operators")
-    return Runner(_untrapped(model), "it")
+    names = [value.name for value in model.graph.input]
+
+    @_failing(engine, "run")
+    def run(feeds: Feeds) -> Any:
+        return opened({name: feeds[name] for name in names if name in feeds})
+
+    return run
+
+
+@contextlib.contextmanager
+def _failing(engine: str, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:  # Engines' errors share no narrower base.
+        kind = NoKernelError if type(error).__name__ == "NotImplemented" else CannotRunError
+        raise kind(f"{engine} cannot {verb} it", " ".join(str(error).split())[:500]) from error
 
 
 @functools.cache

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from onnxhone import ops
-from onnxhone._check.running.runner import CannotRunError, NoKernelError, Runner
+from onnxhone._check.running.runner import CannotRunError, NoKernelError
 from onnxhone._check.search import edge_values
 from onnxhone._check.search.instance import Feeds, Instance, all_nodes
 from onnxhone._check.search.running import Reference, may_crash, runner, with_inner_values
@@ -120,12 +120,12 @@ class Trial:
         return hint if huge else ""
 
     @functools.cached_property
-    def _after(self) -> Runner:
+    def _after(self) -> Callable[[Feeds], Any]:
         assert not isinstance(self.result, str)
         return runner(self.result, self._reference)
 
     @functools.cached_property
-    def _inside(self) -> Runner:
+    def _inside(self) -> Callable[[Feeds], Any]:
         return runner(with_inner_values(self.instance.model), self._reference)
 
     @functools.cached_property

@@ -1,16 +1,13 @@
 """Which branches of a model's Ifs some inputs reach, and inputs that may reach others."""
 
-import contextlib
 import itertools
-import json
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxhone import ops
+from onnxhone._check.running.processes import Engine
 from onnxhone._check.running.runner import CannotRunError, Feeds, Runner
 from onnxhone._graph import links
 from onnxhone._graph.inference import Inference
@@ -22,6 +19,7 @@ from onnxhone._target.backends import runtime
 
 _MARK = "__branch_"
 _MOST_TRIES = 40
+_TRACER = Engine("ONNX Runtime", runtime.open_traced, runtime.version).kept()
 
 
 def has_branches(model: ir.Model) -> bool:
@@ -45,28 +43,13 @@ def cover(
 
 def _nodes_run(model: ir.Model, sets: Sequence[Feeds]) -> list[set[str]]:
     """For each set of inputs, the names of the nodes that ran; none if the run failed."""
-    sessions, worked, ran = list[Any](), list[int](), [set[str]()]
-
-    def open_traced(path: Path) -> Callable[[Feeds], Any]:
-        settings = {"enable_profiling": True, "profile_file_prefix": str(path)}
-        if not sessions:  # One trace holds all runs.
-            sessions.append(runtime.reference_session(path, **settings))
-        return lambda feeds: sessions[0].run(None, feeds)
-
-    with Runner(model, "the original", open_traced) as runner:
-        for number, feeds in enumerate(sets):
-            with contextlib.suppress(CannotRunError):
-                runner(feeds)
-                worked.append(number)
-        for event in json.loads(Path(sessions[0].end_profiling()).read_bytes()):
-            ran += [set()] if event["name"] == "model_run" else []
-            ran[-1].add(event["name"].removesuffix("_kernel_time"))
-    found = dict(enumerate(ran))
-    if (
-        len(ran) - 1 != len(sets) > len(worked)
-    ):  # Failed runs left no mark to tell the others apart.
-        found = dict(zip(worked, _nodes_run(model, [sets[number] for number in worked])))
-    return [found[number] if number in worked else set() for number in range(len(sets))]
+    with Runner(model, "the original", _TRACER) as runner:
+        try:
+            return runner.ask("run", sets)  # type: ignore[no-any-return]
+        except CannotRunError:  # One set has ended the process.
+            return (
+                [ran for one in sets for ran in _nodes_run(model, [one])] if sets[1:] else [set()]
+            )
 
 
 def variations(feeds: Feeds, inference: Inference) -> Iterator[Feeds]:

@@ -12,7 +12,16 @@ import onnx_ir as ir
 from onnxhone._check.running import feeds as inputs
 from onnxhone._check.running import halves
 from onnxhone._check.running.distance import TOLERANCE, distance, is_vacuous
-from onnxhone._check.running.runner import CannotRunError, Feeds, Runner, random_nodes, seed_alike
+from onnxhone._check.running.processes import Engine, Symptom
+from onnxhone._check.running.runner import (
+    LONGEST,
+    REFERENCE,
+    CannotRunError,
+    Feeds,
+    Runner,
+    random_nodes,
+    seed_alike,
+)
 from onnxhone._check.verify import branches
 from onnxhone._check.verify.noise import Noise, float_types, narrowest_float
 from onnxhone._check.verify.verdict import Check, Verification
@@ -25,6 +34,8 @@ from onnxhone._rewrite.inlining import inline
 from onnxhone._rewrite.packs.selection import Selection
 from onnxhone._rewrite.run import Run
 from onnxhone._target.passes.pipeline import infer
+
+_MADE_UP_SECONDS = 60  # Made-up inputs are small, but may keep a Loop going for ever.
 
 
 class Verifier:
@@ -41,14 +52,16 @@ class Verifier:
         lenient: bool = False,
         may_be_empty: bool = False,
         progress: Callable[[str], None] = lambda stage: None,
+        limit: float | None = None,
     ) -> None:
         """With `converts`, the other model's inputs and outputs may have narrower types.
 
         With `lenient`, given inputs that the original fails on are left out. `may_be_empty` is for
-        a caller that goes on to try other sizes.
+        a caller that goes on to try other sizes. `limit` is the seconds for a load or a run.
         """
         self._converts, self._progress, self._notes = converts, progress, list[str]()
         self._enlarged: list[Feeds] = []
+        self._limit = limit or LONGEST
         if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
             raise Error("a tolerance is a number, and not negative")
         self._fixed = None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
@@ -60,8 +73,9 @@ class Verifier:
         self._run = Run(silent=True)
         self._inference = self._inferred(self._original)
         progress("verifying: loading the original")
-        with Runner(self._original, "the original") as runner:
+        with Runner(self._original, "the original", limit=limit or LONGEST) as runner:
             if feeds is None:
+                runner.limit = limit or _MADE_UP_SECONDS + 10 * runner.slowest
                 self._runs = self._generate(runner)
             else:
                 self._runs = []
@@ -71,6 +85,7 @@ class Verifier:
                         self._runs.append((given, runner.run(given)))
             if self._runs and branches.has_branches(self._original):
                 self._reach_branches(runner, varies=feeds is None)
+            self.slowest = runner.slowest
         if not self._runs or not self._original.graph.outputs:
             raise Error(
                 "there is nothing to compare: no inputs were given, or the model has no output"
@@ -99,6 +114,11 @@ class Verifier:
     def feeds(self) -> list[Feeds]:
         return [feeds for feeds, _ in self._runs]
 
+    @property
+    def ordinary_runs(self) -> list[tuple[Feeds, dict[str, Any]]]:
+        """Each set of inputs that was not enlarged, with the original's results."""
+        return [run for run in self._runs if not any(run[0] is one for one in self._enlarged)]
+
     def _reach_branches(self, runner: Runner, varies: bool) -> None:
         self._progress("verifying: looking for inputs that reach each branch")
         others = branches.variations(self.feeds[0], self._inference) if varies else iter(())
@@ -121,6 +141,8 @@ class Verifier:
                     results = runner.run(feeds)
                 except CannotRunError as error:
                     first_failure = first_failure or error
+                    if error.symptom is Symptom.HANG:
+                        raise Error(f"{error}; give other inputs in --feeds") from error
                     continue
                 found = feeds, results
                 if not any(map(is_vacuous, results.values())):
@@ -149,7 +171,13 @@ class Verifier:
         ]
         return runs
 
-    def judge(self, model: ir.Model, title: str = "the optimized model") -> Verification:
+    def allow(self, tolerance: float) -> None:
+        """For rewrites that declare how far they depart."""
+        self._tolerances = {dtype: max(own, tolerance) for dtype, own in self._tolerances.items()}
+
+    def judge(
+        self, model: ir.Model, title: str = "the optimized model", engine: Engine | None = None
+    ) -> Verification:
         model = _runnable(model)
         if not self._converts and (fault := _interface_fault(self._original, model)) is not None:
             return Verification([fault])
@@ -167,7 +195,7 @@ class Verifier:
             if narrowest.bitwidth >= 32 or not any(run[0] is feeds for feeds in self._enlarged)
         }
         results = {}
-        with Runner(model, title) as runner:
+        with Runner(model, title, engine or REFERENCE, self._limit) as runner:
             for number, (feeds, wanted) in runs.items():
                 self._progress(f"verifying: {title}, input set {number} of {len(runs)}")
                 results[number] = got = runner.run(self._converted(feeds, model))

@@ -44,7 +44,7 @@ class Noise:
         """
         keys = [(float(dtype.eps), seed) for seed in range(seeds)]
         for key in (key for key in keys if key not in self._noisy):
-            self._noisy[key] = _jittered(self._model, [feeds for feeds, _ in self._runs], *key)
+            self._noisy[key] = jittered(self._model, [feeds for feeds, _ in self._runs], *key)
         runs = (zip(self._runs, self._noisy[key]) for key in keys)
         return [(wanted[output], noisy[output]) for run in runs for (_, wanted), noisy in run]
 
@@ -143,7 +143,7 @@ class Noise:
             with Runner(opened, "the optimized model") as runner:
                 results = runner.run({**convert(feeds), **narrowed})
             shaken = probing.opened(self._model, probes, forced=True)
-            (noisy,) = _jittered(shaken, [{**feeds, **forced}], float(dtype.eps), 0)
+            (noisy,) = jittered(shaken, [{**feeds, **forced}], float(dtype.eps), 0)
             for name, want in wanted.items():
                 error, allowed = _measured((want, results[name]), [(want, noisy[name])])
                 strict = 0 if changed_integers(want, results[name]) else least
@@ -166,7 +166,7 @@ def _measured(pair: tuple[Any, Any], noisy: Sequence[tuple[Any, Any]]) -> tuple[
     return changed[0], 0 if max(steps) == 1 < changed[1] and allowed < _HOPELESS else allowed
 
 
-def _jittered(
+def jittered(
     model: ir.Model, sets: Sequence[Feeds], precision: float, seed: int
 ) -> list[dict[str, Any]]:
     def moved(array: Any) -> Any:

@@ -46,12 +46,12 @@ def jittered(model: ir.Model, precision: float, seed: int) -> ir.Model:
 
 def has_steps(inference: Inference) -> bool:
     """Whether a model quantizes what it computes."""
-    return any(_may_quantize(inference, node) for node in inference.model.graph)
+    return any(may_quantize(inference, node) for node in inference.model.graph)
 
 
-def _may_quantize(inference: Inference, node: ir.Node) -> bool:
+def may_quantize(inference: Inference, node: ir.Node) -> bool:
     """An operator of another domain that has weights in bytes may round its input to bytes too."""
-    if not node.inputs or not node.inputs[0] or not node.inputs[0].producer():
+    if not node.inputs or not node.inputs[0] or node.inputs[0] in inference.constants:
         return False
     weights = (inference.constants.get(value) for value in node.inputs if value)
     return node.op_type in _QUANTIZERS or bool(
@@ -62,7 +62,7 @@ def _may_quantize(inference: Inference, node: ir.Node) -> bool:
 def landmarks(inference: Inference) -> list[str]:
     def marks(node: ir.Node) -> bool:
         gives_integers = any(inference.facts[v].dtype not in TOLERANCE for v in node.outputs)
-        rounds = gives_integers or _may_quantize(inference, node)
+        rounds = gives_integers or may_quantize(inference, node)
         return node.op_type in _LANDMARKS or (rounds and node.op_type not in ("Shape", "Size"))
 
     nodes = filter(marks, inference.model.graph)

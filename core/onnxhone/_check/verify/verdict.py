@@ -31,6 +31,7 @@ class Check(NamedTuple):
 class Verification:
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    blame: list[str] = field(default_factory=list)  # The notes that say why they differ.
 
     @property
     def agree(self) -> bool:
@@ -46,7 +47,8 @@ class Verification:
         if failed := [check for check in self.checks if not check.passed]:
             more = f", and {len(failed) - 1} more checks fail" if failed[1:] else ""
             shown = f"; {largest}" if failed[0] is not worst and math.isfinite(worst.error) else ""
-            return f"the models differ: {failed[0]}{more}{shown}"
+            blame = "".join(f"; {note}" for note in self.blame)
+            return f"the models differ: {failed[0]}{more}{shown}{blame}"
         allowed = f", where {worst.tolerance:.2g} is allowed" * math.isfinite(worst.tolerance)
         sets = len({check.inputs for check in outputs})
         return "\n".join(

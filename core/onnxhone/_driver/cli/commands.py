@@ -46,8 +46,14 @@ onnxhone.add_command(proving.prove)
     "--no-annotations", is_flag=True, help="Leave out the types and shapes of inner values."
 )
 @click.option("--external-data", is_flag=True, help="Write the weights to a file beside OUT.")
-@click.option("--verify", is_flag=True, help="Compare with IN in ONNX Runtime before writing.")
+@click.option(
+    "--verify/--no-verify",
+    default=None,
+    help="Compare with IN before writing: in ONNX Runtime, and on the backend's engine.",
+)
 @options.comparing
+@options.check_command
+@options.time_limit
 @click.option("--report", metavar="FILE", help="Write a report, as .json or .html.")
 @click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors.")
 def optimize(
@@ -134,14 +140,39 @@ def explain(model: str, pattern: str, **given: Any) -> None:
 @click.argument("original", metavar="A")
 @click.argument("other", metavar="B")
 @options.comparing
-def verify(original: str, other: str, feeds: tuple[str, ...], **tolerances: Any) -> int:
-    """Check in ONNX Runtime that B gives the results of A."""
-    from onnxhone._driver import api
+@options.engine
+@options.time_limit
+@options.as_json
+def verify(original: str, other: str, as_json: bool, **given: Any) -> int:
+    """Check that B gives the results of A, in ONNX Runtime or on a backend's engine."""
+    from onnxhone._driver.plan import Settings
+    from onnxhone._driver.report import data
+    from onnxhone._driver.verifying import compare
 
+    settings = Settings.of({**given, "feeds": given["feeds"] or None})
     with progress.shown(quiet=False) as show:
-        verification = api.compare(original, other, feeds or None, **tolerances, progress=show)
-    _print(str(verification))
-    return 0 if verification.agree else 1
+        found = compare(original, other, settings, show)
+    _print(json.dumps(data.verification(found), indent=1) if as_json else str(found))
+    return 0 if found.agree else 1
+
+
+@onnxhone.command()
+@click.argument("model")
+@click.argument("target", metavar="OUT")
+@options.engine
+@options.check_command
+@options.feeds
+@options.time_limit
+def reduce(model: str, target: str, **given: Any) -> None:
+    """Write the smallest part of MODEL that an engine fails on, and its inputs as an .npz file."""
+    from onnxhone._driver import api
+    from onnxhone._driver.plan import Settings
+    from onnxhone._driver.report.text import printable
+
+    settings = Settings.of({**given, "feeds": given["feeds"] or None})
+    with progress.shown(quiet=False) as show:
+        said = api.reduce(Path(model), Path(target), settings, show)
+    _print("\n".join(map(printable, said.splitlines())))
 
 
 @onnxhone.command()
@@ -149,11 +180,14 @@ def verify(original: str, other: str, feeds: tuple[str, ...], **tolerances: Any)
 @click.argument("other", required=False)
 @options.as_json
 @click.option("--backend", metavar="NAME", help="List what it refuses, and what can be lowered.")
-def inspect(model: str, other: str | None, as_json: bool, backend: str | None) -> None:
+@click.option("--strict", is_flag=True, help="Exit with 1 if refused nodes would be left.")
+def inspect(model: str, other: str | None, as_json: bool, backend: str | None, strict: bool) -> int:
     """Describe MODEL, or two models side by side, without reading their weights."""
     from onnxhone._driver.report import inspection
     from onnxhone._model.io.reading import read
 
+    if strict and backend is None:
+        raise click.UsageError("--strict needs a --backend")
     found = [inspection.describe(read(path), path) for path in filter(None, (model, other))]
     if backend is not None:
         from onnxhone._driver.api import fitness
@@ -162,6 +196,7 @@ def inspect(model: str, other: str | None, as_json: bool, backend: str | None) -
     _print(
         json.dumps(found if other else found[0], indent=1) if as_json else inspection.as_text(found)
     )
+    return int(strict and any(one["backend"]["left"] for one in found))
 
 
 @onnxhone.command("new-pack")

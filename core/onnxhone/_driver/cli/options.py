@@ -76,9 +76,17 @@ tuning = _together(
         "--tune-seconds", type=click.FloatRange(0), metavar="S", help="The time for that: 120."
     ),
 )
+feeds = _many("--feeds", "FILE.npz", "Real inputs: to verify, to tune and to measure ranges.")
 comparing = _together(
-    _many("--feeds", "FILE.npz", "Real inputs: to verify, to tune and to measure ranges."),
+    feeds,
     click.option("--rtol", type=click.FloatRange(0), metavar="X", help="Relative tolerance."),
     click.option("--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance."),
+)
+engine = click.option("--backend", metavar="NAME|FILE", help="The engine to run the model on.")
+check_command = click.option(
+    "--check-command", metavar="CMD", help="A converter that must accept {model}, by exit status 0."
+)
+time_limit = click.option(
+    "--time-limit", type=float, metavar="S", help="The most seconds for one load or run."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import onnxhone
-from onnxhone._rewrite.record import Census, Report
+from onnxhone._rewrite.record import Census, EngineCheck, Report
 
 FORMAT_VERSION = 1
 
@@ -36,10 +36,11 @@ def as_json(report: Report) -> str:
         "needs": report.needs,
         "refused": [refusal._asdict() for refusal in report.refused],
         "tuning": report.tuning and report.tuning._asdict(),
+        "engine": report.engine and _engine(report.engine),
         "kept_wide": report.kept_wide,
         "warnings": report.warnings,
         "hints": report.hints,
-        "verification": None if report.verification is None else _verification(report.verification),
+        "verification": None if report.verification is None else verification(report.verification),
     }
     return json.dumps(data, indent=1, allow_nan=False) + "\n"
 
@@ -48,9 +49,14 @@ def _census(census: Census) -> dict[str, Any]:
     return {"nodes": census.nodes, **dataclasses.asdict(census)}
 
 
-def _verification(verification: Any) -> dict[str, Any]:
+def _engine(check: EngineCheck) -> dict[str, Any]:
+    repairs = [repair._asdict() for repair in check.repairs]
+    return {"version": check.version, "error": check.error, "repairs": repairs}
+
+
+def verification(found: Any) -> dict[str, Any]:
     checks = [
         {key: None if value == math.inf else value for key, value in check._asdict().items()}
-        for check in verification.checks
+        for check in found.checks
     ]
-    return {"agree": verification.agree, "checks": checks, "notes": verification.notes}
+    return {"agree": found.agree, "checks": checks, "notes": found.notes}

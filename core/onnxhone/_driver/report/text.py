@@ -48,6 +48,15 @@ def outcome(report: Report) -> list[str]:
     lines = [f"the run failed: {report.error}"] if report.error else []
     if report.backend:
         lines.append(f"backend {report.backend}: {len(report.refused) or 'no'} nodes refused")
+    if engine := report.engine:
+        lines += [
+            f"mended {r.operator} node {r.node!r} and those like it ({r.symptom}): {r.remedy}"
+            for r in engine.repairs
+        ]
+        lines.append(engine.summary)
+    for tally in report.patterns.values():
+        if tally.tolerance:
+            lines.append(f"{tally.pack}:{tally.pattern} is exact only to about {tally.tolerance:g}")
     if report.needs:
         lines.append(f"the result needs {report.needs.replace('@', ' ')} or later")
     for reason, names in report.kept_wide.items():

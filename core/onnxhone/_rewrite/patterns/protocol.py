@@ -60,6 +60,7 @@ class PatternOptimization:
     priority: int = Priority.NORMALIZE
     min_opset: int = 0
     assumes: str | Sequence[str] = ()  # Keys of ASSUMPTIONS.
+    tolerance: float = 0.0  # Of the largest magnitude, if it departs by more than rounding.
     quantized: bool = False  # Whether it means to touch QuantizeLinear and DequantizeLinear.
     aliases: str | Sequence[str] = ()  # Other names that select it.
     examples: str | Sequence[str] = ()  # Small models in ONNX's text syntax, for the prover.

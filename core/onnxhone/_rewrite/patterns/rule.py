@@ -49,6 +49,7 @@ def rule(
     only_if_smaller: bool = False,
     benefit: float | None = None,
     assumes: Names = (),
+    tolerance: float = 0.0,
     quantized: bool = False,
     as_function: str | None = None,
     name: str | None = None,
@@ -65,6 +66,7 @@ def rule(
         made = Rule(find, body, name or scripts.name_of(body))
         made.priority, made.min_opset, made.quantized = priority, min_opset, quantized
         made.assumes, made.aliases, made.examples = assumes, aliases, examples
+        made.tolerance = tolerance
         made._only_if_smaller, made._benefit, made._call = only_if_smaller, benefit, as_function
         return made
 

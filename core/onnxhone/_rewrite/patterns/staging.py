@@ -41,8 +41,13 @@ def stage(olds: Sequence[ir.Value], result: Any, call: str | None, g: Builder, *
 
 
 def build(g: Builder, expression: Any) -> Any:
-    """For a class pattern's `apply`: stages an expression of the rule language, gives its value."""
-    return Stager(g).build(expression)
+    """For a class pattern's `apply`: stages an expression of the rule language, gives its value.
+
+    A tuple of expressions gives a tuple of values, and what they share is staged once.
+    """
+    stager = Stager(g)
+    is_several = isinstance(expression, tuple)
+    return tuple(map(stager.build, expression)) if is_several else stager.build(expression)
 
 
 class Stager:

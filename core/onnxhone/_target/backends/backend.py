@@ -13,9 +13,14 @@ from onnxhone._errors import Error
 from onnxhone._graph.queries import Graph
 from onnxhone._model.operators import signatures
 from onnxhone._model.operators.custom import operator_name
+from onnxhone._model.operators.signatures import NEWEST_OPSET
 from onnxhone._target.backends import runtime
 from onnxhone._target.backends import table as tables
 from onnxhone._target.backends.table import TYPE_NAMES, Table
+
+
+class WrongResult(str):
+    """The reason for refusing a node that the engine would load, and compute wrongly."""
 
 
 class Backend:
@@ -52,7 +57,12 @@ class Backend:
         return f"{self.name}@{self.version}" if self.version else self.name
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
-        """Why the engine cannot run this node, or None if it can."""
+        """Why the engine cannot run this node, or None if it can. It may be a `WrongResult`."""
+        reason = self._table_refusal(g, node)
+        is_silent = reason and operator_name(node) in self._table.get("wrong", ())
+        return WrongResult(reason) if is_silent else reason
+
+    def _table_refusal(self, g: Graph, node: ir.Node) -> str | None:
         name = operator_name(node)
         listed = name in self._operators or name in (self._supported or ())
         if name == "Constant" and name not in self._unsupported:
@@ -80,19 +90,33 @@ class Backend:
         return None
 
     def open(self, path: Path) -> Callable[[Mapping[str, Any]], Any]:
-        """The model in this file, as a function from inputs to outputs in the graph's order."""
+        """The model in this file, as a function from inputs to outputs in the graph's order.
+
+        It is called in a process of its own. An ImportError says that the engine is not installed.
+        """
         provider = self._table.get("provider")
         if provider is None:
-            raise Error(
-                f"the backend {self} cannot time a model: it names no `provider` of ONNX Runtime, "
-                "and has no method `open`"
-            )
+            raise Error(self._closed())
         session = runtime.session(path, provider, intra_op_num_threads=self.threads)
         return lambda feeds: session.run(None, feeds)
 
+    def engine_version(self) -> str | None:
+        """Of the engine that `open` uses. What it imports is then at hand for each model."""
+        return runtime.version() if "provider" in self._table else None
+
+    def _closed(self) -> str:
+        """Why it cannot open a model, if it cannot."""
+        if "provider" in self._table or type(self).open is not Backend.open:
+            return ""
+        return (
+            f"the backend {self} cannot run a model: it names no `provider` of ONNX Runtime, "
+            "and has no method `open`"
+        )
+
     def _takes_unlisted(self, g: Graph, node: ir.Node) -> bool:
         is_call = node.op_identifier() in g._editor.model.functions
-        return is_call or (not node.domain and self._supported is None)
+        is_standard = g._inference.is_standard(node) or g.main_opset > NEWEST_OPSET
+        return is_call or (not node.domain and is_standard and self._supported is None)
 
 
 def too_many_axes(g: Graph, node: ir.Node, most: int) -> str | None:

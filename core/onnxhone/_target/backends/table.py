@@ -26,7 +26,7 @@ TYPES = {dtype.name.lower(): dtype for dtype in ir.DataType if dtype}
 TYPES |= {"float32": TYPES.pop("float"), "float64": TYPES.pop("double")}
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 _TYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
-_ADDED = ("unsupported", "avoid", "patterns", "skip")
+_ADDED = ("unsupported", "wrong", "avoid", "patterns", "skip")
 _MERGED = ("operators", "options", "tune")
 _OWN = ("hidden", "tested", "description", "extends")  # Not handed down by `extends`.
 
@@ -284,8 +284,8 @@ _LIMIT = _table(
 _KEYS: dict[str, Check] = {
     **dict.fromkeys(("name", "description", "tested", "extends", "provider"), _TEXT),
     **dict.fromkeys(("format_version", "best_opset", "max_ir_version", "max_rank"), _WHOLE),
-    **dict.fromkeys(("hidden", "named_sizes"), _TRUTH),
-    **dict.fromkeys(("supported", "unsupported", "avoid"), _list(_named)),
+    **dict.fromkeys(("hidden", "named_sizes", "verify"), _TRUTH),
+    **dict.fromkeys(("supported", "unsupported", "wrong", "avoid"), _list(_named)),
     **dict.fromkeys(("patterns", "skip", "versions"), _list(_TEXT)),
     "opsets": _span,
     "types": _list(_type),

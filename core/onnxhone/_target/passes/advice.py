@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnxhone._errors import Error
+from onnxhone._errors import Error, VerificationError
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.queries import Graph
 from onnxhone._model.io.traversal import label
@@ -14,6 +14,7 @@ from onnxhone._rewrite.record import Refusal
 from onnxhone._rewrite.run import Run
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.backends import finding, table
+from onnxhone._target.backends.backend import WrongResult
 from onnxhone._target.target import Target
 
 _LEAST_VOCABULARY = 8192
@@ -58,8 +59,17 @@ def report_refusals(editor: Editor, refusals: list[Refusal], target: Target, run
     failed = {label(node) for node in editor.position if target.demand(g, node)}
     if unmet := [refusal for refusal in refusals if refusal.node in failed]:
         raise Error(f"cannot lower {grouped(unmet)}")
+    if not run.asks_engine:
+        conclude(target, run)
+
+
+def conclude(target: Target, run: Run, engine: str | None = None) -> None:
+    """A failure that the user will see is a warning, and one that would stay silent an error."""
+    refusals, name = run.report.refused, engine or f"the backend {target.backend}"
+    if wrong := [refusal for refusal in refusals if isinstance(refusal.reason, WrongResult)]:
+        raise VerificationError(f"{name} would give a wrong result, by {grouped(wrong)}")
     if refusals:
-        message = f"the backend {target.backend} refuses {grouped(refusals)}"
+        message = f"{name} refuses {grouped(refusals)}"
         if run.strict:
             raise Error(message)
         run.warn(message)

@@ -1,0 +1,1 @@
+"""ONNX Runtime's own operators in standard ones, for the engines that lack them."""
