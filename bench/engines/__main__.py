@@ -2,7 +2,7 @@
 
     python -m bench.engines MODELS [NAME ...] [--engines A,B] [--tools A,B] [--rounds N]
 
-A cell has the latency in milliseconds on the last input set, and the error against ONNX Runtime's
+The tool `loop` is `backend` without the faults that are known by hand. A cell has the latency in milliseconds on the last input set, and the error against ONNX Runtime's
 result on the original: the worst of all outputs and input sets. Exits 1 if onnxhone's default
 breaks what ran, or if its result for an engine fails there without a warning.
 """
@@ -25,10 +25,10 @@ from bench.markdown import print_list, print_table
 from bench.processes import ROOT, module
 from bench.tools import add_tools_option
 
-TOOLS = ("original", "onnxslim", "onnxsim", "default", "backend")
-BOUND = 2e-3
+TOOLS = ("original", "onnxslim", "onnxsim", "default", "backend", "loop")
+BOUND, _QUANTIZED = 2e-3, 1e-1
 # These amplify rounding. Kokoro's waveform shifts its phase, so only its shape is judged.
-_BOUNDS = {"minilm_int8_hub": 1e-1, "piper_hub": 1e-2, "kokoro_hub": 1e3}
+_BOUNDS = {"piper_hub": 1e-2, "kokoro_hub": 1e3}
 _LIMIT_S = 300
 
 
@@ -69,6 +69,9 @@ def _optimize(tool: str, engine: str, model: Path, folder: Path) -> tuple[Path, 
     if tool == "backend":
         target.unlink(missing_ok=True)
         command = module("onnxhone", model, target, "--backend", engine)
+    elif tool == "loop":
+        target.unlink(missing_ok=True)
+        command = module("bench.engines.bare", engine, model, target)
     elif tool == "default":
         command = module("onnxhone", model, target)
     else:
@@ -76,7 +79,8 @@ def _optimize(tool: str, engine: str, model: Path, folder: Path) -> tuple[Path, 
     if target.exists():
         return target, ""
     errors = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
-    return target, " ".join(errors.split()) if tool == "backend" and "warning" in errors else ""
+    said = [line for line in errors.splitlines() if line.startswith(("warning:", "error:"))]
+    return target, " ".join(said) if tool == "backend" else ""
 
 
 def _outcomes(
@@ -93,7 +97,9 @@ def _outcomes(
     return outcomes
 
 
-def _rows(model: Path, engines: Sequence[str], tools: Sequence[str], rounds: int) -> Iterator[Row]:
+def _rows(
+    model: Path, engines: Sequence[str], tools: Sequence[str], rounds: int, strict: bool
+) -> Iterator[Row]:
     trials = _trials(model)
     with tempfile.TemporaryDirectory() as folder:
         for engine in engines:
@@ -103,7 +109,8 @@ def _rows(model: Path, engines: Sequence[str], tools: Sequence[str], rounds: int
             own = [
                 o.error for tool, o in zip(tools, outcomes) if tool == "original" and o.error < 0.2
             ]
-            bound = max(_BOUNDS.get(model.stem, BOUND), 2 * sum(own))
+            usual = _QUANTIZED if "int8" in model.stem else _BOUNDS.get(model.stem, BOUND)
+            bound = max(usual, 0 if strict else 2 * sum(own))
             cells = [Cell(o, o.agrees(bound), warning) for o, warning in zip(outcomes, warnings)]
             print(model.stem, engine, *cells, sep=" | ", file=sys.stderr, flush=True)
             yield Row(model.stem, engine, dict(zip(tools, cells)))
@@ -136,12 +143,17 @@ def main() -> int:
         "--engines", type=lambda text: text.split(","), default=ENGINES, metavar="A,B"
     )
     parser.add_argument("--rounds", type=int, default=7, metavar="N")
+    parser.add_argument("--strict", action="store_true", help="allow for no engine's own error")
     arguments = parser.parse_args()
     engines, tools = arguments.engines, arguments.tools
     if unknown := sorted(set(engines) - set(ENGINES)):
         parser.error(f"{unknown[0]} is none of {', '.join(ENGINES)}")
     models = chosen_models(parser, arguments)
-    rows = [row for model in models for row in _rows(model, engines, tools, arguments.rounds)]
+    rows = [
+        row
+        for model in models
+        for row in _rows(model, engines, tools, arguments.rounds, arguments.strict)
+    ]
     lines = [[row.model, row.engine, *map(str, row.cells.values())] for row in rows]
     for name in (*engines, "all"):
         some = [row for row in rows if name in (row.engine, "all")]

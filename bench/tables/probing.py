@@ -34,12 +34,15 @@ _CHOICES = {
 }
 
 Verdicts = list[tuple[Probe, bool]]
+_SILENT = defaultdict[str, set[str]](set)  # For each engine, what ran and gave a wrong result.
 
 
 def _run(engine: str, found: Iterable[Probe]) -> dict[str, Verdicts]:
     found, verdicts = list(found), defaultdict(list)
     for probe, outcome in zip(found, attempt(engine, [probe.trial for probe in found])):
         verdicts[probe.case.node.op_type].append((probe, outcome.agrees()))
+        if not outcome.failure and not outcome.agrees():
+            _SILENT[engine].add(probe.case.node.op_type)
     return verdicts
 
 
@@ -133,9 +136,12 @@ def table(engine: str) -> Mapping[str, Any]:
     names, trials = zip(*other_trials())
     others = dict(zip(names, attempt(engine, trials)))
     running = first.keys() | {name for name, outcome in others.items() if outcome.agrees()}
+    silent = _SILENT[engine] | {n for n, o in others.items() if not o.failure and not o.agrees()}
+    unsupported = (tried.keys() | others.keys()) - running
     return {
         "opsets": [LOWEST_OPSET, probes.OPSETS[-1]],
-        "unsupported": sorted((tried.keys() | others.keys()) - running),
+        "unsupported": sorted(unsupported),
+        "wrong": sorted(silent & (unsupported | operators.keys())),
         "operators": operators,
     }
 

@@ -40,7 +40,7 @@ def open_opencv(path: Path, threads: int) -> Opened:
 
 def open_tract(path: Path, threads: int) -> Opened:
     """It runs on one thread, and is compiled for the inputs' sizes."""
-    os.environ.setdefault("RUST_BACKTRACE", "0")
+    os.environ["RUST_BACKTRACE"] = "0"  # It would bury the message.
     tract, (inputs, _) = _library("tract"), _names(path)
 
     @functools.lru_cache(maxsize=1)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxhone import Backend, Graph, NoMatch, WrongResult
 from onnxhone_backends.drivers import Opened, version_of
 
+RECURRENCES = "GRU LSTM RNN"
 Test = Callable[[Graph, ir.Node], object]
 
 
@@ -71,6 +72,25 @@ class Driven(Engine):
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
+
+
+def nodes_before(g: Graph, nodes: list[ir.Node], operators: str) -> list[ir.Node]:
+    """Those that a path through these operators leads back to."""
+    for operator in operators.split():
+        found = (g.node_before(value, operator) for node in nodes for value in node.inputs)
+        nodes = [node for node in found if node is not None]
+    return nodes
+
+
+def has_lengths(g: Graph, recurrence: ir.Node) -> bool:
+    """Whether some samples may be shorter than the others."""
+    lengths = operand(recurrence, 4)
+    if lengths is None:
+        return False
+    steps = g.get_shape(recurrence.inputs[0])[g.get_attribute(recurrence, "layout") or 0]
+    source = g.node_before(lengths, "Expand")
+    each = g.get_symbolic_value(source.inputs[0] if source else lengths)
+    return {*(each if isinstance(each, tuple) else [each])} != {steps}
 
 
 def has_negative(g: Graph, value: ir.Value | None) -> bool:

@@ -5,7 +5,16 @@ import itertools
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_backends.faults import Faults, crops, has_broadcast_weights, has_negative, operand
+from onnxhone_backends.faults import (
+    RECURRENCES,
+    Faults,
+    crops,
+    has_broadcast_weights,
+    has_lengths,
+    has_negative,
+    nodes_before,
+    operand,
+)
 
 FAULTS = Faults()
 _POOLS = "AveragePool LpPool MaxPool"
@@ -137,6 +146,16 @@ def _with_a_smaller_last_operand(g: Graph, node: ir.Node) -> bool:
     ):
         return False
     return not any(middle == 1 and g.at_least(full, 2) for middle, _, full in axes)
+
+
+@FAULTS.wrong("Mul", "MNN's converter takes this for a Gelu, which it approximates")
+def _gelu(g: Graph, node: ir.Node) -> bool:
+    scalings = nodes_before(g, [node], "Add Erf Div")
+    halved = g.next_nodes(node.outputs[0], "Mul") if node.graph is not None else True
+    return bool(halved) and any(scaling.inputs[0] in node.inputs for scaling in scalings)
+
+
+FAULTS.wrong(RECURRENCES, "MNN ignores `sequence_lens`")(has_lengths)
 
 
 @FAULTS.of("Max Min Sum", "MNN crashes on a single input")

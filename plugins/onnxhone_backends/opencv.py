@@ -5,7 +5,13 @@ import itertools
 import onnx_ir as ir
 
 from onnxhone import Graph, ops
-from onnxhone_backends.faults import Faults, has_broadcast_weights, operand
+from onnxhone_backends.faults import (
+    Faults,
+    has_broadcast_weights,
+    has_lengths,
+    nodes_before,
+    operand,
+)
 
 FAULTS = Faults()
 FUSED_FAULTS = Faults()  # `--target-opset 23` forms these operators all the same.
@@ -17,14 +23,8 @@ _MOST_STEPS = 64
 
 @FAULTS.of("Mul", "OpenCV crashes on a Gelu that is spelled as x * (0.5 * (1 + ...))")
 def _gelu_halved_first(g: Graph, node: ir.Node) -> bool:
-    def before(nodes: list[ir.Node], operators: str) -> list[ir.Node]:
-        for operator in operators.split():
-            found = (g.node_before(value, operator) for node in nodes for value in node.inputs)
-            nodes = [node for node in found if node is not None]
-        return nodes
-
-    sums = before([node], "Mul Add")
-    firsts = before(sums, "Erf Div") + before(sums, "Tanh Mul Add Mul Mul Mul")
+    sums = nodes_before(g, [node], "Mul Add")
+    firsts = nodes_before(g, sums, "Erf Div") + nodes_before(g, sums, "Tanh Mul Add Mul Mul Mul")
     return any(first.inputs[0] in node.inputs for first in firsts)
 
 
@@ -84,3 +84,4 @@ def _on_blocks_of_another_rank(g: Graph, node: ir.Node) -> bool:
 
 
 FAULTS.of("LayerNormalization", "OpenCV does not broadcast the weights")(has_broadcast_weights)
+FAULTS.wrong("LSTM", "OpenCV ignores `sequence_lens`")(has_lengths)

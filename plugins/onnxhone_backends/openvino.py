@@ -13,6 +13,11 @@ def _with_peepholes(g: Graph, node: ir.Node) -> bool:
     return operand(node, 7) is not None
 
 
+@FAULTS.of("If", "OpenVINO takes a condition of one axis at most")
+def _on_a_matrix(g: Graph, node: ir.Node) -> bool:
+    return g.get_rank(node.inputs[0]) > 1
+
+
 FAULTS.of("Squeeze", "OpenVINO needs to know the rank of the result")(squeezes_free_sizes)
 
 

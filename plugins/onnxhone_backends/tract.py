@@ -1,9 +1,11 @@
 """tract's faults."""
 
+import itertools
+
 import onnx_ir as ir
 
 from onnxhone import Graph
-from onnxhone_backends.faults import Faults, crops, has_negative, operand
+from onnxhone_backends.faults import RECURRENCES, Faults, crops, has_negative, operand
 
 FAULTS = Faults()
 SIZE_FAULTS = Faults()  # No rewrite brings these in, and they take a search to find.
@@ -36,6 +38,13 @@ def _counting_down(g: Graph, node: ir.Node) -> bool:
 @FAULTS.of("RandomNormalLike RandomUniformLike", 'tract needs a node whose name ends in "Like"')
 def _named_otherwise(g: Graph, node: ir.Node) -> bool:
     return not (node.name or "").endswith("Like")
+
+
+@FAULTS.wrong(RECURRENCES, "tract ignores `activations`")
+def _with_other_gates(g: Graph, node: ir.Node) -> bool:
+    usual = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+    stated = g.get_attributes(node).get("activations", [])
+    return any(a != b for a, b in zip(stated, itertools.cycle(usual[node.op_type])))
 
 
 @FAULTS.of("STFT", "tract needs the signal's last axis of 1")

@@ -26,7 +26,7 @@ def _example(node: str, x: str = "2,1,1", rows: str = "1,3,1") -> str:
 
 class _Recurrence(Lowering):
     roots = ("GRU", "LSTM", "RNN")
-    min_opset = 11
+    min_opset, plainer = 11, True
     assumes: Sequence[str] = ("finite", "non_empty")
 
     def check(self, g: Graph, node: ir.Node) -> None:

@@ -14,11 +14,17 @@ from tests.models import assert_same, normal, ops, parse
 
 MODEL = "g (float[N,4] x) => (float[N,4] y) { n = Neg(x) c = Cos(n) y = Mul(c, c) }"
 PACK = '''
+import json
+import pathlib
+import time
+
+import numpy as np
 import onnx
 import onnxhone
 from onnxhone import op, rule
 
 opt_in = True
+HERE = pathlib.Path(__file__)
 
 @rule(lambda x: op.Cos(-x))
 def even(x):
@@ -37,9 +43,8 @@ def newer(x):
     return op.Mish(x)
 
 class Engine(onnxhone.Backend):
-    """A run takes the sum of its operators' costs, in milliseconds."""
-
-    costs, opened, fed, now = {}, [], [], 0.0
+    """A run takes the sum of its operators' costs, in milliseconds. It runs in other processes,
+    so the costs and what it did are in files."""
 
     def __init__(self):
         groups = {"signs": ["even"], "squares": ["square"], "sines": ["absent"]}
@@ -47,13 +52,21 @@ class Engine(onnxhone.Backend):
 
     def open(self, path):
         operators = [node.op_type for node in onnx.load(path).graph.node]
-        Engine.opened.append(operators)
+        costs, now = json.loads(HERE.with_name("costs").read_text()), [0.0]
+        time.perf_counter = lambda: now[0]
+        note("opened", operators)
 
         def run(feeds):
-            Engine.fed.append(feeds)
-            Engine.now += sum(Engine.costs.get(name, 10) for name in operators) / 1000
+            seconds = sum(costs.get(name, 10) for name in operators) / 1000
+            now[0] += seconds
+            note("spent", seconds)
+            note("fed", {n: [np.shape(x), np.asarray(x).dtype.name] for n, x in feeds.items()})
 
         return run
+
+def note(name, what):
+    with HERE.with_name(name).open("a") as file:
+        print(json.dumps(what), file=file)
 
 @onnxhone.hookimpl
 def onnxhone_patterns():
@@ -65,14 +78,26 @@ def onnxhone_backends():
 '''
 
 
+class Notes:
+    def __init__(self, folder):
+        self.folder = folder
+        self.cost()
+
+    def cost(self, **costs):
+        (self.folder / "costs").write_text(json.dumps(costs))
+
+    def __getitem__(self, name):
+        path = self.folder / name
+        return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
 @pytest.fixture
 def engine(install, monkeypatch):
-    install("trial", PACK)
-    from pack_trial import Engine
-
-    clock = types.SimpleNamespace(monotonic=lambda: Engine.now, perf_counter=lambda: Engine.now)
-    monkeypatch.setattr(tuning, "time", clock)
-    return Engine
+    notes = Notes(install("trial", PACK))
+    monkeypatch.setattr(
+        tuning, "time", types.SimpleNamespace(monotonic=lambda: sum(notes["spent"]))
+    )
+    return notes
 
 
 @pytest.fixture
@@ -106,7 +131,7 @@ def tune(command, tmp_path):
 def test_only_what_wins_is_kept_and_the_flags_give_the_same_model(
     engine, tune, command, tmp_path, costs, expected, flags, milliseconds
 ):
-    engine.costs = costs
+    engine.cost(**costs)
     result, tuning, printed = tune("--backend", "engine")
     before, after = milliseconds
     assert ops(result) == expected
@@ -124,38 +149,38 @@ def test_only_what_wins_is_kept_and_the_flags_give_the_same_model(
 
 def test_a_choice_that_changes_nothing_is_not_timed(engine, tune):
     tune("--backend", "engine")
-    start, signs, squares, original = engine.opened
+    start, signs, squares, original = engine["opened"]
     assert (start, squares) == (["Cos", "Mul"], ["Cos", "Pow"])
     assert signs == original == ["Neg", "Cos", "Mul"]
 
 
 def test_the_budget_ends_the_search_and_what_is_left_is_named(engine, tune):
-    engine.costs = {"Pow": 1}
+    engine.cost(Pow=1)
     result, tuning, printed = tune("--backend", "engine", "--tune-seconds", 0.1)
     assert (ops(result), tuning["untried"]) == (["Cos", "Mul"], ["squares", "sines"])
     assert "out of time before trying: squares, sines" in printed
 
 
 def test_what_the_user_skips_stays_skipped(engine, tune):
-    engine.costs = {"Pow": 1}
+    engine.cost(Pow=1)
     result, tuning, _ = tune("--backend", "engine", "--skip", "square")
     assert (ops(result), tuning["flags"]) == (["Cos", "Mul"], "--backend engine --skip square")
 
 
 @pytest.mark.parametrize("skipped", ["trial:square", "trial"])
 def test_what_the_user_skips_by_another_name_stays_skipped(engine, tune, skipped):
-    engine.costs = {"Pow": 1}
+    engine.cost(Pow=1)
     assert "Pow" not in ops(tune("--backend", "engine", "--skip", skipped)[0])
 
 
 def test_what_the_user_asks_for_stays(engine, tune):
-    engine.costs = {"Pow": 50}
+    engine.cost(Pow=50)
     assert ops(tune("--backend", "engine", "--patterns", "default+square")[0]) == ["Cos", "Pow"]
 
 
 @pytest.mark.parametrize(("cost", "opset", "flags"), [(1, 18, ""), (99, 13, " --target-opset 13")])
 def test_the_opset_is_a_choice_too(engine, tune, cost, opset, flags):
-    engine.costs = {"Mish": cost}
+    engine.cost(Mish=cost)
     text = "g (float[N,4] x) => (float[N,4] y) { s = Softplus(x) t = Tanh(s) y = Mul(t, x) }"
     result, tuning, _ = tune("--backend", "engine", model=parse(text, 13))
     assert (result.opset_import[0].version, tuning["flags"]) == (opset, f"--backend engine{flags}")
@@ -177,7 +202,7 @@ def test_the_users_inputs_are_timed_in_the_types_of_each_model(engine):
     feeds = {"x": normal(7, 4)}
     options = {"max_float_type": "float16", "narrow_io": True}
     onnxhone.optimize(parse(MODEL), backend="engine", tune=True, feeds=feeds, **options)
-    assert {(fed["x"].shape, fed["x"].dtype.name) for fed in engine.fed} == {
+    assert {(tuple(fed["x"][0]), fed["x"][1]) for fed in engine["fed"]} == {
         ((7, 4), "float16"),
         ((7, 4), "float32"),
     }
@@ -199,7 +224,7 @@ class Broken(onnxhone.Backend):
     ("backend", "cause"),
     [
         (None, "--tune needs a --backend"),
-        (onnxhone.Backend("npu"), "npu cannot time a model"),
+        (onnxhone.Backend("npu"), "npu cannot run a model"),
         (onnxhone.Backend("npu", provider="NpuExecutionProvider"), "has no NpuExecutionProvider"),
         (Broken("npu"), "npu cannot load the model: .*no device"),
     ],
@@ -225,4 +250,4 @@ def test_a_gain_must_be_steady_and_worth_having(new, wins):
 def test_an_input_that_is_a_sequence(engine):
     model = parse("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }")
     onnxhone.optimize(model, [], backend="engine", tune=True, feeds={"x": [normal(2)] * 3})
-    assert {len(fed["x"]) for fed in engine.fed} == {3}
+    assert {fed["x"][0][0] for fed in engine["fed"]} == {3}

@@ -82,7 +82,9 @@ class Legalizer(Scheduler):
         super()._hear(entry, root, miss)
 
     def _accept(self, match: Match, g: Builder, change: Change) -> None:
-        barred = self._lowered_from[match.root] | {operator_name(match.root)}
+        own, earlier = operator_name(match.root), self._lowered_from[match.root]
+        is_step = match.entry.item.plainer and str(match.entry) not in earlier
+        barred = earlier | {str(match.entry) if is_step else own}
         origin = self._origins.get(match.root) or match.root.outputs[0].name or ""
         demanded = self._target.demand(g, match.root)
         detours = self._detours and (demanded or origin not in (self._hopeless or ()))

@@ -71,6 +71,7 @@ def assert_rewrites(
         given = None if feeds is None else given_feeds(feeds, original)
         if not reference:
             verifier = Verifier(original, given, rtol, atol, _TOLERANCE, may_be_empty=True)
+            verifier.allow(max(tally.tolerance for tally in trial.report.patterns.values()))
             _check(verifier, original, result)
     except Error as error:
         raise AssertionError(error) from error
@@ -111,6 +112,7 @@ class _Trial:
         run = Run(strict=True, watcher=listener, packs=self._packs)
         rewrite = Rewriting(dataclasses.replace(self._beside, patterns=patterns), lowers_all=True)
         result = apply_all([Prepare(rewrite), rewrite], reading.copy(model), run)
+        self.report = run.report
         return result, listener.explanation(run.report)
 
     def counterexample(
@@ -166,7 +168,8 @@ class _Guard(PatternOptimization):
     def __init__(self, inner: PatternOptimization) -> None:
         self._inner = inner
         self.roots, self.priority, self.min_opset = inner.roots, inner.priority, inner.min_opset
-        self.quantized = inner.quantized
+        self.plainer = inner.plainer
+        self.quantized, self.tolerance = inner.quantized, inner.tolerance
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         before = self._state(g)

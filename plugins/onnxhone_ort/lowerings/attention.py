@@ -196,6 +196,7 @@ def lower_group_query_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
         require(not is_given, "it is given positions, which releases read in different ways")
         how = (cos, sin), places, stated.get("rotary_interleaved")
         query, key = _rotated(g, query, *how), _rotated(g, key, *how)
+    room: Any = length
     if past[0] is not None:
         require(g.get_type(past[0]) == dtype, "its cache has another type")
         room = build(g, op.Max(total, g.make_shape(g.get_shape(past[0])[2])))
@@ -207,6 +208,6 @@ def lower_group_query_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
     require(bias is None or past[0] is None, "its bias may be shorter than its cache")
     scores = scores if bias is None else scores + bias
     newest = op.Min(places, ends - 1) if stated.get("causal", 1) else ends - 1
-    is_hidden = _count(g, g.get_shape(key)[2]) > op.Unsqueeze(newest, axes=[1, 3])
+    is_hidden = _count(g, room) > op.Unsqueeze(newest, axes=[1, 3])
     weights = op.Softmax(op.Where(is_hidden, -math.inf, scores), axis=3)
     return _merged(g, weights @ values), key, value

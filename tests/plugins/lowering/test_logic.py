@@ -48,3 +48,8 @@ def test_a_product_would_spread_an_infinity():
 
 def test_truth_has_no_order():
     assert_unchanged(logic.lower_equal, parse(model("Equal(c, d)")))
+
+
+@pytest.mark.parametrize("node", ["And(a, b)", "Or(a, b)", "Not(a)"])
+def test_connectives(node):
+    lowered(f"g (bool[N,8] a, bool[8] b) => (y) {{ y = {node} }}", "And", "Or", "Not")

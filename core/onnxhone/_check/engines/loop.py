@@ -23,6 +23,7 @@ _MAGNIFIED = 100  # What a model may make of an error on its way to the outputs.
 _MOST_REPAIRS, _MOST_LEFT = 40, 6
 _DEEPEST, _MOST_DETOURS = 4, 2  # Of mending what a lowering brought in.
 _MOST_LOADS = 80  # For the remedies of one fault.
+_MOST_OMISSIONS = 3  # Another pattern may do what the one that is left out did.
 _MOST_HALVINGS = 6
 
 
@@ -210,16 +211,22 @@ class Loop:
 
     def _by_bisection(self, draft: Draft, fault: Fault) -> Iterator[Remedy]:
         """A rewrite may also have removed what kept the engine from its fault."""
-        remedies, rewrites = self._remedies, draft.report.rewrites[: draft.planned]
+        remedies = self._remedies
         assert remedies is not None
 
         def fails(count: int) -> bool:
             early = remedies.replayed(draft, draft.skip, count)
             return not early or bool(self._retried(early, fault).symptom)
 
-        if rewrites and not fails(0):
-            cause = rewrites[bisect.bisect_left(range(1, len(rewrites)), True, key=fails)]
-            yield from remedies.without(draft, f"{cause.pack}:{cause.pattern}")
+        for _ in range(_MOST_OMISSIONS if draft.planned and not fails(0) else 0):
+            place = bisect.bisect_left(range(1, draft.planned), True, key=fails)
+            cause = draft.report.rewrites[place]
+            if (
+                remedy := next(remedies.without(draft, f"{cause.pack}:{cause.pattern}"), None)
+            ) is None:
+                return
+            yield remedy
+            draft = remedy.draft
 
     def _counterpart(self, draft: Draft, fault: Fault) -> tuple[Subject, list[ir.Node]]:
         """The beginning that failed, in another draft. All of it, if its end is gone."""

@@ -21,7 +21,7 @@ from onnxhone._model.operators.custom import operator_name
 from onnxhone._model.operators.signatures import NEWEST_OPSET, versions
 from onnxhone._rewrite.packs.selection import CORE
 from onnxhone._rewrite.patterns.protocol import Priority
-from onnxhone._rewrite.record import Report
+from onnxhone._rewrite.record import Report, census
 from onnxhone._rewrite.run import Run
 from onnxhone._target.backends.table import TYPE_NAMES
 from onnxhone._target.legalizer import Legalizer
@@ -72,7 +72,8 @@ class Remedies:
         likenesses = [self._likeness(g, node, suspects) for node in suspects]
         is_refused, costly = fault.outcome.symptom is Symptom.REFUSAL, list[Remedy]()
         yield from () if only_lowerings else self._omissions(draft, fault, suspects)
-        for remedy in self._lowerings(draft, g, suspects, likenesses, lossy=False):
+        lowerings = self._lowerings(draft, g, suspects, likenesses, lossy=False)
+        for remedy in sorted(lowerings, key=lambda one: census(one.draft.model).nodes):
             if _is_costly(draft.model, remedy.draft.model, len(likenesses[0].nodes(g))):
                 costly.append(remedy)
             else:
@@ -116,7 +117,7 @@ class Remedies:
 
     def without(self, draft: Draft, name: str) -> Iterator[Remedy]:
         if name not in draft.skip and (new := self.replayed(draft, [*draft.skip, name])):
-            yield Remedy(f"left out {name}", new, f"skip = {json.dumps([name])}")
+            yield Remedy(f"left out {', '.join(new.skip)}", new, f"skip = {json.dumps(new.skip)}")
 
     def replayed(self, draft: Draft, skip: Sequence[str], count: int | None = None) -> Draft | None:
         try:
@@ -161,14 +162,13 @@ class Remedies:
                     yield Remedy(f"lowered {node.op_type} by {entry}", new, line, lowers=True)
 
     def _opsets(self, draft: Draft, suspects: Sequence[ir.Node]) -> Iterator[Remedy]:
-        """The nearest in which the operator is another, the model's own, and the widespread."""
+        """The model's own, the nearest in which the operator is another, and the widespread."""
         now = draft.model.opset_imports.get("", 0)
         changes = [s.since_version for n in suspects[:1] for s in versions(n.op_type, n.domain)]
         later = [version for version in changes if version > now]
         earlier = [version - 1 for version in sorted(changes)[1:] if version <= now]
         low, high = self._rewriting.target.key("opsets", (1, NEWEST_OPSET))
-        wanted = [*sorted(later)[:1], draft.report.before.opset, *earlier[-1:]]
-        wanted += [opset for opset in _WIDESPREAD_OPSETS if opset < now]
+        wanted = [draft.report.before.opset, *sorted(later)[:2], *earlier[-1:], *_WIDESPREAD_OPSETS]
         for opset in () if self._keeps_opset else dict.fromkeys(filter(None, wanted)):
             if opset == now or not low <= opset <= min(high, NEWEST_OPSET):
                 continue

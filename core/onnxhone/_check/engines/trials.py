@@ -85,7 +85,7 @@ class Examiner:
                 outcome = _Judge(part, self._run, floor, coarse).outcome(results, wanted)
             if outcome.symptom:
                 return outcome._replace(engine=engine.name)
-            found = outcome if outcome.checks else found
+            found = outcome if results else found
         return found
 
     def _ran(self, engine: Engine, part: Part) -> tuple[Outcome, Results]:
@@ -181,7 +181,7 @@ def _measured(want: Any, got: Any) -> tuple[float, float, str]:
     if not isinstance(want, np.ndarray):  # Engines have no common form for sequences and maps.
         error, fault = distance(want, got) if type(want) is type(got) else (0, "")
         return error, error, fault
-    got = np.asarray(got)
+    want, got = np.atleast_1d(want, got)
     # Some engines have no scalars, or drop axes of size 1.
     if np.squeeze(got).shape != np.squeeze(want).shape and (want.size or got.size):
         return math.inf, math.inf, f"has the shape {list(got.shape)}, not {list(want.shape)}"

@@ -105,6 +105,8 @@ class Prover:
         with self._auditing():
             trials = self._trials()
             found, runnable = self._run_all(trials)
+            if found is None and (tolerance := self._entry.item.tolerance):
+                return self._verdict("unknown", 0, f"it is exact only to {tolerance:g}")
             if found is None or not found.plain:
                 solved, doubts, suspect = self._solve_all(runnable)
                 found = suspect if suspect and (suspect.plain or not found) else found

@@ -61,7 +61,8 @@ class Search:
         """`selection` is all that runs, `entry` among it. Results run in their `runnable` form."""
         self._runnable = runnable
         self._entry, self._selection, self._packs, self._effort = entry, selection, packs, effort
-        self._tolerance, self._reference = tolerance, reference
+        declared = max(other.item.tolerance for other in selection.patterns)
+        self._tolerance, self._reference = tolerance._replace(declared=declared), reference
         self.assumes = frozenset(
             name for e in selection.patterns for name in listed(e.item.assumes)
         )

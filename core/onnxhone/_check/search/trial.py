@@ -27,6 +27,7 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
+    declared: float = 0  # The pattern's own, of the largest magnitude or of 8 bits' range.
 
 
 class Difference(NamedTuple):
@@ -97,7 +98,7 @@ class Trial:
             if want.shape != got.shape:
                 text = f"an output has the shape {list(got.shape)}, not {list(want.shape)}"
                 return Difference(self.instance, feeds, text)
-            if want.tobytes() == got.tobytes():
+            if want.tobytes() == got.tobytes() or self._is_declared(want, got):
                 continue
             wrong = (
                 self._wrong(index, want, got, feeds, floor)
@@ -110,6 +111,13 @@ class Trial:
                 plain = want.dtype.kind != "f" or not np.allclose(got, want, **_PLAIN_TO_SEE)  # type: ignore[arg-type]
                 return Difference(self.instance, feeds, text + self._hint(feeds), plain)
         return None
+
+    def _is_declared(self, want: Any, got: Any) -> bool:
+        if not self._tolerance.declared or want.dtype.kind not in "iuf":
+            return False
+        a, b = want.astype(np.float64), got.astype(np.float64)
+        scale = 255 if want.dtype.itemsize == 1 else np.abs(a).max(initial=1)
+        return bool(np.abs(a - b).max(initial=0) <= self._tolerance.declared * scale)
 
     def _hint(self, feeds: Feeds) -> str:
         sizes = [

@@ -62,6 +62,7 @@ class PatternOptimization:
     assumes: str | Sequence[str] = ()  # Keys of ASSUMPTIONS.
     tolerance: float = 0.0  # Of the largest magnitude, if it departs by more than rounding.
     quantized: bool = False  # Whether it means to touch QuantizeLinear and DequantizeLinear.
+    plainer: bool = False  # Whether, as a lowering, it gives its operator in a form nearer the end.
     aliases: str | Sequence[str] = ()  # Other names that select it.
     examples: str | Sequence[str] = ()  # Small models in ONNX's text syntax, for the prover.
 
