@@ -2,9 +2,10 @@
 
     python -m bench.engines MODELS [NAME ...] [--engines A,B] [--tools A,B] [--rounds N]
 
-The tool `loop` is `backend` without the faults that are known by hand. A cell has the latency in milliseconds on the last input set, and the error against ONNX Runtime's
-result on the original: the worst of all outputs and input sets. Exits 1 if onnxhone's default
-breaks what ran, or if its result for an engine fails there without a warning.
+A cell has the latency in milliseconds on the last input set, and the error against ONNX Runtime's
+result on the original: the worst of all outputs and input sets. The tool `loop` is `backend`
+without the faults that are known by hand. Exits 1 if onnxhone's default breaks what ran, or if its
+result for an engine fails there without a warning.
 """
 
 import argparse

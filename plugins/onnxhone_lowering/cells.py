@@ -66,6 +66,7 @@ class Cell:
         hidden: Any = g.get_shape(r)[2]
         require(isinstance(hidden, int), "the hidden size is not fixed")
         self._hidden, self._clip = hidden, g.get_attribute(node, "clip")
+        require(self._clip is None or self._clip > 0, "its clip is not positive")
         self._activations = _activations(node, gate_attributes(g, node)[0])
         self._r, self._peepholes = self._built(op.Transpose(_first(r))), peepholes
         self._late_bias = None

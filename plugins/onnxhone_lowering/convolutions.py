@@ -40,6 +40,7 @@ def conv_as_image(x: Tensor, w: Tensor, b: Tensor | None, window: dict[str, Any]
 
 @lowering(
     lambda f, x: f(x),
+    assumes="no_nan",
     examples="g (float[1,1,3] x) => (y) { y = MaxPool<kernel_shape = [2], pads = [1, 0]>(x) }",
 )
 def pool_as_image(f: Annotated[Op, one_of(ops.POOLS)], x: Tensor) -> Tensor:

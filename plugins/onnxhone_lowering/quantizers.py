@@ -5,8 +5,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, op, require
-from onnxhone_lowering.elements import FLOAT
+from onnxhone import Builder, Graph, analysis, op, require
+from onnxhone_lowering.elements import FLOAT, is_finite
 from onnxhone_lowering.positions import unsqueezed
 from onnxhone_lowering.stage import Lowering, operands
 
@@ -71,6 +71,9 @@ class LowerDequantizer(Lowering):
     def check(self, g: Graph, node: ir.Node) -> None:
         _check(g, node, node.outputs[0])
         require(g.get_type(node.inputs[0]).is_integer(), "its codes are no integers")
+        zero = operands(node, 3)[2]
+        is_short = g.get_type(node.inputs[0]).bitwidth < 32
+        require(is_short or zero is None or g.get_uniform(zero) == 0, "the difference may wrap")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         (scale, zero), codes = _parameters(g, node), self.codes(g, node)
@@ -91,6 +94,8 @@ class LowerQuantizedPair(LowerDequantizer):
         require(quantizer is not None, "its codes come from elsewhere")
         assert quantizer is not None
         _check(g, quantizer, quantizer.inputs[0])
+        scale = analysis.range_of(g, quantizer.inputs[1])
+        require(scale.low > 0 and is_finite(g, quantizer.inputs[1]), "its scale may give a NaN")
 
     def codes(self, g: Graph, node: ir.Node) -> Any:
         return _codes(g, node.inputs[0].producer())  # type: ignore[union-attr, arg-type]

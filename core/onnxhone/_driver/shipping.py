@@ -89,11 +89,11 @@ class Shipping:
         return model, False
 
     def _check(self, model: ir.Model) -> tuple[ir.Model, bool]:
-        engines, run, verifier = self.engines, self.run, None
+        engines, run = self.engines, self.run
         has_own = engines.own is not None and engines.own in engines.examiner.engines
         if engines.own and has_own:
             engines.own.give_back(engines.own.take())
-            verifier = self._verifier()
+        verifier = self._verifier(needed=has_own)
         keeps_opset = self.settings["target_opset"] is not None
         loop = engines.loop(
             model, verifier, Remedies(self.rewriting, self.replay, keeps_opset, run)
@@ -111,13 +111,15 @@ class Shipping:
         departs = not outcome.symptom and not outcome.is_swamped and (error or 0) > USUAL
         return draft.model, departs and any(c.error == c.tolerance for c in outcome.checks)
 
-    def _verifier(self) -> Verifier | None:
+    def _verifier(self, needed: bool) -> Verifier | None:
+        """A command runs nothing, but true values make better parts for it too."""
         try:
             return self.verifier()
         except Error as error:
             if self.settings.verifies:
                 raise
-            self.run.warn(f"the engine only loaded the result, whose values are unchecked: {error}")
+            if needed:
+                self.run.warn(f"the engine only loaded the result, and ran nothing: {error}")
             return None
 
     def _adopt(self, model: ir.Model, new: Any) -> None:
@@ -130,15 +132,15 @@ class Shipping:
         report.after = dataclasses.replace(census(model), file_bytes=None)
 
     def _summary(self, outcome: Outcome, loop: Loop) -> str:
-        titles = (f"{e.name} {e.version or ''}".strip() for e in self.engines.examiner.engines)
-        where = f"on {' and '.join(titles)}"
+        engines = self.engines.examiner.engines
+        names = " and ".join(f"{one.name} {one.version or ''}".strip() for one in engines)
         if outcome.symptom and outcome.symptom is not Symptom.WRONG:
-            return f"{where}, the result does not run"
+            return f"{outcome.engine} fails on the result"
         if outcome.error is None:
             unjudged = "; its outputs are random, so its parts were compared" * outcome.is_swamped
-            return f"{where}, the result is accepted{unjudged}"
+            return f"the result is accepted by {names}{unjudged}"
         sets = len({check.inputs for check in outcome.checks})
-        text = f"{where}, the largest error on {sets} sets of inputs is {outcome.error:.2g}"
+        text = f"on {names}, the largest error on {sets} sets of inputs is {outcome.error:.2g}"
         if loop.left or not (loop.rounding or outcome.is_swamped):
             return text
         places = ", ".join(dict.fromkeys(fault.node.op_type for fault in loop.rounding))

@@ -86,11 +86,14 @@ def lower_multi_head_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
 
 
 def _padded(g: Builder, mask: ir.Value, batch: Any, total: Any) -> Any:
-    """From each sample's length, or from ones and zeros for each key."""
+    """From ones and zeros for each key; or from each sample's end, and then maybe its start."""
     if g.get_rank(mask) == 1:
-        require(g.get_shape(mask) == (batch,), "its mask may hold more than the lengths")
-        lengths = op.Unsqueeze(op.Cast(mask, to=_INT64), axes=[1, 2, 3])
-        return _count(g, total) > lengths - 1
+        given = op.Cast(mask, to=_INT64)
+        if g.get_shape(mask) == (batch,):
+            return _count(g, total) > op.Unsqueeze(given, axes=[1, 2, 3]) - 1
+        both = op.Slice(op.Concat(given, given * 0, axis=0), [0], [2 * batch])
+        bounds = op.Reshape(both, [2, -1, 1, 1, 1])
+        return (_count(g, total) > bounds[0] - 1) | (bounds[1] > _count(g, total))
     require(g.get_rank(mask) in (2, 3), "its mask has four axes")
     return op.Unsqueeze(op.Less(mask, 1), axes=[1, 2][: 4 - g.get_rank(mask)])
 
@@ -104,7 +107,8 @@ def _padded(g: Builder, mask: ir.Value, batch: Any, total: Any) -> Any:
 def lower_projecting_attention(g: Builder, node: ir.Node, x: Any, w: Any, *rest: Any) -> Any:
     """The runtime's Attention = MultiHeadAttention of the three parts of x @ w + b"""
     packed, padding, past, bias = filled(rest, 4)
-    stated = g.get_attributes(node)
+    stated, sizes = g.get_attributes(node), () if padding is None else g.get_shape(padding)
+    require(sizes[1:] != (1,), "its mask has one column, which the kernel ignores")
     is_plain = not stated.pop("do_rotary", 0) and not stated.pop("past_present_share_buffer", 0)
     require(is_plain, "it rotates, or shares a buffer")
     stated.pop("rotary_embedding_dim", None)

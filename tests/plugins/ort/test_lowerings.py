@@ -77,7 +77,7 @@ def test_embeddings():
     check(node, outputs="y, n", fed=given, **given, **tables, **VECTORS)
 
 
-MASKS = {"m": int32([1, 1, 1], [0, 1, 1]), "n": int32(3, 2)}
+MASKS = {"m": int32([1, 1, 1], [0, 1, 1]), "n": int32(3, 2), "spans": int32(3, 2, 1, 0)}
 PAST = normal(2, 2, 4, 4, seed=3)
 
 
@@ -99,7 +99,12 @@ def test_multi_head_attention(attributes, rest, outputs):
 
 @pytest.mark.parametrize(
     ("attributes", "rest", "outputs"),
-    [("", ", m", "y"), ("", ", n", "y"), (", unidirectional = 1", ', "", past', "y, present")],
+    [
+        ("", ", m", "y"),
+        ("", ", n", "y"),
+        ("", ", spans", "y"),
+        (", unidirectional = 1", ', "", past', "y, present"),
+    ],
 )
 def test_attention_with_its_weights(attributes, rest, outputs):
     node = f"com.microsoft.Attention<num_heads = 2{attributes}>(x, w, packed{rest})"

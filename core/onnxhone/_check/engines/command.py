@@ -1,5 +1,6 @@
 """`--check-command`: any converter as an engine, which accepts a model by exit status 0."""
 
+import collections
 import functools
 import shlex
 import shutil
@@ -8,10 +9,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from onnxhone._check.running.processes import ending
 from onnxhone._errors import Error
 
 _PLACE = "{model}"
-_LAST_WORDS = 300  # Characters of its output.
+_LAST_LINES, _LAST_WORDS = 3, 300  # Of its output: lines, and characters.
 
 
 def words_of(command: str | Sequence[str]) -> list[str]:
@@ -37,5 +39,6 @@ def _run(words: Sequence[str], limit: float, path: Path) -> Callable[[Any], None
         status = subprocess.call(given, stdout=output, stderr=output, timeout=limit)
         output.seek(0)
         if status:
-            raise RuntimeError(f"exit status {status}: {output.read()[-_LAST_WORDS:]}")
+            last = collections.deque(filter(str.strip, output), _LAST_LINES)
+            raise RuntimeError(f"it ended with {ending(status)}: {' '.join(last)[-_LAST_WORDS:]}")
     return lambda feeds: None

@@ -91,6 +91,8 @@ class Locator:
                 continue
             body = {key(node) for node in attribute.value}
             own = [node for node in inner.model.graph if key(node) in body]
+            if inner.derived.issuperset(own):  # Few engines take a model without an input.
+                continue
             nodes = inner.ancestors(own, self.without)
             outcome = self.examine(inner, nodes)
             if outcome.symptom and outcome.inputs and not inner.runs():
