@@ -99,7 +99,7 @@ def test_the_plain_checks():
 
 
 def without_a_test_of_their_own():
-    tested = set()
+    tested = {"RecurrenceByTime"}  # ONNX Runtime lacks that layout; onnx's evaluator judges it.
     for path in (Path(__file__).parents[1] / "plugins").rglob("test_*.py"):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "assert_rewrites":

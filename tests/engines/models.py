@@ -98,6 +98,10 @@ def trial(name, result=None):
 
 
 def refusals(model, backend):
+    """What the backend's table says."""
     with warnings.catch_warnings(record=True, action="always") as heard:
-        onnxhone.optimize(model, backend=backend, patterns=[], skip=["lowering"])
+        try:
+            onnxhone.optimize(model, backend=backend, patterns=[], skip=["lowering"], verify=False)
+        except onnxhone.VerificationError as error:
+            return str(error)
     return " ".join(str(warning.message) for warning in heard)

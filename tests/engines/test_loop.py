@@ -414,3 +414,9 @@ def test_no_engine_reports_its_use():
         Runner(load(chain(1)), "it", engine) as runner,
     ):
         assert runner({}) == ["1", None]
+
+
+def test_a_result_without_a_node_that_the_engine_refuses():
+    model = parse("g (float[3] x) => (int64[1] y) { y = Shape(x) }")
+    with pytest.warns(onnxhone.ModelWarning, match="mnn cannot run the result"):
+        assert not ops(onnxhone.optimize(model, backend="mnn"))

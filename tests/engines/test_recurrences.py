@@ -43,13 +43,17 @@ def test_a_layer_that_ran_still_runs(engine):
     models = [layer(*case) for case in cases]
     fit = list(itertools.compress(models, agree(engine, models, models)))
     assert len(fit) >= 6
-    results = [onnxhone.optimize(model, backend=to) for to in (None, engine) for model in fit]
+    results = [
+        onnxhone.optimize(model, backend=to, verify=False) for to in (None, engine) for model in fit
+    ]
     assert all(agree(engine, fit * 2, results))
 
 
 def test_opencv_is_given_the_state_that_a_gru_lacks():
     models = [layer("GRU", way, n, "") for way in ("reverse", "bidirectional") for n in (2, "N")]
-    results = [onnxhone.optimize(model, backend="opencv", strict=True) for model in models]
+    results = [
+        onnxhone.optimize(model, backend="opencv", strict=True, verify=False) for model in models
+    ]
     assert all(agree("opencv", models, results))
 
 
@@ -59,7 +63,9 @@ def test_opencv_is_given_a_name_for_each_output():
     for model in models:
         model.graph.node[-1].output[:] = ["", "y"]
         del model.graph.output[0].type.tensor_type.shape.dim[0]
-    results = [onnxhone.optimize(model, backend="opencv", strict=True) for model in models]
+    results = [
+        onnxhone.optimize(model, backend="opencv", strict=True, verify=False) for model in models
+    ]
     assert all(agree("opencv", models, results))
 
 

@@ -24,7 +24,10 @@ def by_default(name):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_engine_runs_what_its_backend_gives(engine):
-    results = {name: onnxhone.optimize(build(name), backend=engine, strict=True) for name in NAMES}
+    results = {
+        name: onnxhone.optimize(build(name), backend=engine, strict=True, verify=False)
+        for name in NAMES
+    }
     assert not failures(engine, results)
     for name, result in results.items():
         assert result.graph.input == build(name).graph.input

@@ -113,7 +113,7 @@ class Loop:
             outcome = self._examiner.examine(subject.part(nodes))
         if outcome.is_swamped:
             nodes, outcome = self._failing_half(subject, nodes, _MOST_HALVINGS)
-        if not outcome.symptom or (whole.symptom, outcome.symptom) not in _TELLING:
+        if not nodes or not outcome.symptom or (whole.symptom, outcome.symptom) not in _TELLING:
             self.is_complete &= not outcome.symptom
             return None
         # A small error at the outputs may be a far smaller one where it arises.

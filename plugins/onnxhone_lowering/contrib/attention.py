@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxhone import Builder, build, op, require
 from onnxhone.captures import reshaped
-from onnxhone_ort.lowerings.stage import filled, lowering
+from onnxhone_lowering.contrib.stage import filled, lowering
 from onnxhone_ort.operators import ms
 
 _INT64, _SWAP = ir.DataType.INT64, [0, 2, 1, 3]

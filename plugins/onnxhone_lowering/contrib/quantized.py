@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, analysis, op, require
-from onnxhone_ort.lowerings.stage import filled, lowering
+from onnxhone_lowering.contrib.stage import filled, lowering
 
 _FLOAT = ir.DataType.FLOAT
 _STEP = 1e-2  # One step of 8 bits, and a little.
@@ -132,8 +132,8 @@ def lower_quantized_unary(g: Builder, node: ir.Node, *inputs: Any) -> Any:
 def lower_quantized_concat(g: Builder, node: ir.Node, scale: Any, zero: Any, *rest: Any) -> Any:
     """QLinearConcat is Concat between quantizers"""
     _check_scales(g, node)
-    zeros = [zero, *rest[2::3]]
-    require(all(g.get_shape(one) in ((), (1,)) for one in zeros), "a zero point is no scalar")
+    numbers = [scale, zero, *rest[1::3], *rest[2::3]]
+    require(all(g.get_shape(one) in ((), (1,)) for one in numbers), "it is not by tensor")
     parts = (op.DequantizeLinear(*rest[start : start + 3]) for start in range(0, len(rest), 3))
     return op.QuantizeLinear(op.Concat(*parts, axis=g.get_attribute(node, "axis")), scale, zero)
 

@@ -187,7 +187,7 @@ def test_the_quantized_lstm(each):
 
 
 def test_a_lowering_that_rounds_otherwise_is_only_for_refused_nodes():
-    text = onnxhone.patterns_in("onnxhone_ort.lowerings.quantized")[2].examples[0]
+    text = onnxhone.patterns_in("onnxhone_lowering.contrib.quantized")[2].examples[0]
     model = onnx.parser.parse_model(text.replace("=> (y)", "=> (float[2,1,1,1] y)"))
     for options in {"patterns": "default+onnxruntime+lowering"}, {"backend": "onnxruntime"}:
         assert onnxhone.optimize(model, **options).graph.node[0].op_type == "DynamicQuantizeLSTM"

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, op, require
+from onnxhone_lowering.contrib.stage import filled, lowering
 from onnxhone_ort import bodies
-from onnxhone_ort.lowerings.stage import filled, lowering
 
 _FLOAT = ir.DataType.FLOAT
 _EPSILON = 1e-12  # The default of the norms that hold a sum.
@@ -84,7 +84,7 @@ def lower_simplified_norm(g: Builder, node: ir.Node, x: Any, scale: Any) -> Any:
     return _normalized(x, dtype, axes, g.get_attribute(node, "epsilon", 1e-5), False) * scale
 
 
-_SKIP = """g (float[1,1,2] x, float[1,1,2] r, float[2] s, float[2] b) => (y, t)
+_SKIP = """g (float[1,1,2] x, float[1,1,2] r, float[2] s, float[2] b) => (y, float[1,1,2] t)
     {{ y, "", "", t = com.microsoft.Skip{}LayerNormalization<epsilon = 0.5>(x, r, s, b) }}"""
 
 
@@ -109,7 +109,7 @@ def lower_skip_norm(g: Builder, node: ir.Node, x: Any, skip: Any, scale: Any, *r
 
 @lowering(
     "EmbedLayerNormalization",
-    """g (float[2,2] words, float[3,2] places, float[2] s) => (y, n)
+    """g (float[2,2] words, float[3,2] places, float[2] s) => (y, int32[1] n)
     <int32[1,2] ids = {1, 0}, int32[1,2] m = {1, 0}> { y, n = com.microsoft.EmbedLayerNormalization
     <epsilon = 0.5>(ids, ids, words, places, words, s, s, m) }""",
     assumes=["finite"],
