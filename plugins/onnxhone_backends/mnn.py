@@ -89,7 +89,7 @@ def _with_axes(g: Graph, node: ir.Node) -> bool:
     return "axes" in node.attributes or (node.op_type == "Pad" and operand(node, 3) is not None)
 
 
-@FAULTS.wrong("Pad", "MNN pads with 0 where the number is an attribute")
+@FAULTS.wrong("Pad", "MNN pads with 0 before opset 11; try --target-opset 11")
 def _by_an_attribute(g: Graph, node: ir.Node) -> bool:
     return "value" in node.attributes and g.get_attribute(node, "value") != 0
 

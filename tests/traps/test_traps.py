@@ -36,7 +36,7 @@ def test_result_for_a_backend_is_right(case, backend):
     try:
         result = onnxhone.optimize(load_model(case), BACKENDS[backend], **options)
     except onnxhone.VerificationError as error:
-        assert backend == "mnn" and re.search("uantizeLinear node|MatMul node .* int", str(error))
+        assert backend == "mnn" and re.search("uantizeLinear node|--target-opset 11", str(error))
         return
     reason = judge(case, result)
     assert reason is None, f"{reason}\n{onnx.printer.to_text(result)}"

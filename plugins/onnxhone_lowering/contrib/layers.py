@@ -92,7 +92,7 @@ _SKIP = """g (float[1,1,2] x, float[1,1,2] r, float[2] s, float[2] b) => (y, flo
     "SkipLayerNormalization SkipSimplifiedLayerNormalization",
     _SKIP.format(""),
     _SKIP.format("Simplified"),
-    assumes=["finite"],
+    assumes=["finite", "non_empty"],
 )
 def lower_skip_norm(g: Builder, node: ir.Node, x: Any, skip: Any, scale: Any, *rest: Any) -> Any:
     """A SkipLayerNormalization, simplified or not, is a norm of x + skip + bias"""
