@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.processes import ROOT, module
+from bench.providers.webgpu import OnDevice
 from onnxhone_backends import engines
 
 ENGINES = {
@@ -28,6 +29,7 @@ ENGINES = {
     "tract": engines.Tract,
     "mnn": engines.Mnn,
 }
+ON_DEVICE = {"onnxruntime-webgpu": OnDevice}
 Runner = Callable[[], Sequence[Any]]
 
 
@@ -75,7 +77,7 @@ def relative_error(actual: Any, expected: np.ndarray) -> float:
 
 @functools.cache
 def _backend(engine: str) -> Any:
-    backend = ENGINES[engine]()
+    backend = (ENGINES | ON_DEVICE)[engine]()
     backend.threads = 1
     return backend
 

@@ -87,12 +87,17 @@ def _trials() -> Iterator[tuple[str, bytes]]:
                     yield f"{operator} {opset} {name}", _one_node(case, opset, name)
 
 
+def matches(schema: onnx.defs.OpSchema, kernel: Kernel) -> bool:
+    """A range with no end holds only for the version at which it starts."""
+    (first, last, _), since = kernel, schema.since_version
+    return first == since or first < since <= last < _OPEN_END
+
+
 def kernel_types(schema: onnx.defs.OpSchema, kernels: Sequence[Kernel]) -> set[str] | None:
     """The types of the kernels that the runtime matches with this schema; None without any."""
-    variable, since, found = data_variable(schema), schema.since_version, None
+    variable, found = data_variable(schema), None
     for first, last, constraints in kernels:
-        # A range with no end holds only for the version at which it starts.
-        if first == since or first < since <= last < _OPEN_END:
+        if matches(schema, (first, last, constraints)):
             known = type_names(constraints.get(variable, []))
             found = (found or set()) | (known or allowed_types(schema))
     return found
@@ -157,29 +162,29 @@ def _clipped(found: list[Entry], newest: int) -> list[Entry]:
     kept = [entry for entry in found if entry.get("opsets", [0])[0] <= newest]
     if len(kept) == 1 and kept[0].get("opsets", [0, newest])[1] >= newest:
         return [{k: v for k, v in kept[0].items() if k != "opsets" or v[0] > LOWEST_OPSET}]
-    return [e | {"opsets": [e["opsets"][0], min(e["opsets"][1], newest)]} for e in kept]
+    ends = ((e, e.get("opsets")) for e in kept)
+    return [e | {"opsets": [at[0], min(at[1], newest)]} if at else e for e, at in ends]
 
 
-def _changes(state: dict[str, Any], release: dict[str, Any]) -> dict[str, Any]:
+def changes(state: dict[str, Any], release: dict[str, Any]) -> dict[str, Any]:
     """How an earlier release differs from `state`, which becomes what it then describes."""
-    changes = {
-        key: release[key] for key in ("opsets", "max_ir_version") if release[key] != state[key]
-    }
-    state |= changes
-    changes |= {"unsupported": [], "operators": {}}
+    keys = [key for key in ("opsets", "max_ir_version") if release.get(key) != state.get(key)]
+    differing = {key: release[key] for key in keys}
+    state |= differing
+    differing |= {"unsupported": [], "operators": {}}
     for name, later in state["table"].items():
         if later is None or (name not in release["table"] and "::" not in name):
             continue
         found = release["table"].get(name)
         if found is None:
-            changes["unsupported"].append(name)
+            differing["unsupported"].append(name)
         elif found != later and (found or [{}]) != _clipped(later, release["opsets"][1]):
-            changes["operators"][name] = found
+            differing["operators"][name] = found
         else:
             continue
         state["table"][name] = found
-    changes["unsupported"].sort()
-    return {key: value for key, value in changes.items() if value}
+    differing["unsupported"].sort()
+    return {key: value for key, value in differing.items() if value}
 
 
 def main() -> None:
@@ -203,7 +208,7 @@ def main() -> None:
         "extends": "onnxruntime-kernels",
         "versions": [(newest, *earlier)[-1]["version"], newest["version"]],
         "operators": {name: found for name, found in table.items() if "::" in name},
-        "until": {release["version"]: _changes(newest, release) for release in earlier},
+        "until": {release["version"]: changes(newest, release) for release in earlier},
     }
     print(write_table("onnxruntime-releases", COMMAND, releases))
 

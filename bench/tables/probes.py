@@ -9,6 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from bench.engines.trials import Trial, relative_error
+from bench.providers.webgpu import HELPER
 from bench.tables.cases import Case
 from bench.tables.entries import allowed_types, data_variable, element_type, schema_at
 
@@ -118,6 +119,8 @@ def _model(case: Case, opset: int, free: frozenset[int]) -> tuple[onnx.ModelProt
             nodes.append(helper.make_node("Cast", [f"{name}_fed"], [name], to=to))
     made = [name for name in node.output if name]
     nodes += [node, *(helper.make_node("Cast", [name], [f"{name}_read"], to=1) for name in made)]
+    for number, other in enumerate(nodes):
+        other.name = "" if other is node else f"{HELPER}{number}"
     inputs = [
         helper.make_tensor_value_info(name, element_type(array.dtype.name), array.shape)
         for name, array in feeds.items()

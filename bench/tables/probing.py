@@ -15,14 +15,14 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from bench.engines.trials import ENGINES, attempt
+from bench.engines.trials import ENGINES, ON_DEVICE, attempt
 from bench.tables import probes
 from bench.tables.cases import cases
 from bench.tables.entries import LOWEST_OPSET, Entry, allowed_types, schema_at, write_table
 from bench.tables.others import other_trials
 from bench.tables.probes import Probe
 
-PROBED = tuple(engine for engine in ENGINES if engine != "onnxruntime")
+PROBED = tuple(engine for engine in ENGINES | ON_DEVICE if engine != "onnxruntime")
 # A value of any other attribute that is a string or an integer is one of too many to list.
 _CHOICES = {
     *("align_corners", "allowzero", "antialias", "approximate", "auto_pad", "ceil_mode"),
@@ -43,6 +43,7 @@ def _run(engine: str, found: Iterable[Probe]) -> dict[str, Verdicts]:
         verdicts[probe.case.node.op_type].append((probe, outcome.agrees()))
         if not outcome.failure and not outcome.agrees():
             _SILENT[engine].add(probe.case.node.op_type)
+            print(f"{engine} is off by {outcome.error:.2g} on {probe.case.name} in {probe.dtype}")
     return verdicts
 
 
@@ -115,7 +116,7 @@ def table(engine: str) -> Mapping[str, Any]:
 
     # Where the Casts around a node fail by themselves, a probe says nothing about the node.
     alone = _run(engine, probes.in_other_types(first["Identity"], probes.TYPES))["Identity"]
-    untried = {probe.dtype for probe, agrees in alone if not agrees}
+    untried = {probe.dtype for probe, agrees in alone if not agrees and engine not in ON_DEVICE}
     types = vary(first, lambda p: probes.in_other_types(p, set(probes.TYPES) - untried))
     versions = vary(first, probes.in_other_versions)
     inputs = vary(widest, probes.with_a_free_input)
@@ -133,11 +134,14 @@ def table(engine: str) -> Mapping[str, Any]:
             operators[name] = [{"opsets": run} | entry for run in runs] or [entry]
         if left := [p.case.name for p, ok in tried[name] if not ok and not _explains(entry, p)]:
             print(f"{engine} also fails {len(left)} of {len(tried[name])}:", *left[:6])
-    names, trials = zip(*other_trials())
+    names, trials = zip(*other_trials(engine in ON_DEVICE))
     others = dict(zip(names, attempt(engine, trials)))
     running = first.keys() | {name for name, outcome in others.items() if outcome.agrees()}
     silent = _SILENT[engine] | {n for n, o in others.items() if not o.failure and not o.agrees()}
     unsupported = (tried.keys() | others.keys()) - running
+    operators |= {name: [{"types": ["float16", "float32"]}] for name in running if "::" in name}
+    # With a fallback, most that is refused runs well elsewhere.
+    silent = set() if engine in ON_DEVICE else silent
     return {
         "opsets": [LOWEST_OPSET, probes.OPSETS[-1]],
         "unsupported": sorted(unsupported),

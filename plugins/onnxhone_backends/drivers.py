@@ -90,6 +90,30 @@ def open_mnn(path: Path, threads: int) -> Opened:
     return run
 
 
+def open_webgpu(path: Path, threads: int) -> Opened:
+    session = webgpu_session(path, threads)
+    return lambda feeds: session.run(None, feeds)
+
+
+def webgpu_session(path: Path, threads: int, options: Any = None) -> Any:
+    """A software driver is slow, but rounds as a GPU does."""
+    os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+    runtime, devices = _library("onnxruntime"), _webgpu_devices()
+    if not devices:
+        raise Error("this machine has no WebGPU adapter")
+    options = options or runtime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    options.add_provider_for_devices(devices[:1], {})
+    return runtime.InferenceSession(path, options, enable_fallback=False)
+
+
+@functools.cache
+def _webgpu_devices() -> list[Any]:
+    runtime, plugin = _library("onnxruntime"), _library("onnxruntime_ep_webgpu")
+    runtime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return [device for device in runtime.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
+
+
 def version_of(libraries: Sequence[str]) -> str:
     """Imports them all, and gives the version of the first."""
     first, *_ = map(_library, libraries)
@@ -104,7 +128,8 @@ def _library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise Error(f'this needs {name}: pip install "onnxhone[engines]"') from error
+        extra = "webgpu" if name == "onnxruntime_ep_webgpu" else "engines"
+        raise Error(f'this needs {name}: pip install "onnxhone[{extra}]"') from error
 
 
 def _names(path: Path) -> tuple[list[str], list[str]]:

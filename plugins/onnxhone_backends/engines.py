@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxhone import Backend, Error, Graph
-from onnxhone_backends import drivers, mnn, opencv, openvino, ort, tensorrt, tract
+from onnxhone_backends import drivers, mnn, opencv, openvino, ort, tensorrt, tract, webgpu
 from onnxhone_backends.faults import Driven, Engine
 
 _HERE = Path(__file__).parent
@@ -34,6 +34,15 @@ class OnnxRuntimeCuda(OnnxRuntime):
     file, is_reference = _HERE / "onnxruntime-cuda.toml", False
 
 
+class OnnxRuntimeWebGpu(Driven):
+    libraries = ("onnxruntime_ep_webgpu", "onnxruntime")
+    file, faults = _HERE / "onnxruntime-webgpu.toml", (ort.FAULTS,)
+    contextual, driver = ort.CONTEXTUAL, drivers.open_webgpu
+
+    def refusal(self, g: Graph, node: ir.Node) -> str | None:
+        return webgpu.FAULTS.find(g, node) or super().refusal(g, node)
+
+
 class OpenVino(Driven):
     libraries = ("openvino",)
     file, faults = _HERE / "openvino.toml", (openvino.FAULTS,)
@@ -56,10 +65,6 @@ class Mnn(Driven):
     libraries = ("MNN", "_tools")
     file, faults = _HERE / "mnn.toml", (mnn.FAULTS,)
     contextual, driver = ("Where",), drivers.open_mnn
-
-
-class TensorRt(Engine):
-    file, faults = _HERE / "tensorrt.toml", (tensorrt.FAULTS,)
 
 
 class Portable(Engine):
@@ -90,4 +95,7 @@ class _OpenCvOperators(Backend):
 _opencv_operators = functools.cache(_OpenCvOperators)
 
 
-ENGINES = (OnnxRuntime, OnnxRuntimeCuda, OpenVino, OpenCv, Tract, Mnn, TensorRt, Portable)
+ENGINES = (
+    *(OnnxRuntime, OnnxRuntimeCuda, OnnxRuntimeWebGpu),
+    *(OpenVino, OpenCv, Tract, Mnn, tensorrt.TensorRt, Portable),
+)

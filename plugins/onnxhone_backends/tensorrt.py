@@ -26,8 +26,8 @@ _FOREIGN_OPERATORS = ("ATen", "SimplifiedLayerNormalization")
 class TensorRt(Engine):
     file, faults = Path(__file__).with_name("tensorrt.toml"), (FAULTS,)
 
-    def _takes_unlisted(self, g: Graph, node: ir.Node) -> bool:
-        return super()._takes_unlisted(g, node) or (self._supported is None and _is_plugin(node))
+    def refusal(self, g: Graph, node: ir.Node) -> str | None:
+        return None if _is_plugin(node) else super().refusal(g, node)
 
 
 def _is_plugin(node: ir.Node) -> bool:

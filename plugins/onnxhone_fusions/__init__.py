@@ -5,6 +5,7 @@ from onnxhone_fusions import normalizations, softmax
 from onnxhone_fusions.activations import GeluCurve, gelu_multiple, spelled_gelu
 from onnxhone_fusions.attention import heads, masks
 from onnxhone_fusions.attention.block import Block, read_block
+from onnxhone_fusions.attention.halves import NarrowMask
 from onnxhone_fusions.attention.heads import MERGED, SPLIT, Layout
 from onnxhone_fusions.attention.masks import Mask
 from onnxhone_fusions.formulas import Gate, Narrow, gated
@@ -23,6 +24,7 @@ __all__ = [
     "Layout",
     "Mask",
     "Narrow",
+    "NarrowMask",
     "Operands",
     "RotaryEmbedding",
     "Rotation",

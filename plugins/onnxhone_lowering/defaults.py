@@ -27,6 +27,8 @@ _MISREAD = {
     "LpPool": "strides",
     "MaxPool": "strides",
     "Resize": "mode",
+    "RoiAlign": "sampling_ratio",
+    "Trilu": "upper",
 }
 _OUTPUTS = {"GRU": 2, "LSTM": 3}
 

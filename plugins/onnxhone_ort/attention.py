@@ -4,12 +4,23 @@ Both kernels add the mask as the decomposed form does, whatever its values.
 """
 
 import functools
+import math
 
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone.analysis import make_reshape
-from onnxhone_fusions import MERGED, SPLIT, Block, Layout, Mask, heads, masks, read_block
+from onnxhone_fusions import (
+    MERGED,
+    SPLIT,
+    Block,
+    Layout,
+    Mask,
+    NarrowMask,
+    heads,
+    masks,
+    read_block,
+)
 from onnxhone_ort.operators import DOMAIN
 
 # The queries of a group as further positions of one head, for a kernel that knows no groups.
@@ -98,6 +109,25 @@ class GroupQueryAttention(PatternOptimization):
             causal=0,
         )
         _deliver(g, block, mask, fused.outputs[0], MERGED)
+
+
+class NarrowBias(NarrowMask):
+    """The same as NarrowMask, for the bias of com.microsoft.MultiHeadAttention"""
+
+    roots, min_opset = (f"{DOMAIN}::MultiHeadAttention",), 11
+    examples = (
+        """<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[1,2,2] q, float[1,2,2] k, float[1,2,2] v, bool[1,1,2,2] keep) => (float[1,2,2] y)
+        <float zero = {0}, float low = {-1e30}> { m = Where(keep, zero, low)
+        y = com.microsoft.MultiHeadAttention<num_heads = 2, scale = 0.5>(q, k, v, "", "", m) }""",
+    )
+    place, heads, blocking = 5, "num_heads", -math.inf
+
+    def check(self, g: Graph, node: ir.Node) -> None:
+        is_plain = g.get_rank(node.inputs[0]) == 3 and not any(node.inputs[3:5] + node.inputs[8:])
+        require(is_plain, "it has packed operands, a bias of the query, or a mask of its own")
+        require(not g.get_attribute(node, "unidirectional"), "the node hides keys by itself too")
+        require(not any(map(g.is_used, node.outputs[3:])), "the scores are read")
 
 
 def _heads_alike(block: Block) -> bool:

@@ -19,6 +19,7 @@ from onnxhone._model.io.carried import model_extras
 from onnxhone._rewrite.record import Report
 from onnxhone._rewrite.run import Progress, Run
 from onnxhone._target.legalizer import Legalizer
+from onnxhone._target.passes import advice
 from onnxhone._target.passes.pipeline import apply_all, like, load
 from onnxhone._target.selecting import select
 
@@ -102,7 +103,8 @@ def fitness(source: AnyPath, backend: Any) -> dict[str, Any]:
     run.learn_operators(model, planned.rewriting.selection)
     editor = planned.rewriting.editor(model, run)
     editor.inference.refresh()
-    refused = Legalizer(editor, planned.rewriting.selection, run, target).refusals()
+    refusals = Legalizer(editor, planned.rewriting.selection, run, target).refusals()
+    refused, fallback = advice.parted(refusals)
     low, high = target.key("opsets", (0, 1 << 30))
     opset, version = model.opset_imports.get("", low), model.ir_version
     try:
@@ -115,6 +117,8 @@ def fitness(source: AnyPath, backend: Any) -> dict[str, Any]:
         "ir_version_fits": version <= target.key("max_ir_version", version),
         "refused": [refusal._asdict() for refusal in refused],
         "left": [refusal._asdict() for refusal in run.report.refused],
+        "fallback": [refusal._asdict() for refusal in fallback],
+        "fallback_left": [refusal._asdict() for refusal in run.report.fallback],
         "warnings": run.report.warnings,
     }
 

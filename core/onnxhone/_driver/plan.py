@@ -24,7 +24,7 @@ from onnxhone._target.passes.shapes import FixShapes
 
 Names = str | Iterable[str]
 AnyPath = str | os.PathLike[str]
-_TYPE_LIMITS = ("max_float_type", "max_signed_type", "max_unsigned_type")
+_TYPE_LIMITS = ("max_float_type", "min_float_type", "max_signed_type", "max_unsigned_type")
 
 
 class Keywords(TypedDict, total=False):
@@ -55,6 +55,7 @@ class Keywords(TypedDict, total=False):
     inputs: Names
     outputs: Names
     max_float_type: Any
+    min_float_type: Any
     max_signed_type: Any
     max_unsigned_type: Any
     keep_wide: Names
@@ -152,12 +153,13 @@ def plan(settings: Settings, run: Run) -> RunPlan:
     limits = settings["max_float_type"], settings["max_signed_type"], settings["max_unsigned_type"]
     chosen = settings.pick("keep_wide", "narrow_io", "feeds", "rtol", "atol")
     narrowing = functools.partial(NarrowTypes, **chosen)
-    rest: list[Pass] = []
+    least, rest = settings["min_float_type"], list[Pass]()
     if opset is not None or rewriting.target.backend:
         rest.append(FitOpset(rewriting, None if opset is None else ConvertOpset(opset).target))
-    if rewriting.target.key("types") is None or any(limits):
-        narrowing(*limits)  # For its errors.
-    rest += [FitTypes(rewriting, limits, narrowing), rewriting, FitVersion(rewriting)]
+    if rewriting.target.key("types") is None or any(limits) or least:
+        narrowing(*limits, min_float_type=least)  # For its errors.
+    fit_types = FitTypes(rewriting, limits, least, bool(settings["narrow_io"]), narrowing)
+    rest += [fit_types, rewriting, FitVersion(rewriting)]
     return RunPlan(interface, rest, rewriting)
 
 

@@ -128,6 +128,7 @@ class Shipping:
             if warning not in report.warnings:
                 self.run.warn(warning)
         report.rewrites, report.conflicts, report.refused = new.rewrites, new.conflicts, new.refused
+        report.fallback = new.fallback
         report.patterns = {name: tally for name, tally in new.patterns.items() if tally.fired}
         report.after = dataclasses.replace(census(model), file_bytes=None)
 

@@ -119,6 +119,7 @@ class Report:
     backend: str | None = None
     needs: str | None = None  # The oldest release of the engine that takes the result.
     refused: list[Refusal] = field(default_factory=list)
+    fallback: list[Refusal] = field(default_factory=list)  # What the backend's fallback runs.
     tuning: Tuning | None = None
     engine: EngineCheck | None = None
     kept_wide: dict[str, list[str]] = field(default_factory=dict)  # Values, by the reason.

@@ -98,7 +98,7 @@ class Scheduler:
         waiting = [
             entry
             for entry in self._selection.patterns
-            if entry.item.min_opset > opset and entry.item.priority < Priority.LOWER
+            if entry.item.min_opset > opset and entry.item.priority < Priority.NARROW
         ]
         self._blames, self._heard = False, set()  # At this opset, their faults mean nothing.
         for match in self._survey(self._index(waiting)):

@@ -16,6 +16,7 @@ from onnxhone._rewrite.patterns.protocol import Miss
 from onnxhone._rewrite.record import Refusal
 from onnxhone._rewrite.run import Run
 from onnxhone._rewrite.scheduler import Match, Scheduler
+from onnxhone._target.backends.backend import OnFallback
 from onnxhone._target.target import Target
 
 
@@ -63,7 +64,8 @@ class Legalizer(Scheduler):
         """The origins of new nodes that stay refused, though no flag would help."""
         g, origins = self._g, self._origins
         left = (node for node in g.nodes() if node in origins and g.refusal(node))
-        return {origins[node] for node in left if not self._obstacle(node)}
+        has_fallback = self._target.key("fallback")  # That is better than a warning.
+        return {origins[node] for node in left if has_fallback or not self._obstacle(node)}
 
     def refusals(self) -> list[Refusal]:
         g = self._g
@@ -82,6 +84,8 @@ class Legalizer(Scheduler):
         super()._hear(entry, root, miss)
 
     def _accept(self, match: Match, g: Builder, change: Change) -> None:
+        if match.entry.item.tolerance and isinstance(g.refusal(match.root), OnFallback):
+            raise DeclinedError("the fallback runs the node exactly")
         own, earlier = operator_name(match.root), self._lowered_from[match.root]
         is_step = match.entry.item.plainer and str(match.entry) not in earlier
         barred = earlier | {str(match.entry) if is_step else own}

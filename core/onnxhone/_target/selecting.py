@@ -94,18 +94,20 @@ def select(
     )
 
 
-def with_lowerings(selection: Selection, installed: Installed) -> Selection:
+def with_lowerings(
+    selection: Selection, installed: Installed, least: int = Priority.LOWER
+) -> Selection:
     """With the lowerings of every pack too, unless they are skipped."""
     chosen = {id(entry.item): entry for entry in selection.patterns}
-    for entry in _lowerings(installed):
+    for entry in _lowerings(installed, least):
         if not any(map(entry.answers_to, selection.skipped)):
             chosen.setdefault(id(entry.item), entry)
     return replace(selection, patterns=sorted(chosen.values(), key=_order))
 
 
-def _lowerings(installed: Installed) -> list[Entry]:
+def _lowerings(installed: Installed, least: int = Priority.LOWER) -> list[Entry]:
     every = (entry for pack in installed.all(quietly=True) for entry in entries(pack))
-    return [entry for entry in every if getattr(entry.item, "priority", 0) >= Priority.LOWER]
+    return [entry for entry in every if getattr(entry.item, "priority", 0) >= least]
 
 
 def _advice(packs: Iterable[Pack], installed: Installed) -> dict[str, Target]:

@@ -9,9 +9,13 @@ import onnx_ir as ir
 
 from onnxhone._errors import Error, NoMatch, one_line
 from onnxhone._graph.queries import Graph
+from onnxhone._model.io import traversal
 from onnxhone._model.operators.custom import operator_name
-from onnxhone._target.backends.backend import Backend, too_many_axes
+from onnxhone._model.operators.facts import TRACKED_TYPES, UNKNOWN
+from onnxhone._target.backends.backend import Backend, OnFallback, WrongResult, too_many_axes
 from onnxhone._target.conversion import Conversion, is_redefined
+
+_MOST_SIZES = 128  # Values that are followed back to the shapes.
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,12 @@ class Target:
             self.advice and node.domain and operator_name(node) not in self.key("operators", ())
         ):
             return None
-        try:
-            return self.backend.refusal(g, node)
-        except NoMatch:
-            return None
-        except Exception as error:
-            raise Error(f"the backend {self.backend} raised {one_line(error)}") from error
+        reason, fallback = _asked(self.backend, g, node), self.backend._fallback
+        if not reason or fallback is None or isinstance(reason, WrongResult):
+            return reason
+        if refused := _asked(fallback, g, node):
+            return refused if isinstance(refused, WrongResult) else reason
+        return None if _computes_sizes(g, node) else OnFallback(reason)
 
     def avoids(self, node: ir.Node) -> bool:
         return operator_name(node) in self.key("avoid", ())
@@ -77,3 +81,26 @@ class Target:
 
     def __str__(self) -> str:
         return f"the backend {self.backend}" if self.backend else "the target"
+
+
+def _asked(backend: Backend, g: Graph, node: ir.Node) -> str | None:
+    try:
+        return backend.refusal(g, node)
+    except NoMatch:
+        return None
+    except Exception as error:
+        raise Error(f"the backend {backend} raised {one_line(error)}") from error
+
+
+def _computes_sizes(g: Graph, node: ir.Node) -> bool:
+    """Whether it is integer arithmetic on shapes, which belongs on the CPU."""
+    values: list[ir.Value] = [*node.outputs]
+    for value in values:
+        known, producer = g._facts.get(value, UNKNOWN), value.producer()
+        if known.values is not None or g.is_constant(value):
+            continue
+        if producer is None or known.dtype not in TRACKED_TYPES or len(values) > _MOST_SIZES:
+            return False
+        if producer.op_type not in ("Shape", "Size"):
+            values += [v for v in dict.fromkeys(traversal.all_reads(producer)) if v and v not in values]
+    return True

@@ -66,10 +66,13 @@ class Block:
             self._measure_by_past(g, past, joined)
         present = self.present or (self._cached(g, self.key, k), self._cached(g, self.value, v))
         arranged = [heads.arrange(g, *pair) for pair in ((q, query), (k, key), (v, key))]
-        if g.get_type(q.value) != self.scores.dtype:
-            casts = (g.make_node("Cast", [x], to=self.scores.dtype) for x in arranged[:2])
-            arranged[:2], present = [cast.outputs[0] for cast in casts], ()
-        new_query, new_key, new_value = arranged
+        dtype = self.scores.dtype
+        if any(g.get_type(view.value) != dtype for view in (k, v)):
+            present = ()
+        new_query, new_key, new_value = (
+            x if g.get_type(x) == dtype else g.make_node("Cast", [x], to=dtype).outputs[0]
+            for x in arranged
+        )
         return Operands(new_query, new_key, new_value, scale, present if any(present) else ())
 
     def deliver(self, g: Builder, output: ir.Value, layout: Layout) -> None:

@@ -24,6 +24,7 @@ MERGED: Layout = ("b", "s", "hgd")
 SPLIT: Layout = ("b", "hg", "s", "d")
 LONGEST_CHAIN = 12
 _MOST_PARTS = 3
+_WIDENING = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,7 @@ class View:
     sizes: Sizes
     factor: float = 1.0
     part: int = 0  # Which index of the role `p` holds the operand.
+    widened: bool = False  # Whether the operand is float32, and this value float16.
 
     def fit(self, layout: Layout) -> Layout:
         """`layout` without the roles that have size 1 here."""
@@ -68,7 +70,7 @@ def sources(g: Graph, view: View, *, scaled: bool = False) -> list[View]:
 def repeats(g: Graph, key: ir.Value | None, total: int) -> int:
     """How often each head of a key seems to be repeated to give `total` heads."""
     for _ in range(LONGEST_CHAIN):
-        node = g.node_before(key, "Mul", "Div", *LAYOUT, *REPEATING)
+        node = g.node_before(key, "Mul", "Div", "Cast", *LAYOUT, *REPEATING)
         if node is None:
             break
         earlier = next((value for value in node.inputs if not g.is_constant(value)), None)
@@ -127,7 +129,7 @@ def arrange(g: Builder, view: View, layout: Layout) -> ir.Value:
             value = make_reshape(g, value, [_size(axis, view.sizes) for axis in after])
         else:
             value = g.make_node("Transpose", [value], perm=_permutation(before, after)).outputs[0]
-    return value
+    return g.make_node("Cast", [value], to=_WIDENING[1]).outputs[0] if view.widened else value
 
 
 def _earlier(g: Graph, view: View, scaled: bool) -> View | None:
@@ -142,9 +144,12 @@ def _earlier(g: Graph, view: View, scaled: bool) -> View | None:
         return view.moved(node.inputs[0], layout)
     if node.op_type in REPEATING:
         return _unrepeated(g, view, node.inputs[0])
+    if node.op_type == "Cast" and view.has("g"):  # The heads may have been repeated before it.
+        widens = (g.get_type(node.inputs[0]), g.get_type(view.value)) == _WIDENING
+        return dataclasses.replace(view, value=node.inputs[0], widened=True) if widens else None
     if node.op_type in ("Gather", "Split") and not view.has("p"):
         return _packed(g, view, node)
-    found = scaling(g, node) if scaled else None
+    found = scaling(g, node) if scaled and not view.widened else None
     return found and dataclasses.replace(view, value=found[0], factor=view.factor * found[1])
 
 

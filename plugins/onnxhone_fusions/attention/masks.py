@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, require
+from onnxhone import Builder, build, op, require
 from onnxhone.analysis import Range, in_rank, make_reshape, range_of
 from onnxhone_fusions.attention.block import Block
 from onnxhone_fusions.attention.scores import Step
@@ -17,8 +17,9 @@ from onnxhone_fusions.formulas import scaling
 
 ZERO = Range(0, 0)
 MODERATE = 1e3  # A bias up to this size shifts the weights; it does not mask.
-_MASKING = -1e4  # A score this low gets no weight beside an ordinary one.
-_SWAMPING = -1e20  # In float32, a score that is added to this is rounded away.
+MASKING = -1e4  # A score this low gets no weight beside an ordinary one.
+ROUNDS_AWAY = -(2.0**28)  # From here on, float32 rounds an ordinary score away.
+_SWAMPING = -1e20  # And from here on any score.
 _LOWEST = np.finfo(np.float32).min
 _ALMOST_LOWEST = float(np.nextafter(_LOWEST, np.float32(0)))
 _ALMOST_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
@@ -73,6 +74,21 @@ def row_maxima(g: Builder, mask: ir.Value) -> ir.Value:
     return g.make_node("ReduceMax", [mask], axes=[g.get_rank(mask) - 1]).outputs[0]
 
 
+def silenced(g: Builder, query: Any, kept: Any, count: int | None) -> Any:
+    """The query, with zeros in the rows that are not `kept`.
+
+    `kept` broadcasts to [batch, heads, queries, 1]. `count` are the heads, if they are merged.
+    """
+    factor = build(g, op.Cast(kept, to=g.get_type(query)))
+    if g.get_rank(query) == 4:
+        return build(g, op.Mul(query, factor))
+    batch, heads, rows, _ = sizes = four_axes(g, factor)
+    if heads == 1:
+        return build(g, op.Mul(query, make_reshape(g, factor, [batch, rows, 1])))
+    by_row = op.Transpose(make_reshape(g, factor, sizes), perm=[0, 2, 1, 3])
+    return build(g, op.Reshape(op.Reshape(query, [0, 0, count, -1]) * by_row, [0, 0, -1]))
+
+
 def for_each_score(g: Builder, block: Block, mask: ir.Value) -> ir.Value:
     """The mask with its last two axes whole: kernels broadcast only the others."""
     shape = four_axes(g, mask)
@@ -111,7 +127,7 @@ def _filled(g: Builder, block: Block, mask: Mask | None, step: Step) -> Mask:
     """Where(keep, scores, fill) adds `fill`, if that rounds the scores away."""
     filler = step.node.inputs[3 - step.position]
     dtype, fill = g.get_type(filler), g.get_uniform(filler)
-    require(fill is not None and fill <= _MASKING, "what replaces the scores does not mask them")
+    require(fill is not None and fill <= MASKING, "what replaces the scores does not mask them")
     before, last = ZERO if mask is None else mask.bounds, step == block.scores.masking[-1]
     if last and block.scores.zeroed:
         require(before.within(MODERATE) and not before.blocks, "an earlier mask may hide a row")

@@ -11,7 +11,8 @@ from onnxhone._graph.inference import Inference
 from onnxhone._model.io import reading
 from onnxhone._rewrite.run import Run
 from onnxhone._target.passes.narrowing import Narrow, Narrowing
-from onnxhone._target.passes.pipeline import Pass, infer
+from onnxhone._target.passes.pipeline import infer
+from onnxhone._target.passes.rewriting import Rewriting
 from onnxhone.analysis import Range
 
 
@@ -38,7 +39,7 @@ class NarrowTypes(Narrowing):
         return measure(inference, self._feeds)
 
     def _lossy(
-        self, inference: Inference, narrow: Narrow, then: Pass | None, run: Run
+        self, inference: Inference, narrow: Narrow, then: Rewriting | None, run: Run
     ) -> list[ir.Node]:
         limit = self._limits.get("float")
         if self._feeds is None or limit not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):

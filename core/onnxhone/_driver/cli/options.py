@@ -65,10 +65,11 @@ rewriting = _together(
 )
 narrowing = _together(
     click.option("--max-float-type", metavar="T", help="float32, float16 or bfloat16."),
+    click.option("--min-float-type", metavar="T", help="Widen to float32 or float64."),
     click.option("--max-signed-type", metavar="T", help="int32, int16 or int8."),
     click.option("--max-unsigned-type", metavar="T", help="uint32, uint16 or uint8."),
     _many("--keep-wide", "GLOB", "Operators and nodes that keep their types."),
-    _flag("--narrow-io", "Narrow the types of inputs and outputs too."),
+    _flag("--narrow-io", "Change the types of inputs and outputs too."),
 )
 tuning = _together(
     _flag("--tune", "Time the backend's uncertain choices on this machine."),

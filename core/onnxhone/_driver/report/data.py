@@ -35,6 +35,7 @@ def as_json(report: Report) -> str:
         "backend": report.backend,
         "needs": report.needs,
         "refused": [refusal._asdict() for refusal in report.refused],
+        "fallback": [refusal._asdict() for refusal in report.fallback],
         "tuning": report.tuning and report.tuning._asdict(),
         "engine": report.engine and _engine(report.engine),
         "kept_wide": report.kept_wide,

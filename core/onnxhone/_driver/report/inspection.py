@@ -11,6 +11,7 @@ from onnxhone._model.io.types import type_proto, type_text
 from onnxhone._rewrite.record import census, weights
 
 _LARGEST = 10
+_LISTS = ("operator", "refused", "left"), ("on the CPU", "fallback", "fallback_left")
 
 
 def describe(model: ir.Model, path: str) -> dict[str, Any]:
@@ -69,15 +70,12 @@ def as_text(models: Sequence[dict[str, Any]]) -> str:
 
 
 def _verdict(path: str, backend: dict[str, Any]) -> str:
-    before, after = (
-        Counter((row["operator"], row["reason"]) for row in backend[key])
-        for key in ("refused", "left")
-    )
     unfit = [("opset", "opset_fits"), ("IR version", "ir_version_fits")]
     lines = [f"the {what} is outside its range" for what, key in unfit if not backend[key]]
-    if before or after:
-        rows = [(*kind, before[kind], after[kind] or "none") for kind in before | after]
-        lines.append(table([("operator", "reason", "nodes", "left with --backend"), *rows], 2))
+    for heading, *keys in _LISTS:
+        before, after = (Counter((r["operator"], r["reason"]) for r in backend[k]) for k in keys)
+        if rows := [(*kind, before[kind], after[kind] or "none") for kind in before | after]:
+            lines.append(table([(heading, "reason", "nodes", "left with --backend"), *rows], 2))
     lines += [f"with --backend: {printable(warning)}" for warning in backend["warnings"]]
     title = f"backend {backend['name']} on {path}:"
     return "\n".join([printable(title) + ("" if lines else " it refuses nothing"), *lines])

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from onnxhone._rewrite.record import Report, Tally
+from onnxhone._target.passes.advice import grouped
 
 _MOST_OPERATORS = 12
 
@@ -48,6 +49,8 @@ def outcome(report: Report) -> list[str]:
     lines = [f"the run failed: {report.error}"] if report.error else []
     if report.backend:
         lines.append(f"backend {report.backend}: {len(report.refused) or 'no'} nodes refused")
+    if report.fallback:
+        lines.append(f"on the CPU: {grouped(report.fallback)}")
     if engine := report.engine:
         lines += [
             f"mended {r.operator} node {r.node!r} and those like it ({r.symptom}): {r.remedy}"

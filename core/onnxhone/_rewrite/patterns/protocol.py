@@ -18,14 +18,16 @@ from onnxhone._graph.queries import Graph
 class Priority(enum.IntEnum):
     """The scheduler's stages. Each joins when all lower ones have gone quiet.
 
-    From ADAPT on, the earlier stages are over, so nothing undoes a form that suits an engine. LOWER
-    is offered only the nodes that the backend refuses.
+    From ADAPT on, the earlier stages are over, so nothing undoes a form that suits an engine.
+    NARROW is offered only the nodes that would keep 32 bits as floats are narrowed, and LOWER only
+    those that the backend refuses.
     """
 
     NORMALIZE = 0
     FUSE = 10
     FINISH = 20
     ADAPT = 40
+    NARROW = 50
     LOWER = 60
 
 

@@ -23,6 +23,10 @@ class WrongResult(str):
     """The reason for refusing a node that the engine would load, and compute wrongly."""
 
 
+class OnFallback(str):
+    """The reason for refusing a node that the backend's fallback runs in its place."""
+
+
 class Backend:
     """What an engine runs. It takes the keys of a backend's file: `Backend("npu", max_rank=4)`.
 
@@ -35,6 +39,7 @@ class Backend:
     # Whether a run without a backend is warned when a change of opset loses a kernel here.
     is_reference: ClassVar[bool] = False
     threads = 0  # For `open`. 0 leaves it to the engine.
+    _fallback: Backend | None = None
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
         if name is None and self.file is not None:
@@ -78,8 +83,8 @@ class Backend:
         limits = self._operators.get(name)
         if not limits:
             return None
-        opset, listed_limits = g.main_opset, limits if isinstance(limits, list) else [limits]
-        spans = ((one, one.get("opsets", (opset, opset))) for one in listed_limits)
+        opset = g.main_opset
+        spans = ((one, one.get("opsets", (opset, opset))) for one in tables.listed_limits(limits))
         faults = [_fault(g, node, one) for one, (low, high) in spans if low <= opset <= high]
         if not faults:
             return f"it does not run at opset {opset}"
@@ -130,6 +135,12 @@ def _fault(g: Graph, node: ir.Node, limit: Table) -> str | None:
         dtype = TYPE_NAMES[g.get_type(data)]
         if dtype not in limit["types"]:
             return f"it does not run on {dtype}"
+    if "type_constraints" in limit and g._inference.is_standard(node):
+        read, written = signatures.type_variables(node, g._inference.opsets.get(node.domain, 1))
+        for name, value in (*zip(read, node.inputs), *zip(written, node.outputs)):
+            taken = limit["type_constraints"].get(name) if g.has_type(value) else None
+            if taken is not None and (dtype := TYPE_NAMES[g.get_type(value)]) not in taken:
+                return f"it does not run with {dtype} as {name}"
     for name, allowed in limit.get("attributes", {}).items():
         actual = g.get_attribute(node, name)
         if actual is not None and not any(_same(actual, one) for one in allowed):

@@ -14,11 +14,17 @@ from onnxhone._target.backends.backend import Backend
 def find(given: Any, packs: Installed, version: str | None = None) -> Backend:
     """A copy, with what it extends laid under it.
 
-    It is at this `version`, or the one that `given` names, or else the one that is installed.
+    It is at this `version`, or the one that `given` names, or else the one that is installed. So is
+    its fallback.
     """
     backend = _composed(given, packs, Path(), (), version)
     if version is None and backend.version is None and (found := backend.installed_version()):
-        return _composed(given, packs, Path(), (), found)
+        backend = _composed(given, packs, Path(), (), found)
+    if (name := backend._table.get("fallback")) is not None:
+        fallback = _composed(name, packs, backend._folder, (), None)
+        if backend.version and fallback.version is None and "versions" in fallback._table:
+            fallback = _composed(name, packs, backend._folder, (), backend.version)
+        backend._fallback, backend._table = fallback, tables.within(backend._table, fallback._table)
     return backend
 
 
@@ -42,7 +48,8 @@ def _composed(
             raise Error(f"the backend {backend.name} extends itself, through {parent}")
         handed_down = None if is_versioned else version
         base = _composed(parent, packs, backend._folder, (*seen, parent), handed_down)
-    tables.check_spelling(table, base._table if base else {}, packs.operator_names)
+    if not table.get("hidden"):  # Such a table is written by a script.
+        tables.check_spelling(table, base._table if base else {}, packs.operator_names)
     if base is not None:
         table = tables.extended(base._table, table)
         if type(backend) is Backend:  # It inherits the methods too.

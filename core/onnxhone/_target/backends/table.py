@@ -88,6 +88,17 @@ def laid_over(base: Table, top: Table) -> Table:
     return table
 
 
+def within(table: Table, other: Table) -> Table:
+    """With only the opsets and IR versions that the other takes too."""
+    table = {key: other[key] for key in ("opsets", "max_ir_version") if key in other} | table
+    if "opsets" in other:
+        lows, highs = zip(table["opsets"], other["opsets"])
+        table["opsets"] = [max(lows), min(highs)]
+    if "max_ir_version" in other:
+        table["max_ir_version"] = min(table["max_ir_version"], other["max_ir_version"])
+    return table
+
+
 def at_version(table: Table, version: str) -> Table:
     name, known = table["name"], table.get("versions")
     if not known and not table.get("until"):
@@ -100,6 +111,11 @@ def at_version(table: Table, version: str) -> Table:
         if wanted[: len(last[key])] <= last[key]:
             table = laid_over(table, table["until"][key])
     return table
+
+
+def listed_limits(held: Any) -> list[Table]:
+    """An operator's entry is one table of limits, or several."""
+    return held if isinstance(held, list) else [held]
 
 
 def numbers(version: str, place: str) -> tuple[int, ...]:
@@ -218,7 +234,7 @@ def _span(held: Any, place: str) -> None:
 
 def _operator(name: str, held: Any, place: str) -> None:
     _named(name, place)
-    for limit in held if isinstance(held, list) else [held]:
+    for limit in listed_limits(held):
         _LIMIT(limit, place)
         domain, op_type = operator_key(name)
         if newest_schema(op_type, domain):
@@ -231,6 +247,9 @@ def _check_against_schemas(limit: Table, op_type: str, domain: str, place: str) 
     for position in limit.get("constant_inputs", ()):
         if position >= max(s.max_input for s in schemas):
             raise Error(f"{place}: {op_type} has no input {position}")
+    variables = {one.type_param_str for s in schemas for one in s.type_constraints}
+    for name in limit.get("type_constraints", {}).keys() - variables:
+        raise Error(f"{place}: {op_type} has no type {name!r}, only {', '.join(sorted(variables))}")
     for name, allowed in limit.get("attributes", {}).items():
         if name not in (known := attribute_names(op_type, domain)):
             raise Error(f"{place}: {op_type} has no attribute {name!r}{suggestion(name, known)}")
@@ -275,6 +294,7 @@ _LIMIT = _table(
     {
         "opsets": _span,
         "types": _list(_type),
+        "type_constraints": _each(lambda _, held, place: _list(_type)(held, place)),
         "attributes": _each(lambda _, held, place: _of(list, "a list of values")(held, place)),
         "constant_inputs": _list(_WHOLE),
         "max_rank": _WHOLE,
@@ -282,9 +302,10 @@ _LIMIT = _table(
     }
 )
 _KEYS: dict[str, Check] = {
-    **dict.fromkeys(("name", "description", "tested", "extends", "provider"), _TEXT),
+    **dict.fromkeys(("name", "description", "tested", "extends"), _TEXT),
+    **dict.fromkeys(("provider", "fallback"), _TEXT),
     **dict.fromkeys(("format_version", "best_opset", "max_ir_version", "max_rank"), _WHOLE),
-    **dict.fromkeys(("hidden", "named_sizes", "verify"), _TRUTH),
+    **dict.fromkeys(("hidden", "named_sizes", "verify", "wide_sums"), _TRUTH),
     **dict.fromkeys(("supported", "unsupported", "wrong", "avoid"), _list(_named)),
     **dict.fromkeys(("patterns", "skip", "versions"), _list(_TEXT)),
     "opsets": _span,

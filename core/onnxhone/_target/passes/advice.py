@@ -14,7 +14,7 @@ from onnxhone._rewrite.record import Refusal
 from onnxhone._rewrite.run import Run
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.backends import finding, table
-from onnxhone._target.backends.backend import WrongResult
+from onnxhone._target.backends.backend import OnFallback, WrongResult
 from onnxhone._target.target import Target
 
 _LEAST_VOCABULARY = 8192
@@ -55,12 +55,21 @@ def _logits(g: Graph, graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def report_refusals(editor: Editor, refusals: list[Refusal], target: Target, run: Run) -> None:
-    run.report.refused, g = refusals, Graph(editor)
+    run.report.refused, run.report.fallback = parted(refusals)
+    g = Graph(editor)
     failed = {label(node) for node in editor.position if target.demand(g, node)}
     if unmet := [refusal for refusal in refusals if refusal.node in failed]:
         raise Error(f"cannot lower {grouped(unmet)}")
     if not run.asks_engine:
         conclude(target, run)
+
+
+def parted(refusals: Sequence[Refusal]) -> tuple[list[Refusal], list[Refusal]]:
+    """Those that nothing runs, and those that the fallback does."""
+    refused, fallback = list[Refusal](), list[Refusal]()
+    for refusal in refusals:
+        (fallback if isinstance(refusal.reason, OnFallback) else refused).append(refusal)
+    return refused, fallback
 
 
 def conclude(target: Target, run: Run, engine: str | None = None) -> None:

@@ -18,6 +18,7 @@ from onnxhone._rewrite.packs.selection import Entry
 from onnxhone._rewrite.patterns.protocol import Priority
 from onnxhone._rewrite.run import Run
 from onnxhone._target.legalizer import Legalizer
+from onnxhone._target.passes import advice
 from onnxhone._target.passes.pipeline import Pass
 from onnxhone._target.passes.rewriting import Rewriting
 
@@ -80,7 +81,7 @@ class Legalize(Pass):
         legalizer = Legalizer(editor, self.rewriting.selection, run, self.rewriting.target)
         legalizer.lower(lowerings, Graph(editor).refusal)
         editor.sort()
-        run.report.refused = legalizer.refusals()
+        run.report.refused, run.report.fallback = advice.parted(legalizer.refusals())
         return model
 
     def _change(self, editor: Editor, run: Run) -> None:

@@ -162,6 +162,7 @@ class Precision:
             for value in filter(self._is_real, node.outputs):
                 counted.update([value] if counts else [])
                 carries = node.op_type in _KEEPS_WHOLE and not large.isdisjoint(given)
+                carries = carries and not self._is_relative(node)
                 carries = carries or (counts and self._ranges[value].peak > most)
                 if carries:
                     large.add(value)
@@ -171,6 +172,11 @@ class Precision:
                 elif places or (node.op_type in _SELECTING and not marked.isdisjoint(given)):
                     marked.add(value)
                     self.unfit.setdefault(value, "holds a marker or a bound that would be rounded")
+
+    def _is_relative(self, node: ir.Node) -> bool:
+        """`x - ReduceMax(x)`, as before a Softmax: what is large there has no weight."""
+        top = self._g.node_before(node.inputs[1], "ReduceMax") if node.op_type == "Sub" else None
+        return top is not None and top.inputs[0] is node.inputs[0]
 
     def _loses_mark(self, node: ir.Node) -> bool:
         """Whether a node states a whole number that rounds to another, or one like 0.9999 to 1."""

@@ -138,9 +138,8 @@ class Rewriting(Pass):
         hints = advice.hints(editor, scheduler, self.target, run.went_down) if self.last else []
         lowering = Legalizer(editor, selection, run, self.target)
         offered = set(editor.position).__contains__ if self.lowers_all else Graph(editor).refusal
-        lowerings = (
-            self.stage(model, Priority.LOWER, _ANY) if self.target or self.lowers_all else []
-        )
+        first = Priority.NARROW if self.lowers_all else Priority.LOWER
+        lowerings = self.stage(model, first, _ANY) if self.target or self.lowers_all else []
         if self.target.backend:
             lowering.look_ahead = lambda: self._dead_ends(editor, lowerings, run)
         if lowerings and lowering.lower(lowerings, offered):
@@ -148,7 +147,7 @@ class Rewriting(Pass):
             scheduler.run(early)
             if not self.lowers_all and lowering.lower(lowerings, offered):
                 editor.sort()  # Tidying made a refused node again.
-        if self.last and (adapting := self.stage(model, Priority.ADAPT, Priority.LOWER)):
+        if self.last and (adapting := self.stage(model, Priority.ADAPT, Priority.NARROW)):
             scheduler.run(adapting, afresh=False)
         if self.target.opset:
             run.unconverted = lowering.refusals()

@@ -1,0 +1,1 @@
+"""Asking ONNX Runtime's CUDA and WebGPU providers, on a machine without a GPU."""
