@@ -304,3 +304,9 @@ def split_by_lengths(x: Tensor, axis: int, count: int) -> Any:
     part = (x.shape[axis] + count - 1) // count
     lengths = [*[part] * (count - 1), x.shape[axis] - part * (count - 1)]
     return op.Split(x, lengths, axis=axis, outputs=count)
+
+
+@rule(lambda shape, value: op.ConstantOfShape(shape, value=value), priority=_LOWER, min_opset=9)
+def fill_by_expand(shape: Tensor, value: Any) -> Tensor:
+    """ConstantOfShape(shape, c) = Expand(c, shape)"""
+    return op.Expand(value.reshape(()), shape)

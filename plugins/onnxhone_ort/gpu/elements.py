@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnxhone import Graph, NoMatch, dims, ops, require
 
 Index = Sequence[dims.Size]
-_MOST_STEPS = 200
+_MOST_STEPS = 500
 _LARGEST_CONSTANT = 1 << 24  # Elements.
 _WHOLE = (ir.DataType.INT32, ir.DataType.INT64)
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -34,13 +34,19 @@ _OF_NUMBERS: dict[str, Callable[..., Any]] = {
 
 
 class Reader:
-    """`given` holds the elements of values that are not to be looked into.
+    """`given` holds the elements of values that are not to be looked into. `rows` has, for the
+    length of a row, indices that cover it, of which the first always lies in it.
 
     It raises NoMatch unless the element is the same for all numbers that the symbols may stand for.
     """
 
-    def __init__(self, g: Graph, given: Mapping[ir.Value, Callable[[Index], Any]] = {}) -> None:
-        self._g, self._given, self._steps = g, given, 0
+    def __init__(
+        self,
+        g: Graph,
+        given: Mapping[ir.Value, Callable[[Index], Any]] = {},
+        rows: Mapping[dims.Size, Index] = {},
+    ) -> None:
+        self._g, self._given, self._rows, self._steps = g, given, rows, 0
 
     def broadcast(self, value: Any, shape: Index, index: Index) -> Any:
         """The element of `value` that broadcasting to `shape` puts at `index`."""
@@ -132,6 +138,13 @@ class Reader:
             ends = (k, index[-1] - index[-2])
             is_kept = self._at_most(*(ends if g.get_attribute(node, "upper") else ends[::-1]))
             return read(index) if is_kept else 0
+        if name == "ReduceMax":
+            *outer, length = g.get_shape(x)
+            require(list(shape) == [*outer, 1] and length in self._rows, "it is not over the keys")
+            found = [read([*index[:-1], key]) for key in self._rows[length]]
+            require(all(isinstance(number, float) for number in found), "it is over positions")
+            require(found[0] == max(found), "the maximum may not be there")
+            return found[0]
         if name == "Transpose":
             return read([index[axis] for axis in np.argsort(g.get_attribute(node, "perm"))])
         if name == "Slice":

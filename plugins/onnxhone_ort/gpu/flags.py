@@ -78,11 +78,10 @@ class CausalFlag(PatternOptimization):
         require(g.get_shape(mask)[-1:] == shape[3:], "the mask may be shorter than the keys")
         row = 0 if shape[2] == 1 else _QUERY
 
-        def at(key: dims.Size) -> Any:
-            return Reader(g).broadcast(mask, shape, [_SAMPLE, _HEAD, row, key])
-
-        require(_shows(at(before + row - _STEPS)), "an earlier key is masked")
-        require(shape[2] == 1 or _hides(at(before + row + 1 + _STEPS)), "a later key is seen")
+        keys = [before + row - _STEPS, *[before + row + 1 + _STEPS] * (shape[2] != 1)]
+        reader = Reader(g, rows={shape[3]: keys})
+        earlier, *later = (reader.broadcast(mask, shape, [_SAMPLE, _HEAD, row, k]) for k in keys)
+        require(_shows(earlier) and all(map(_hides, later)), "it does not hide just the later keys")
         return MatchResult(self, [node], functools.partial(self.apply, place))
 
     def apply(self, place: int, g: Builder, node: ir.Node) -> ir.Node:

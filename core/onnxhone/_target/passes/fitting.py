@@ -10,7 +10,6 @@ import onnx_ir as ir
 from onnxhone._errors import Error
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.inference import Inference
-from onnxhone._graph.policy import Policy
 from onnxhone._graph.queries import Graph
 from onnxhone._model.io import reading, traversal
 from onnxhone._model.operators.custom import operator_name
@@ -20,13 +19,13 @@ from onnxhone._rewrite.record import weights
 from onnxhone._rewrite.run import Run
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.backends.table import TYPE_NAMES, TYPES, listed_limits
+from onnxhone._target.passes import placement
 from onnxhone._target.passes.narrowing import CHOICES, Narrowing
 from onnxhone._target.passes.opsets import ConvertOpset, fit_ir_version
 from onnxhone._target.passes.pipeline import Pass, infer
-from onnxhone._target.passes.precision import Precision
 from onnxhone._target.passes.retyping import retype
 from onnxhone._target.passes.rewriting import Rewriting
-from onnxhone._target.passes.widths import Goal, Harm, Widths
+from onnxhone._target.passes.widths import Goal, Widths
 from onnxhone._target.selecting import with_lowerings
 
 
@@ -127,23 +126,19 @@ class FitTypes(Pass):
             goal = Goal({"float": TYPES["float32"]}, target, widens=True, only_gains=not is_lacking)
             goal = dataclasses.replace(goal, changes_io=self.changes_io and is_lacking)
             model = _retyped(infer(model, run), goal, run)
-        if target.key("fallback"):
-            inference, int32 = infer(model, run), TYPES["int32"]
-            # With no limits, it assumes nothing of the inputs.
-            found = Precision(Graph(Editor(inference, Policy())), {}, {}, int32)
-            harms = {int32: Harm.of(found.unfit, ())}
-            goal = Goal({"signed": int32}, target, harms=harms, only_gains=True)
-            model = _retyped(inference, goal, run)
         if (has := target.key("types")) is not None:
             used = {TYPE_NAMES.get(known.dtype) for known in infer(model, run).facts.values()}  # type: ignore[arg-type]
             for kind, names in enumerate(map(list, CHOICES.values())):
                 widest = next((name for name in names if name in has), None)
                 if limits[kind] is None and widest and used & {*names[: names.index(widest)]}:
                     limits[kind] = widest
-        if not any(limit is not None for limit in limits):
-            return model
-        loose = dataclasses.replace(self.rewriting, target=target.with_any_type(), last=False)
-        return self.narrowing(*limits)._apply(loose._apply(model, run), run, self.rewriting)
+        narrows = any(limit is not None for limit in limits)
+        if narrows or target.key("fallback"):
+            loose = dataclasses.replace(self.rewriting, target=target.with_any_type(), last=False)
+            model = loose._apply(model, run)
+        if target.key("fallback"):
+            model = placement.with_short_integers(model, self.rewriting, run)
+        return self.narrowing(*limits)._apply(model, run, self.rewriting) if narrows else model
 
 
 def _has_halves(model: ir.Model) -> bool:
