@@ -22,6 +22,7 @@ from onnxhone._rewrite.record import Report
 from onnxhone._rewrite.run import Progress, Run
 from onnxhone._target.backends import finding
 from onnxhone._target.passes.pipeline import apply_all, load
+from onnxhone._target.target import Target
 
 
 class Checked:
@@ -85,6 +86,7 @@ class Checked:
 
 
 def _verifier(original: ir.Model, settings: Settings, run: Run) -> Verifier:
+    backend = settings["backend"] and finding.find(settings["backend"], run.packs)
     return Verifier(
         original,
         settings["feeds"],
@@ -93,6 +95,7 @@ def _verifier(original: ir.Model, settings: Settings, run: Run) -> Verifier:
         converts=bool(settings["narrow_io"]),
         progress=lambda stage: run.progress(stage, len(run.report.rewrites)),
         limit=settings["time_limit"],
+        wide_sums=Target(backend).key("wide_sums", False),
     )
 
 

@@ -145,8 +145,9 @@ def _earlier(g: Graph, view: View, scaled: bool) -> View | None:
     if node.op_type in REPEATING:
         return _unrepeated(g, view, node.inputs[0])
     if node.op_type == "Cast" and view.has("g"):  # The heads may have been repeated before it.
-        widens = (g.get_type(node.inputs[0]), g.get_type(view.value)) == _WIDENING
-        return dataclasses.replace(view, value=node.inputs[0], widened=True) if widens else None
+        (narrow,) = node.inputs
+        widens = (g.get_type(narrow), g.get_type(view.value)) == _WIDENING
+        return dataclasses.replace(view, value=narrow, widened=True) if narrow and widens else None
     if node.op_type in ("Gather", "Split") and not view.has("p"):
         return _packed(g, view, node)
     found = scaling(g, node) if scaled and not view.widened else None

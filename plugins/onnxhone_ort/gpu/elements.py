@@ -64,8 +64,9 @@ class Reader:
             return self._given[value](index)
         if (number := g.get_uniform(value)) is not None:
             return number
-        if (sizes := g.get_symbolic_value(value)) is not None and np.size(sizes) == 1:
-            return sizes[0] if isinstance(sizes, tuple) else sizes
+        sizes = g.get_symbolic_value(value)
+        if sizes is not None and len(sizes := sizes if isinstance(sizes, tuple) else (sizes,)) == 1:
+            return sizes[0]
         if g.is_constant(value):
             return self._of_constant(value, index)
         node = g.node_before(value)

@@ -44,7 +44,8 @@ class NarrowTypes(Narrowing):
         limit = self._limits.get("float")
         if self._feeds is None or limit not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
             return []
-        trials = Trials(inference, self._feeds, limit, self._tolerance, run)
+        wide_sums = bool(then and then.target.key("wide_sums"))
+        trials = Trials(inference, self._feeds, limit, self._tolerance, wide_sums, run)
 
         def excess(wide: Iterable[ir.Node], is_final: bool) -> float:
             trial = narrow(infer(reading.copy(inference.model), run), wide)

@@ -33,8 +33,10 @@ class Trials:
         feeds: Any,
         dtype: ir.DataType,
         tolerance: tuple[float, float] | None,
+        wide_sums: bool,
         run: Run,
     ) -> None:
+        self._wide_sums = wide_sums
         self._wide, self._run, self._tolerance = inference.model, run, tolerance
         self._allowed, self._count = _AIM * (TOLERANCE[dtype] if tolerance is None else 1), 0
         seed_alike(wide := reading.copy(self._wide), wide)
@@ -50,7 +52,8 @@ class Trials:
         self._run.progress(f"narrowing: trial {self._count}", len(self._run.report.rewrites))
         seed_alike(reading.copy(self._wide), model)
         plain = self._error(model) if is_final else 0
-        return max(plain, self._error(halves.confined(infer(model, self._run))[0])) / self._allowed
+        confined, _ = halves.confined(infer(model, self._run), self._wide_sums)
+        return max(plain, self._error(confined)) / self._allowed
 
     def _error(self, model: ir.Model) -> float:
         with Runner(model, "the narrowed model") as runner:

@@ -53,12 +53,15 @@ class Verifier:
         may_be_empty: bool = False,
         progress: Callable[[str], None] = lambda stage: None,
         limit: float | None = None,
+        wide_sums: bool = False,
     ) -> None:
         """With `converts`, the other model's inputs and outputs may have narrower types.
 
         With `lenient`, given inputs that the original fails on are left out. `may_be_empty` is for
         a caller that goes on to try other sizes. `limit` is the seconds for a load or a run.
+        `wide_sums` is the backend's key.
         """
+        self._wide_sums = wide_sums
         self._converts, self._progress, self._notes = converts, progress, list[str]()
         self._enlarged: list[Feeds] = []
         self._limit = limit or LONGEST
@@ -227,7 +230,7 @@ class Verifier:
         """The outputs that go wrong once float16 values overflow and vanish, as on a GPU."""
         if model.opset_imports.get("", 0) < 9:  # It has no Where.
             return []
-        confined, peaks = halves.confined(self._inferred(reading.copy(model)))
+        confined, peaks = halves.confined(self._inferred(reading.copy(model)), self._wide_sums)
         faults = []
         with Runner(confined, "the model held to float16's range") as runner:
             for number, (feeds, wanted) in runs.items():

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -245,7 +245,8 @@ class Widths:
             return inputs, outputs
 
         if node.op_type not in _ANY_INPUT_TYPE:
-            return self._best(node, map(types, [chosen, reals, others][: 3 if others else 1]))
+            tried: list[Mapping[str, Any]] = [chosen, reals, others] if others else [chosen]
+            return self._best(node, map(types, tried))
         outputs = types({} if self._goal.only_gains else chosen)[1]
         if node.op_type == "Cast" and len(needs := self._needs.get(node.outputs[0], set())) == 1:
             outputs = list(needs)
