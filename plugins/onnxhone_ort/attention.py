@@ -124,9 +124,8 @@ class NarrowBias(NarrowMask):
     place, heads, blocking = 5, "num_heads", -math.inf
 
     def check(self, g: Graph, node: ir.Node) -> None:
-        is_plain = g.get_rank(node.inputs[0]) == 3 and not any(
-            [*node.inputs[3:5], *node.inputs[8:]]
-        )
+        others = (*node.inputs[3:5], *node.inputs[8:])
+        is_plain = g.get_rank(node.inputs[0]) == 3 and not any(others)
         require(is_plain, "it has packed operands, a bias of the query, or a mask of its own")
         require(not g.get_attribute(node, "unidirectional"), "the node hides keys by itself too")
         require(not any(map(g.is_used, node.outputs[3:])), "the scores are read")

@@ -65,8 +65,8 @@ class Reader:
         if (number := g.get_uniform(value)) is not None:
             return number
         sizes = g.get_symbolic_value(value)
-        if sizes is not None and len(sizes := sizes if isinstance(sizes, tuple) else (sizes,)) == 1:
-            return sizes[0]
+        if sizes is not None and not (isinstance(sizes, tuple) and len(sizes) != 1):
+            return sizes[0] if isinstance(sizes, tuple) else sizes
         if g.is_constant(value):
             return self._of_constant(value, index)
         node = g.node_before(value)

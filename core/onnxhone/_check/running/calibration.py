@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone._check.running.losses import Trials, lossy_nodes
+from onnxhone._check.running.losses import Trials, lossy_nodes, rounded_weights
 from onnxhone._check.running.measuring import measure
 from onnxhone._graph.inference import Inference
 from onnxhone._model.io import reading
@@ -14,6 +14,9 @@ from onnxhone._target.passes.narrowing import Narrow, Narrowing
 from onnxhone._target.passes.pipeline import infer
 from onnxhone._target.passes.rewriting import Rewriting
 from onnxhone.analysis import Range
+
+# Of the error that is allowed. A GPU's rounding is another draw, and may be twice the modelled one.
+_SHARE_OF_SUMS = 0.55
 
 
 class NarrowTypes(Narrowing):
@@ -40,16 +43,19 @@ class NarrowTypes(Narrowing):
 
     def _lossy(
         self, inference: Inference, narrow: Narrow, then: Rewriting | None, run: Run
-    ) -> list[ir.Node]:
+    ) -> tuple[list[ir.Node], list[ir.Node]]:
         limit = self._limits.get("float")
         if self._feeds is None or limit not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
-            return []
+            return [], []
         wide_sums = bool(then and then.target.key("wide_sums"))
         trials = Trials(inference, self._feeds, limit, self._tolerance, wide_sums, run)
 
-        def excess(wide: Iterable[ir.Node], is_final: bool) -> float:
-            trial = narrow(infer(reading.copy(inference.model), run), wide)
+        def excess(
+            wide: Iterable[ir.Node], is_final: bool, rounded: Iterable[ir.Node] = ()
+        ) -> float:
+            trial = narrow(infer(reading.copy(inference.model), run), wide, rounded)
             trial = then._apply(trial, run.dry_run()) if then and is_final else trial
             return trials.excess(trial, is_final)
 
-        return lossy_nodes(inference, excess)
+        lossy = lossy_nodes(inference, lambda *trial: excess(*trial) / _SHARE_OF_SUMS)
+        return lossy, rounded_weights(inference, lossy, lambda some: excess(lossy, True, some))

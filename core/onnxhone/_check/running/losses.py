@@ -17,6 +17,7 @@ from onnxhone._model.io import reading
 from onnxhone._model.operators.facts import UNKNOWN
 from onnxhone._rewrite.run import Run
 from onnxhone._target.passes.pipeline import infer
+from onnxhone._target.passes.widths import LEAST_ROUNDED
 
 _AIM = 0.9  # Of the tolerance: the rewrites before narrowing have added their own rounding.
 _FEWEST_PARTS = 16  # A loss that is spread evenly is not traced to smaller parts of the graph.
@@ -94,3 +95,23 @@ def lossy_nodes(
             total = excess(wide, True)
     order = {node: place for place, node in enumerate(nodes)}
     return sorted(wide, key=lambda node: (node.op_type not in ops.PRODUCTS, order[node]))
+
+
+def rounded_weights(
+    inference: Inference, wide: Sequence[ir.Node], excess: Callable[[Sequence[ir.Node]], float]
+) -> list[ir.Node]:
+    """The `wide` nodes whose weights can be stored narrow, since it is mostly sums that lose."""
+    constants = inference.constants
+    sizes = {
+        n: max((constants[v].nbytes for v in n.inputs if v in constants), default=0) for n in wide
+    }
+    heavy = sorted((n for n in wide if sizes[n] > LEAST_ROUNDED), key=lambda n: -sizes[n])
+    rounded, pending = list[ir.Node](), [heavy] if heavy else []
+    for _ in range(_MOST_TRIALS // 3):
+        if not pending:
+            break
+        if excess([*rounded, *(some := pending.pop())]) <= 1:
+            rounded += some
+        elif middle := len(some) // 2:
+            pending += some[middle:], some[:middle]
+    return rounded

@@ -216,34 +216,35 @@ class Verifier:
         ):
             verification.checks += self._noise.faint(results, narrowest, base)
         if verification.agree and ir.DataType.FLOAT16 in float_types(inference):
-            self._progress("verifying: within float16's range")
-            faults = self._out_of_range(model, runs, plain, base)
+            self._progress("verifying: rounding as a GPU does")
+            checks = self._in_float16(model, runs, base)
+            faults = [c for c in checks if not c.passed and c.error > 2 * plain[c.output, c.inputs]]
             if faults and ir.DataType.FLOAT16 in float_types(self._inference):
-                own = {check[:2] for check in self._out_of_range(self._original, runs, {}, base)}
+                own = {c[:2] for c in self._in_float16(self._original, runs, base) if not c.passed}
                 faults = [check for check in faults if check[:2] not in own]
             verification.checks += faults
+            if checks and not faults:
+                error = max(check.error for check in checks)
+                verification.notes.insert(0, f"rounded as on a GPU, the error is about {error:.2g}")
         return verification
 
-    def _out_of_range(
-        self, model: ir.Model, runs: Mapping[int, Any], plain: Mapping[Any, float], base: float
-    ) -> list[Check]:
-        """The outputs that go wrong once float16 values overflow and vanish, as on a GPU."""
+    def _in_float16(self, model: ir.Model, runs: Mapping[int, Any], base: float) -> list[Check]:
+        """The outputs once float16 values round, overflow and vanish, as on a GPU."""
         if model.opset_imports.get("", 0) < 9:  # It has no Where.
             return []
         confined, peaks = halves.confined(self._inferred(reading.copy(model)), self._wide_sums)
-        faults = []
+        checks = []
         with Runner(confined, "the model held to float16's range") as runner:
             for number, (feeds, wanted) in runs.items():
                 results = runner.run(self._converted(feeds, model))
                 for name, want in wanted.items():
-                    error, fault = distance(want, results[name])
-                    if error > max(base, 2 * plain.get((name, number), 0)):
+                    check = self._check(name, number, want, results[name], base)
+                    if not check.passed:
+                        fault = check.fault or f"is off by {check.error:.2g}"
                         cause = halves.overflowed(results, peaks)
-                        fault = (
-                            f"{fault or f'is off by {error:.2g}'} within float16's range: {cause}"
-                        )
-                        faults.append(Check(name, number, error, base, fault))
-        return faults
+                        check = check._replace(fault=f"{fault} within float16's range: {cause}")
+                    checks.append(check)
+        return checks
 
     def _converted(self, feeds: Feeds, model: ir.Model) -> Feeds:
         return inputs.converted(feeds, model) if self._converts else feeds

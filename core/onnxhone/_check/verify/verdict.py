@@ -51,6 +51,5 @@ class Verification:
             return f"the models differ: {failed[0]}{more}{shown}{blame}"
         allowed = f", where {worst.tolerance:.2g} is allowed" * math.isfinite(worst.tolerance)
         sets = len({check.inputs for check in outputs})
-        return "\n".join(
-            [f"the models agree on {sets} sets of inputs: {largest}{allowed}", *self.notes]
-        )
+        inputs = f"{sets} set{'s' * (sets > 1)} of inputs"
+        return "\n".join([f"the models agree on {inputs}: {largest}{allowed}", *self.notes])

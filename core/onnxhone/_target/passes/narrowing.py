@@ -38,7 +38,8 @@ CHOICES = {
     "signed": {f"int{bits}": ir.DataType[f"INT{bits}"] for bits in (64, 32, 16, 8)},
     "unsigned": {f"uint{bits}": ir.DataType[f"UINT{bits}"] for bits in (64, 32, 16, 8)},
 }
-Narrow = Callable[[Inference, Iterable[ir.Node]], ir.Model]  # With these nodes kept wide.
+# With the first nodes kept wide, and the weights of the second ones stored narrow all the same.
+Narrow = Callable[[Inference, Iterable[ir.Node], Iterable[ir.Node]], ir.Model]
 _LOSSY = "loses too much on the given inputs"
 _DEFAULT = "is a weight that is also an input; --freeze-defaults would let it shrink"
 
@@ -92,16 +93,17 @@ class Narrowing(Pass):
         harms = {dtype: Harm.of(one.unfit, one.delicate) for dtype, one in found.items()}
         goal = Goal(self._limits, target, self._narrow_io, harms=harms)
 
-        def decide(known: Inference, wide: Iterable[ir.Node]) -> Widths:
+        def decide(known: Inference, wide: Iterable[ir.Node], rounded: Iterable[ir.Node]) -> Widths:
             """`known` may be of a copy, so nodes and values go by their names."""
-            return Widths(known, goal, {*map(identity, (*exempt, *traversal.walk(wide)))})
+            own = dataclasses.replace(goal, rounded={*map(identity, {*rounded} - exempt)})
+            return Widths(known, own, {*map(identity, (*exempt, *traversal.walk(wide)))})
 
-        def narrow(known: Inference, wide: Iterable[ir.Node]) -> ir.Model:
-            return retype(known, decide(known, wide), run)
+        def narrow(known: Inference, *chosen: Iterable[ir.Node]) -> ir.Model:
+            return retype(known, decide(known, *chosen), run)
 
-        if lossy := self._lossy(inference, narrow, then, run):
-            kept_wide[_LOSSY] = [traversal.label(node) for node in lossy]
-        widths = decide(inference, lossy)
+        lossy, rounded = self._lossy(inference, narrow, then, run)
+        kept_wide |= {_LOSSY: [traversal.label(node) for node in lossy]} if lossy else {}
+        widths = decide(inference, lossy, rounded)
         for node in reversed(widths.lacking):
             reason = f"{target.backend} lacks {node.op_type} in the narrow type"
             kept_wide.setdefault(reason, []).append(node.outputs[0].name or "")
@@ -165,8 +167,9 @@ class Narrowing(Pass):
 
     def _lossy(
         self, inference: Inference, narrow: Narrow, then: Rewriting | None, run: Run
-    ) -> list[ir.Node]:
-        return []
+    ) -> tuple[list[ir.Node], list[ir.Node]]:
+        """The last two arguments of `narrow`."""
+        return [], []
 
 
 def _limit(kind: str, given: Any, end: str = "max") -> ir.DataType:

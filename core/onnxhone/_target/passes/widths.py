@@ -14,6 +14,7 @@ from onnxhone._graph.inference import Inference
 from onnxhone._graph.policy import Policy, is_weight
 from onnxhone._graph.queries import Graph
 from onnxhone._model.io import traversal
+from onnxhone._model.io.tensors import LARGE
 from onnxhone._model.operators import signatures
 from onnxhone._model.operators.custom import TensorInfo, operator_name
 from onnxhone._model.operators.facts import UNKNOWN, fact
@@ -25,6 +26,7 @@ _Type = ir.DataType
 Types = tuple[list[ir.DataType | None], list[ir.DataType | None]]  # A node's inputs and outputs.
 _FLOATS = (_Type.FLOAT, _Type.DOUBLE, _Type.FLOAT16, _Type.BFLOAT16)
 _HALVING = _Type.FLOAT, _Type.FLOAT16
+LEAST_ROUNDED = 2 * LARGE  # The Cast of a smaller weight would be folded again.
 # The attribute that sets the type of an operator's output.
 TYPE_ATTRIBUTES = {
     "Cast": "to",
@@ -73,6 +75,7 @@ class Goal:
     harms: Mapping[ir.DataType, Harm] = dataclasses.field(default_factory=dict)
     widens: bool = False
     only_gains: bool = False  # Whether a node keeps its types unless the target likes them less.
+    rounded: Collection[Identity] = ()  # Exempt nodes whose large weights are stored narrow anyway.
 
 
 class Widths:
@@ -112,16 +115,15 @@ class Widths:
         old, narrow, needs = self._old(value), self._narrow(value), self._needs.get(value, set())
         if value.is_graph_output() and value.graph is self._inference.model.graph and old in needs:
             return old
+        tensor, users = self._inference.constants[value], [user for user, _ in links.uses(value)]
+        exempt = [identity(user) in self._goal.rounded for user in users if user in self._exempt]
+        if exempt and all(exempt) and old in _FLOATS and tensor.nbytes > LEAST_ROUNDED:
+            return narrow
         if len(needs) == 1:
             return next(iter(needs))
         if self._goal.widens or self._goal.only_gains:
             return old
-        exempt = any(user in self._exempt for user, _ in links.uses(value))
-        return (
-            narrow
-            if not needs or (is_weight(self._inference.constants[value]) and not exempt)
-            else old
-        )
+        return narrow if not needs or (is_weight(tensor) and not exempt) else old
 
     def _old(self, value: ir.Value | None) -> ir.DataType | None:
         return self._inference.facts.get(value, UNKNOWN).dtype if value else None
