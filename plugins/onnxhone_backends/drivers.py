@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.metadata
 import os
 import sys
 import tempfile
@@ -95,7 +96,7 @@ def open_webgpu(path: Path, threads: int) -> Opened:
     return lambda feeds: session.run(None, feeds)
 
 
-def webgpu_session(path: Path, threads: int, options: Any = None) -> Any:
+def webgpu_session(path: Path | bytes, threads: int, options: Any = None) -> Any:
     """A software driver is slow, but rounds as a GPU does."""
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     runtime, devices = _library("onnxruntime"), _webgpu_devices()
@@ -105,6 +106,13 @@ def webgpu_session(path: Path, threads: int, options: Any = None) -> Any:
     options.log_severity_level, options.intra_op_num_threads = 4, threads
     options.add_provider_for_devices(devices[:1], {})
     return runtime.InferenceSession(path, options, enable_fallback=False)
+
+
+def webgpu_version() -> str:
+    """The provider looks for an adapter only as it opens a model."""
+    text = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+    webgpu_session(onnx.parser.parse_model(text).SerializeToString(), 1)
+    return importlib.metadata.version("onnxruntime-ep-webgpu")
 
 
 @functools.cache

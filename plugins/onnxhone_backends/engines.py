@@ -35,12 +35,14 @@ class OnnxRuntimeCuda(OnnxRuntime):
 
 
 class OnnxRuntimeWebGpu(Driven):
-    libraries = ("onnxruntime_ep_webgpu", "onnxruntime")
     file, faults = _HERE / "onnxruntime-webgpu.toml", (ort.FAULTS,)
     contextual, driver = ort.CONTEXTUAL, drivers.open_webgpu
 
     def refusal(self, g: Graph, node: ir.Node) -> str | None:
         return webgpu.FAULTS.find(g, node) or super().refusal(g, node)
+
+    def engine_version(self) -> str | None:
+        return drivers.webgpu_version()
 
 
 class OpenVino(Driven):

@@ -37,6 +37,13 @@ def _batch_first(g: Graph, node: ir.Node) -> bool:
     return bool(g.get_attribute(node, "layout"))
 
 
+@FAULTS.of("EyeLike MelWeightMatrix RandomNormal RandomUniform", "the kernel gives no float16")
+def _stating_float16(g: Graph, node: ir.Node) -> bool:
+    """The runtime's own Casts help only where the type follows from an input's."""
+    is_free = node.op_type != "EyeLike" or "dtype" in node.attributes
+    return is_free and g.get_type(node.outputs[0]) == ir.DataType.FLOAT16
+
+
 UNTIL_1_23 = Faults()
 
 

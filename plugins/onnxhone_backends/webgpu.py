@@ -13,6 +13,15 @@ def _wrapping_and_cropping(g: Graph, node: ir.Node) -> bool:
     return g.get_attribute(node, "mode") == "wrap" and crops(g, node)
 
 
+@FAULTS.wrong("Conv com.microsoft::FusedConv", "WebGPU misreads channels that come in threes")
+def _of_channels_in_threes(g: Graph, node: ir.Node) -> bool:
+    made, read, *window = g.get_shape(node.inputs[1])
+    is_product = {*window} == {1} and not any(g.get_attribute(node, "pads") or ())
+    is_product &= {*(g.get_attribute(node, "strides") or [1])} == {1}
+    in_threes = read != 3 and read % 3 == 0 and read % 4 != 0 and made % 4 == 0
+    return in_threes and len(window) < 3 and not is_product and g.get_attribute(node, "group") == 1
+
+
 @FAULTS.wrong("Pow", "WebGPU rounds powers of integers down")
 def _of_integers(g: Graph, node: ir.Node) -> bool:
     return g.get_type(node.inputs[0]) == ir.DataType.INT32

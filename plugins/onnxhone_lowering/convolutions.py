@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from onnxhone import analysis, op, ops, require
 from onnxhone.captures import Op, Tensor, one_of, reshaped
 from onnxhone_lowering.elements import Real
-from onnxhone_lowering.stage import lowering
+from onnxhone_lowering.stage import SECOND_CHOICE, lowering
 
 _PER_AXIS = {
     "kernel_shape": 1,
@@ -36,6 +36,20 @@ def conv_as_image(x: Tensor, w: Tensor, b: Tensor | None, window: dict[str, Any]
     """A Conv along one axis = a Conv on an image of one row"""
     require(x.rank == 3, "it has another number of axes")
     return op.Squeeze(op.Conv(_as_image(x), _as_image(w), b, **_with_a_row(window)), axes=[2])
+
+
+@lowering(
+    lambda x, w, b=None, **window: op.Conv(x, w, b, **window),
+    benefit=SECOND_CHOICE,
+    examples="g (float[1,3,2] x, float[2,3,2] w) => (y) { y = Conv(x, w) }",
+)
+def conv_of_whole_vectors(x: Tensor, w: Tensor, b: Tensor | None, window: dict[str, Any]) -> Tensor:
+    """Conv(x, w) = Conv of both with channels of zeros, up to a multiple of 4"""
+    require(window.get("group", 1) == 1, "it has groups")
+    channels = w.shape[1]
+    require(isinstance(channels, int) and channels % 4, "its channels may fill vectors already")
+    pads = [0] * (x.rank + 1) + [-channels % 4] + [0] * (x.rank - 2)
+    return op.Conv(op.Pad(x, pads=pads), op.Pad(w, pads=pads), b, **window)
 
 
 @lowering(

@@ -141,7 +141,8 @@ class Shipping:
             unjudged = "; its outputs are random, so its parts were compared" * outcome.is_swamped
             return f"the result is accepted by {names}{unjudged}"
         sets = len({check.inputs for check in outcome.checks})
-        text = f"on {names}, the largest error on {sets} sets of inputs is {outcome.error:.2g}"
+        inputs = f"{sets} set{'s' * (sets > 1)} of inputs"
+        text = f"on {names}, the largest error on {inputs} is {outcome.error:.2g}"
         if loop.left or not (loop.rounding or outcome.is_swamped):
             return text
         places = ", ".join(dict.fromkeys(fault.node.op_type for fault in loop.rounding))

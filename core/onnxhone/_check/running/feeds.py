@@ -42,6 +42,7 @@ SIZINGS = (
         Sizing(1, 224, 3200, 0, True),
     ),
     (
+        Sizing(3, 96, 37),  # Kernels change their method at about 32.
         Sizing(3, 96, 12),
         Sizing(3, 96, 12, mild=True),
         Sizing(1, 96, 12, mild=True),

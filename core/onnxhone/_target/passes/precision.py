@@ -244,7 +244,7 @@ class Precision:
             # Deep in a network an angle is an activation. Near the inputs it is a time or a place.
             is_activation = x in self._ranges.assumed and self._depth_of(x) > 1
             return None if is_activation or self._ranges[x].peak <= _LARGEST_ANGLE else _ANGLE
-        if name in ops.COMPARISONS:
+        if name in ops.COMPARISONS and x is not node.inputs[1]:  # With itself, it finds a NaN.
             exact, rounded = self._stated(node)
             is_coarse = (exact != rounded).any() or (np.abs(exact) > ORDINARY).any()
             return "is compared with a marker or a bound" if is_coarse or name == "Equal" else None
