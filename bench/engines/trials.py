@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.processes import ROOT, module
-from bench.providers.webgpu import OnDevice
+from bench.providers.placement import OnDevice
 from onnxhone_backends import engines
 
 ENGINES = {

@@ -9,7 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from bench.engines.trials import Trial, relative_error
-from bench.providers.webgpu import HELPER
+from bench.providers.placement import HELPER
 from bench.tables.cases import Case
 from bench.tables.entries import allowed_types, data_variable, element_type, schema_at
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Graph, Option, Priority, analysis, op, ops, prefer, require, rule
-from onnxhone.captures import Scalar, Tensor, clamp, extractor
+from onnxhone.captures import Extractor, Scalar, Tensor, clamp, extractor
 from onnxhone_fusions import examples
 from onnxhone_fusions.formulas import Narrow, other_operand, sole_user
 from onnxhone_fusions.reductions import Axes, centered, has_at_most, lines_up, mean, mean_square
@@ -30,7 +30,21 @@ def _any_shape(g: Graph, node: ir.Node) -> Any:
     return node.inputs[:1]
 
 
+def _cast(source: ir.DataType, target: ir.DataType) -> Extractor:
+    def read(g: Graph, node: ir.Node) -> Any:
+        is_it = (g.get_type(node.inputs[0]), g.get_type(node.outputs[0])) == (source, target)
+        return node.inputs if is_it else None
+
+    return extractor("Cast", shallow=True)(read)
+
+
+# In float16, the squares are often summed in float32, as the operators do.
+_widened = _cast(ir.DataType.FLOAT16, ir.DataType.FLOAT)
+_narrowed = _cast(ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
+
 def _mean_square(x: Any, axes: Any) -> Tensor:
+    x = op.optional(_widened(x))
     return op.either(mean(op.either(x * x, x**2), axes), mean_square(x, axes))
 
 
@@ -51,7 +65,7 @@ def _over_root(d: Any, variance: Any, epsilon: Any, deviation: Any, w: Any) -> t
     inverse = op.optional(
         _any_shape(op.either(op.Reciprocal(root), 1 / root, root**-1, total**-0.5))
     )
-    root, inverse = op.bind(deviation, root), op.bind(deviation, inverse)
+    root, inverse = (op.bind(deviation, op.optional(_narrowed(x))) for x in (root, inverse))
     gain = op.either(inverse, inverse * w, w / root)
     return op.either(op.optional(d * w) / root, d * gain, d * w * inverse), gain
 

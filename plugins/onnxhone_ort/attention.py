@@ -52,6 +52,8 @@ class MultiHeadAttention(PatternOptimization):
         split = may_split and block.cost(_FOLDED, SPLIT) < block.cost(_FOLDED, MERGED)
         query, key, value, scale, present = block.operands(g, _FOLDED, SPLIT if split else MERGED)
         mask = masks.make_mask(g, block)
+        require(not mask or mask.kept is None or block.group == 1, "the mask rounds scores away")
+        query = mask.query(g, query, block.heads) if mask else query
         bias = mask and _folded(g, block, _bias(g, block, mask))
         fused = g.make_node(
             "MultiHeadAttention",
@@ -91,6 +93,7 @@ class GroupQueryAttention(PatternOptimization):
     def apply(self, block: Block, g: Builder, *nodes: ir.Node) -> None:
         query, key, value, scale, present = block.operands(g, MERGED, MERGED)
         mask = masks.make_mask(g, block)
+        query = mask.query(g, query, block.heads) if mask else query
         bias = mask and _bias(g, block, mask)
         length = g.make_node("Cast", [g.make_shape([block.total])], to=ir.DataType.INT32)
         lengths = g.make_node("Expand", [*length.outputs, g.make_shape([block.batch])]).outputs[0]

@@ -29,10 +29,8 @@ def test_only_engines_that_were_run_say_so(command):
     status, out, _ = command("backends", "--json")
     tested = {row["name"]: bool(row["tested"]) for row in json.loads(out)}
     assert status == 0
-    assert tested == dict.fromkeys(["mnn", "onnxruntime", "opencv", "openvino", "tract"], True) | {
-        "onnxruntime-cuda": False,
-        "tensorrt": False,
-    }
+    run_ones = ["mnn", "onnxruntime", "onnxruntime-webgpu", "opencv", "openvino", "tract"]
+    assert tested == dict.fromkeys(run_ones, True) | {"onnxruntime-cuda": False, "tensorrt": False}
 
 
 @pytest.mark.parametrize("opset", [13, 18, 22])

@@ -1,7 +1,5 @@
 """An attention whose mask is too large for 16 bits gets one that fits."""
 
-import math
-
 import onnx_ir as ir
 
 from onnxhone import (
@@ -10,15 +8,12 @@ from onnxhone import (
     MatchResult,
     PatternOptimization,
     Priority,
-    build,
-    op,
     prefer,
     require,
 )
 from onnxhone.analysis import range_of
 from onnxhone_fusions.attention import masks
 
-_FLOOR = -(2.0**14)  # It leaves float16 room for a score.
 _LOWEST = float(ir.DataType.FLOAT.min)
 _EXAMPLE = """<ir_version: 10, opset_import: ["": 23]>
     g (float[1,2,2] q, float[1,2,2] k, float[1,2,2] v, bool[1,H,2,2] keep) => (float[1,2,2] y)
@@ -55,14 +50,9 @@ class NarrowMask(PatternOptimization):
         return MatchResult(self, [node], self.apply)
 
     def apply(self, g: Builder, node: ir.Node) -> ir.Node:
-        inputs, mask = list(node.inputs), node.inputs[self.place]
-        assert mask is not None
-        top, bounds = masks.row_maxima(g, mask), range_of(g, mask)
-        shifted = op.Clip(op.Sub(mask, top), _FLOOR, 0)
-        if bounds.floor <= self.blocking:
-            shifted = op.Where(op.Greater(top, self.blocking), shifted, -math.inf)
-        if bounds.low <= masks.ROUNDS_AWAY:
-            count = g.get_attribute(node, self.heads)
-            inputs[0] = masks.silenced(g, inputs[0], op.Greater(top, masks.ROUNDS_AWAY), count)
-        inputs[self.place] = build(g, shifted)
+        inputs, query, mask = list(node.inputs), node.inputs[0], node.inputs[self.place]
+        assert query is not None and mask is not None
+        found = masks.within_float16(g, masks.Mask(mask, range_of(g, mask)), self.blocking)
+        inputs[0] = found.query(g, query, g.get_attribute(node, self.heads))
+        inputs[self.place] = found.value
         return g.remake(node, inputs, node.outputs)

@@ -20,21 +20,34 @@ MODERATE = 1e3  # A bias up to this size shifts the weights; it does not mask.
 MASKING = -1e4  # A score this low gets no weight beside an ordinary one.
 ROUNDS_AWAY = -(2.0**28)  # From here on, float32 rounds an ordinary score away.
 _SWAMPING = -1e20  # And from here on any score.
+_FLOOR = -(2.0**14)  # It leaves float16 room for a score.
 _LOWEST = np.finfo(np.float32).min
 _ALMOST_LOWEST = float(np.nextafter(_LOWEST, np.float32(0)))
 _ALMOST_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
 
 
 class Mask(NamedTuple):
-    """`value` broadcasts to [batch, heads, queries, keys]."""
+    """`value` broadcasts to [batch, heads, queries, keys].
+
+    The largest number in each row of a `shifted` one is 0. In the rows that are not `kept`, it had
+    rounded the scores away.
+    """
 
     value: ir.Value
     bounds: Range
+    shifted: bool = False
+    kept: Any = None
+
+    def query(self, g: Builder, query: ir.Value, count: int | None) -> ir.Value:
+        """The one to go with this mask."""
+        return query if self.kept is None else silenced(g, query, self.kept, count)
 
 
 def make_mask(g: Builder, block: Block) -> Mask | None:
     """None if the scores are left as they are."""
-    steps, dtype, mask = block.scores.masking, block.scores.dtype, None
+    steps, mask = block.scores.masking, None
+    dtype = g.get_type(steps[0].node.outputs[0]) if steps else block.scores.dtype
+    require(dtype in (block.scores.dtype, ir.DataType.FLOAT), "the mask has a narrower type")
     for step in steps:
         require(g.get_type(step.node.outputs[0]) == dtype, "the mask has another type")
         if step.node.op_type == "Where":
@@ -48,7 +61,28 @@ def make_mask(g: Builder, block: Block) -> Mask | None:
     if mask is not None and dtype == ir.DataType.FLOAT16 and len(steps) > 1:
         is_moderate = mask.bounds.within(MODERATE)
         require(is_moderate, "in float16, one addend may round another away", rounding=True)
-    return None if mask is None or mask.bounds == ZERO else mask
+    if mask is None or mask.bounds == ZERO:
+        return None
+    if dtype == block.scores.dtype:
+        return mask
+    mask = within_float16(g, mask, -math.inf)
+    return mask._replace(value=build(g, op.Cast(mask.value, to=block.scores.dtype)))
+
+
+def within_float16(g: Builder, mask: Mask, blocking: float) -> Mask:
+    """A float32 mask with the same effect. A row with nothing above `blocking` gets -inf.
+
+    Merely clamped, a mask would change the rows that it masks throughout.
+    """
+    if mask.bounds.within(MODERATE) and not mask.bounds.blocks:
+        return mask
+    top, bounds = row_maxima(g, mask.value), Range(_FLOOR, 0)
+    shifted = op.Clip(op.Sub(mask.value, top), _FLOOR, 0)
+    if mask.bounds.floor <= blocking:
+        shifted = op.Where(op.Greater(top, blocking), shifted, -math.inf)
+        bounds = bounds.either(Range.of(-math.inf))
+    kept = op.Greater(top, ROUNDS_AWAY) if mask.bounds.low <= ROUNDS_AWAY else None
+    return Mask(build(g, shifted), bounds, True, kept)
 
 
 def above_lowest(g: Builder, mask: Mask) -> ir.Value:

@@ -33,9 +33,11 @@ class Attention(PatternOptimization):
         merged = block.cost(MERGED, MERGED) < block.cost(SPLIT, SPLIT)
         layout = MERGED if merged else SPLIT
         query, key, value, scale, present = block.operands(g, layout, layout)
+        mask = masks.make_mask(g, block)
+        query = mask.query(g, query, block.heads) if mask else query
         fused = g.make_node(
             "Attention",
-            [query, key, value, _kernel_mask(g, block), *block.past],
+            [query, key, value, mask and _kernel_mask(g, block, mask), *block.past],
             [None, *present],
             scale=scale,
             softcap=block.scores.softcap,
@@ -46,19 +48,16 @@ class Attention(PatternOptimization):
         block.deliver(g, fused.outputs[0], layout)
 
 
-def _kernel_mask(g: Builder, block: Block) -> ir.Value | None:
+def _kernel_mask(g: Builder, block: Block, mask: masks.Mask) -> ir.Value:
     """A mask with which fully masked rows come out as they did.
 
     The kernel gives zeros for a row of -inf or of the lowest value. Softmax gives NaN for the one,
     which a guard turns into zeros, and equal weights for the other.
     """
-    mask = masks.make_mask(g, block)
-    if mask is None:
-        return None
     value, dtype = mask.value, g.get_type(mask.value)
     if dtype == ir.DataType.FLOAT:
         value = masks.above_lowest(g, mask)
-    elif not mask.bounds.within(masks.MODERATE):
+    elif not mask.shifted and not mask.bounds.within(masks.MODERATE):
         # The runtime's Add works in float32, but its kernel would round a masked row's scores away.
         top = g.make_node("Max", [masks.row_maxima(g, value), float(dtype.min)]).outputs[0]
         value = g.make_node("Sub", [value, top]).outputs[0]

@@ -138,7 +138,7 @@ class Reader:
             k = self.element(node.inputs[1], []) if any(node.inputs[1:]) else 0
             ends = (k, index[-1] - index[-2])
             is_kept = self._at_most(*(ends if g.get_attribute(node, "upper") else ends[::-1]))
-            return read(index) if is_kept else 0
+            return read(index) if is_kept else np.zeros((), g.get_type(x).numpy()).item()
         if name == "ReduceMax":
             *outer, length = g.get_shape(x)
             require(list(shape) == [*outer, 1] and length in self._rows, "it is not over the keys")

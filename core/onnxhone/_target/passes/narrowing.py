@@ -40,6 +40,7 @@ CHOICES = {
 }
 # With the first nodes kept wide, and the weights of the second ones stored narrow all the same.
 Narrow = Callable[[Inference, Iterable[ir.Node], Iterable[ir.Node]], ir.Model]
+_MANY_CASTS = 8
 _LOSSY = "loses too much on the given inputs"
 _DEFAULT = "is a weight that is also an input; --freeze-defaults would let it shrink"
 
@@ -108,6 +109,10 @@ class Narrowing(Pass):
             reason = f"{target.backend} lacks {node.op_type} in the narrow type"
             kept_wide.setdefault(reason, []).append(node.outputs[0].name or "")
         kept_wide |= {_DEFAULT: widths.defaults} if widths.defaults else {}
+        if (count := widths.converted_at_interface()) > _MANY_CASTS:
+            run.report.hints.append(
+                f"--narrow-io would save the Casts of {count} inputs and outputs"
+            )
         if self._limits.get("float") == _Type.BFLOAT16 and not target:
             run.warn("ONNX Runtime has no CPU kernels in bfloat16 for MatMul, Add and most others")
         return retype(inference, widths, run)

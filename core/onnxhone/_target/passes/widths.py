@@ -125,6 +125,11 @@ class Widths:
             return old
         return narrow if not needs or (is_weight(tensor) and not exempt) else old
 
+    def converted_at_interface(self) -> int:
+        graph = self._inference.model.graph
+        ends = (value for value in (*graph.inputs, *graph.outputs) if not value.is_initializer())
+        return 0 if self._goal.changes_io else sum(self._narrow(v) != self._old(v) for v in ends)
+
     def _old(self, value: ir.Value | None) -> ir.DataType | None:
         return self._inference.facts.get(value, UNKNOWN).dtype if value else None
 

@@ -1,0 +1,1 @@
+"""Small models on the real GPU providers. `make test-providers` installs those and runs this."""
