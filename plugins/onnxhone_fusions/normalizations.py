@@ -60,7 +60,7 @@ def _variance(x: Any, axes: Any) -> Tensor:
 
 def _over_root(d: Any, variance: Any, epsilon: Any, deviation: Any, w: Any) -> tuple[Any, Any]:
     """d * w / sqrt(variance + epsilon), and the same without d. Either may lack w."""
-    total = variance + epsilon
+    total = op.optional(_widened(variance)) + epsilon
     root = op.optional(_any_shape(op.either(op.Sqrt(total), total**0.5)))
     inverse = op.optional(
         _any_shape(op.either(op.Reciprocal(root), 1 / root, root**-1, total**-0.5))
@@ -74,13 +74,22 @@ def _standardized(
     x: Any, axes: Any, epsilon: Any, deviation: Any, w: Any, b: Any, k: Any, m: Any
 ) -> Tensor:
     """With TensorFlow's spelling, x * k + (b - m * k), where m is the mean."""
-    plain, gain = _over_root(centered(x, axes), _variance(x, axes), epsilon, deviation, w)
+    d = op.optional(_widened(centered(x, axes)))
+    plain, gain = _over_root(d, _variance(x, axes), epsilon, deviation, w)
     scaled, m = x * op.bind(k, gain), op.bind(m, mean(x, axes))
     return op.either(plain, scaled + op.either(b - m * k, -m * k, -(m * k)), scaled - m * k)
 
 
 def _normalized(
-    g: Graph, op_type: str, x: Tensor, axes: Axes, epsilon: float, w: Any, b: Any, *statistics: Any
+    g: Graph,
+    op_type: str,
+    x: Tensor,
+    out: Any,
+    axes: Axes,
+    epsilon: float,
+    w: Any,
+    b: Any,
+    *statistics: Any,
 ) -> Tensor:
     """The operator, with the normalized axes moved to the end."""
     require(0 < epsilon < math.inf, "epsilon is not a positive number", rounding=True)
@@ -105,6 +114,7 @@ def _normalized(
             y, np.ones(sizes, x.dtype.numpy()), axis=-len(axes), epsilon=epsilon
         )
     y = op.Transpose(y, perm=analysis.inverse(perm)) if moves else y
+    y = y if out.dtype == x.dtype else op.Cast(y, to=out.dtype)
     y = y if w is None else y * w
     return y if b is None else y + b
 
@@ -145,7 +155,7 @@ def layer_norm(
     """(x - mean(x)) / sqrt(variance(x) + epsilon) = LayerNormalization(x)"""
     prefer(not _is_instance_norm(g, x, axes, w, out), "it is an instance norm")
     require(m is None or w is None or analysis.range_of(g, w).known, "an infinite scale cancels")
-    return _normalized(g, "LayerNormalization", x, axes, epsilon, w, b, deviation, m)
+    return _normalized(g, "LayerNormalization", x, out, axes, epsilon, w, b, deviation, m)
 
 
 @_fusion(_standardized, name="InstanceNormalization", assumes="finite", examples=examples.NORM)
@@ -162,7 +172,7 @@ def instance_norm(
 ) -> Tensor:
     """(x - mean(x)) / sqrt(variance(x) + epsilon), for each channel = InstanceNormalization(x)"""
     prefer(_is_instance_norm(g, x, axes, w, out), "the statistics are not those of each channel")
-    return _normalized(g, "InstanceNormalization", x, axes, epsilon, w, b, deviation, m)
+    return _normalized(g, "InstanceNormalization", x, out, axes, epsilon, w, b, deviation, m)
 
 
 @_fusion(
@@ -173,9 +183,11 @@ def instance_norm(
     min_opset=23,
     examples=examples.RMS_NORM,
 )
-def rms_norm(g: Graph, x: Narrow, axes: Axes, epsilon: Scalar, deviation: Any, w: Any) -> Tensor:
+def rms_norm(
+    g: Graph, x: Narrow, axes: Axes, epsilon: Scalar, deviation: Any, w: Any, out: Any
+) -> Tensor:
     """x / sqrt(mean(x * x) + epsilon) = RMSNormalization(x)"""
-    return _normalized(g, "RMSNormalization", x, axes, epsilon, w, None, deviation)
+    return _normalized(g, "RMSNormalization", x, out, axes, epsilon, w, None, deviation)
 
 
 @_fusion(
@@ -186,9 +198,13 @@ def rms_norm(g: Graph, x: Narrow, axes: Axes, epsilon: Scalar, deviation: Any, w
     aliases="LayerNormalization",
     examples=examples.BATCH_NORM,
 )
-def batch_norm_of_rows(g: Graph, x: Narrow, w: Any, b: Any, axes: Axes, epsilon: float) -> Tensor:
+def batch_norm_of_rows(
+    g: Graph, x: Narrow, w: Any, b: Any, axes: Axes, epsilon: float, out: Any
+) -> Tensor:
     """BatchNormalization(x, 1, 0, mean(x), variance(x)) = LayerNormalization(x), in a batch of 1"""
     require(g.get_uniform(w) == 1 and g.get_uniform(b) == 0, "each row has a scale or a bias")
     require(x.shape[0] == 1, "the statistics span a batch")
     require(x.rank > 2 and {0, *axes} == set(range(x.rank)) - {1}, "they are not those of each row")
-    return _normalized(g, "LayerNormalization", x, tuple(range(2, x.rank)), epsilon, None, None)
+    return _normalized(
+        g, "LayerNormalization", x, out, tuple(range(2, x.rank)), epsilon, None, None
+    )

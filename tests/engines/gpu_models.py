@@ -18,13 +18,16 @@ def pool_at_22():
     return parse(text, 22), {"x": normal(2, 2, 4, 4)}
 
 
-def norm(opset=13):
-    text = """g (float[N,8] x) => (float[N,8] y) <float two = {2}, float eps = {1e-5}> {
+def norm(epsilon="1e-5"):
+    text = """g (float[N,8] x) => (float[N,8] y) <float two = {2}, float eps = {EPS}> {
         h = MatMul(x, w) m = ReduceMean<axes = [-1]>(h) d = Sub(h, m) p = Pow(d, two)
         v = ReduceMean<axes = [-1]>(p) e = Add(v, eps) r = Sqrt(e) n = Div(d, r)
         s = Mul(n, scale) t = Add(s, shift) y = MatMul(t, w) }"""
     model = with_weights(
-        parse(text, opset), w=normal(8, 8), scale=normal(8), shift=normal(8, seed=1)
+        parse(text.replace("EPS", epsilon), 13),
+        w=normal(8, 8),
+        scale=normal(8),
+        shift=normal(8, seed=1),
     )
     return model, {"x": normal(3, 8)}
 

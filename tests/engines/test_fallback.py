@@ -66,7 +66,12 @@ def test_a_node_without_a_kernel_for_float16_stays_wide():
 
 @pytest.mark.parametrize("first", ["backend", "narrowing", "both"])
 @pytest.mark.parametrize(
-    ("make", "kernel"), [(norm, "LayerNormalization"), (padded_attention, "Attention")]
+    ("make", "kernel"),
+    [
+        (norm, "LayerNormalization"),
+        (lambda: norm("1e-12"), "LayerNormalization"),
+        (padded_attention, "Attention"),
+    ],
 )
 def test_a_kernel_takes_float16_whichever_came_first(make, kernel, first):
     model, feeds = make()
