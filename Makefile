@@ -2,7 +2,7 @@ PYTHON ?= python3
 LOWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest catalogue
+.PHONY: demo test test-lowest test-providers catalogue
 
 demo: .venv/verify
 	mkdir -p build
@@ -22,6 +22,11 @@ test-lowest: .venv/test
 	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct \
 		--editable ".[prove]" "pytest>=8.3"
 	build/lowest/bin/pytest tests/release/test_any_versions.py
+
+# The CUDA provider over stub libraries, and the WebGPU provider on whatever adapter there is.
+test-providers: .venv/test .venv/webgpu
+	$(BIN)/python -m bench.providers.stubs build/stubs
+	CUDA_STUBS=build/stubs $(BIN)/pytest -n auto tests/providers/test_providers.py
 
 # To prove only what has changed: make catalogue PROVE="my_rule other_rule"
 catalogue: .venv/prove
