@@ -10,6 +10,7 @@ import onnxhone_demand
 import onnxhone_fusions
 import onnxhone_lowering
 import onnxhone_ort.cpu
+import onnxhone_ort.gpu
 from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone._rewrite.patterns.syntax import TABLE
 
@@ -20,6 +21,7 @@ PACKS = {
     "demand": onnxhone_demand,
     "onnxruntime": onnxhone_ort,
     "onnxruntime-cpu": onnxhone_ort.cpu,
+    "onnxruntime-gpu": onnxhone_ort.gpu,
     "lowering": onnxhone_lowering,
 }
 HEAD = ("pattern", "identity", "from opset", "assumes", "verdict")
