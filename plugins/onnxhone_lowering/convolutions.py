@@ -41,6 +41,7 @@ def conv_as_image(x: Tensor, w: Tensor, b: Tensor | None, window: dict[str, Any]
 @lowering(
     lambda x, w, b=None, **window: op.Conv(x, w, b, **window),
     benefit=SECOND_CHOICE,
+    assumes="no_overflow",
     examples="g (float[1,3,2] x, float[2,3,2] w) => (y) { y = Conv(x, w) }",
 )
 def conv_of_whole_vectors(x: Tensor, w: Tensor, b: Tensor | None, window: dict[str, Any]) -> Tensor:

@@ -1,12 +1,12 @@
-"""Gemm and Trilu."""
+"""Products and Trilu."""
 
 from typing import Any
 
 from onnxhone import Graph, op, require
-from onnxhone.captures import Tensor
+from onnxhone.captures import Integral, Tensor
 from onnxhone_lowering.elements import BOOL, is_finite
 from onnxhone_lowering.positions import positions
-from onnxhone_lowering.stage import SECOND_CHOICE, lowering
+from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, lowering
 
 
 @lowering(
@@ -25,6 +25,16 @@ def lower_gemm(
     product = a @ b if alpha == 1 else (a @ b) * alpha
     # As in BLAS, an addend with a factor of 0 is not read.
     return product if c is None or beta == 0 else product + (c if beta == 1 else c * beta)
+
+
+@lowering(lambda a, b: a @ b, benefit=LAST_RESORT, min_opset=11)
+def lower_product_of_integers(g: Graph, a: Integral, b: Tensor) -> Tensor:
+    """a @ b = the sum of a[..., None] * b[..., None, :, :], for integers"""
+    require(a.rank > 1 and b.rank > 1, "a factor is a vector")
+    require(g.at_least(a.shape[-1], 1), "the sum may be empty")
+    terms = op.Unsqueeze(a, axes=[a.rank]) * op.Unsqueeze(b, axes=[b.rank - 2])
+    axis = max(a.rank, b.rank) - 1
+    return op.Gather(op.CumSum(terms, axis), -1, axis=axis)  # ReduceSum may not wrap around.
 
 
 def _outside(x: Tensor, k: Tensor | None, upper: int) -> Tensor:

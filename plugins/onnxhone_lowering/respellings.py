@@ -306,7 +306,12 @@ def split_by_lengths(x: Tensor, axis: int, count: int) -> Any:
     return op.Split(x, lengths, axis=axis, outputs=count)
 
 
-@rule(lambda shape, value: op.ConstantOfShape(shape, value=value), priority=_LOWER, min_opset=9)
+@rule(
+    lambda shape, value: op.ConstantOfShape(shape, value=value),
+    priority=_LOWER,
+    min_opset=9,
+    examples="g (float[N] x) => (y) { s = Shape(x) y = ConstantOfShape<value = float[1] {2}>(s) }",
+)
 def fill_by_expand(shape: Tensor, value: Any) -> Tensor:
     """ConstantOfShape(shape, c) = Expand(c, shape)"""
     return op.Expand(value.reshape(()), shape)

@@ -458,6 +458,7 @@ def test_with_feeds_the_layers_that_lose_most_stay_wide(tmp_path, tolerance, all
     onnx.save(model := layers([3] * 12), tmp_path / "in.onnx")
     feeds, path = {"x0": normal(4, 32, seed=99)}, tmp_path / "out.onnx"
     options = {"max_float_type": "float16", "feeds": feeds, **tolerance}
+    options["backend"] = "onnxruntime-cuda"  # Its sums are wide, as those of the judge below.
     report = onnxhone.optimize_file(tmp_path / "in.onnx", path, **options)
     lossy = report.kept_wide["loses too much on the given inputs"]
     assert "layer1" in lossy and "layer11" not in lossy and types(onnx.load(path))["w11"] == HALF

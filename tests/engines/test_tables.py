@@ -33,6 +33,7 @@ def test_only_engines_that_were_run_say_so(command):
     assert tested == dict.fromkeys(run_ones, True) | {"onnxruntime-cuda": False, "tensorrt": False}
 
 
+@pytest.mark.filterwarnings("ignore::onnxhone.ModelWarning")
 @pytest.mark.parametrize("opset", [13, 18, 22])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "double"])
 def test_the_kernel_table_is_true_of_the_installed_runtime(dtype, opset):
@@ -44,7 +45,9 @@ def test_the_kernel_table_is_true_of_the_installed_runtime(dtype, opset):
             opens = bool(onnxruntime.InferenceSession(model.SerializeToString(), enable_fallback=0))
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
             opens = False
-        assert (operator not in refusals(model, "onnxruntime")) == opens, operator
+        result = onnxhone.optimize(model, [], backend="onnxruntime", skip="lowering")
+        is_taken = ops(result) == [operator] and operator not in refusals(model, "onnxruntime")
+        assert is_taken == opens, operator
 
 
 @pytest.mark.parametrize(("version", "newest"), [("1.20", 21), ("1.22.1", 22), ("1.27", 26)])

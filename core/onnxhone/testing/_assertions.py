@@ -23,7 +23,7 @@ from onnxhone._graph import links
 from onnxhone._graph.queries import Graph
 from onnxhone._model.io import reading, traversal
 from onnxhone._model.io.to_proto import to_proto
-from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization
+from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization, Priority
 from onnxhone._rewrite.record import census
 from onnxhone._rewrite.run import Run
 from onnxhone._target.passes.pipeline import apply_all, load
@@ -98,6 +98,9 @@ class _Trial:
         self._packs = Run(strict=True).packs
         own, self._beside = select(pattern, (), self._packs), select(also, (), self._packs)
         self._entries = own.patterns
+        self._beside.patterns = [
+            entry for entry in self._beside.patterns if entry.item.priority != Priority.NARROW
+        ]
         self._beside.packs += own.packs
         self._beside.advice = {**own.advice, **self._beside.advice}
         if not self._entries:
