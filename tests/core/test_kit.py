@@ -10,6 +10,7 @@ from onnxhone import op, require, rule
 from onnxhone._check.search.counterexamples import Effort, Search
 from onnxhone._check.search.edge_values import EdgeValues
 from onnxhone._check.search.instance import Instance, parse
+from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._rewrite.patterns.protocol import auditor, listed
 from onnxhone._target.selecting import select
 from onnxhone.testing import assert_rewrites, assert_unchanged
@@ -125,9 +126,9 @@ def pays(name):
 def test_every_other_bundled_pattern_passes_the_kit(name, pays):
     """On its first example, or else on the first model that the search finds for it."""
     entry = ENTRIES[name]
-    search = Search(entry, select(name, (), INSTALLED), INSTALLED, Effort(20, 400))
-    examples = [Instance.of(parse(text)) for text in listed(entry.item.examples)]
-    trial = next(t for t in search.trials(examples) if not search.difference(t) and t.ran)
+    search = Search(Rewriter(entry, select(name, (), INSTALLED), INSTALLED), Effort(0, 20, 600))
+    offers = search.offers([Instance.of(parse(text)) for text in listed(entry.item.examples)])
+    trial = next(o.trial for o in offers if o.trial and o.trial.ran and not o.difference)
     sizes, inputs = trial.instance.sizes, EdgeValues(trial.instance, search.assumes)
     feeds = list(itertools.islice(inputs.feeds(sizes, thorough=False), 1, 2))
     assert_rewrites(name, trial.instance.declared(), feeds=feeds)

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import onnx
 import pytest
 
 from onnxhone._check.prove import solver
@@ -27,7 +26,7 @@ def is_small(case):
 
 def evaluated(case):
     """None for an output that holds an uninterpreted function."""
-    world = World(Algebra(solver.ROUNDING[onnx.TensorProto.FLOAT] / 100, float("inf")), False)
+    world = World(Algebra(solver.ROUNDING["float32"] / 100, float("inf")), False)
     given = zip(case.model.graph.input, case.data_sets[0][0])
     inputs = {value.name: lift(world, np.asarray(x)) for value, x in given}
     return [result.array() for result in Machine(world, case.model).run(inputs)]

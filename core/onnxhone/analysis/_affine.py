@@ -135,7 +135,7 @@ def is_modest(terms: Any) -> bool:
 
 
 def _peak(numbers: Numbers) -> float:
-    return float(np.abs(numbers).max())
+    return np.abs(numbers).max().item()  # type: ignore[no-any-return]
 
 
 def _combined(operation: np.ufunc, a: Numbers, b: Numbers) -> Numbers:

@@ -41,8 +41,8 @@ class Range(NamedTuple):
         if array.dtype.kind in "cOSU":
             return cls()
         array = array if array.dtype.kind == "f" else array.astype(np.float32)
-        if array.size and (low := float(array.min())) > -INF:
-            return cls(low, float(array.max()))
+        if array.size and (low := array.min().item()) > -INF:
+            return cls(low, array.max().item())
         rest = array[array > -INF]
         low, high = (float(rest.min()), float(rest.max())) if rest.size else (0, 0)
         blocks = bool((array == -INF).any())

@@ -14,8 +14,10 @@ from onnxhone._check.running.distance import TOLERANCE
 from onnxhone._check.running.feeds import given_feeds
 from onnxhone._check.search.counterexamples import Effort, Search, as_test
 from onnxhone._check.search.instance import Instance, parse
+from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._check.search.running import Reference
 from onnxhone._check.search.trial import Tolerance
+from onnxhone._check.search.variants import by_names
 from onnxhone._check.verify.comparison import Verifier
 from onnxhone._driver.report.explanation import Explanation, Listener
 from onnxhone._errors import Error
@@ -127,15 +129,16 @@ class _Trial:
         for entry in self._entries:
             others = [other for other in self._beside.patterns if other.name != entry.name]
             selection = dataclasses.replace(self._beside, patterns=[entry, *others])
-            effort = Effort(count, 4 * count, variants=True)
-            search = Search(entry, selection, self._packs, effort, tolerance, reference)
-            for trial in search.trials([example]):
-                found = search.difference(trial)
-                ran = ran or bool(trial.instance is example and trial.ran)
-                for feeds in given or () if reference and trial.instance is example else ():
-                    found = found or trial.on(feeds)
-                if found is not None:
-                    where = f" where {trial.instance.title}" * bool(trial.instance.title)
+            effort = Effort(variants=40 + 3 * count, instances=count, tries=4 * count)
+            search = Search(Rewriter(entry, selection, self._packs), effort, tolerance, reference)
+            for offer in search.offers([example]):
+                found, trial = offer.difference, offer.trial if offer.instance is example else None
+                ran = ran or bool(trial and trial.ran)
+                for feeds in given or () if reference and trial else ():
+                    found = found or (trial.on(feeds) if trial else None)
+                if found:
+                    title = by_names(offer.instance.title, offer.instance)
+                    where = f" where {title}" * bool(title)
                     found = search.smallest(found)
                     return f"{entry} is wrong{where}: {found.text}\n\n{as_test(found, entry.name)}"
         if reference and not ran:

@@ -31,7 +31,7 @@ class NarrowMask(PatternOptimization):
     roots: tuple[str, ...] = ("Attention",)
     priority = Priority.NARROW
     min_opset = 23
-    assumes = ("non_empty", "finite")
+    assumes = ("non_empty", "finite", "small_scores")
     examples: tuple[str, ...] = (_EXAMPLE.replace("H", "1"), _EXAMPLE.replace("H", "2"))
     # The mask's place among the inputs, the attribute that counts the queries' heads, and the
     # largest number of which a whole row gives no weights.

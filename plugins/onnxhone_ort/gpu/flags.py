@@ -54,14 +54,11 @@ def _shows(number: Any) -> bool:
 
 
 class CausalFlag(PatternOptimization):
-    """Attention(Q, K, V, a mask that hides just the later keys) = Attention(Q, K, V, is_causal=1)
-
-    Scores are taken to lie far above -1e4.
-    """
+    """Attention(Q, K, V, a mask that hides just the later keys) = Attention(Q, K, V, is_causal=1)"""
 
     roots = ("Attention", f"{DOMAIN}::MultiHeadAttention")
     priority = Priority.FUSE + 3
-    assumes = ("non_empty", "finite")
+    assumes = ("non_empty", "finite", "small_scores")
     examples = (
         _CAUSAL + _STANDARD,
         _CAUSAL + 'com.microsoft.MultiHeadAttention<num_heads=1, scale=1.0>(q, k, v, "", "", m) }',
@@ -91,15 +88,12 @@ class CausalFlag(PatternOptimization):
 
 
 class KeyLengths(PatternOptimization):
-    """Attention(Q, K, V, a mask of the keys from n on) = Attention(Q, K, V, nonpad_kv_seqlen=n)
-
-    Scores are taken to lie far above -1e4.
-    """
+    """Attention(Q, K, V, a mask of the keys from n on) = Attention(Q, K, V, nonpad_kv_seqlen=n)"""
 
     roots = ("Attention",)
     priority = Priority.FUSE + 3
     min_opset = 24
-    assumes = ("non_empty", "finite")
+    assumes = ("non_empty", "finite", "small_scores")
     examples = tuple(
         _HEADER.format(", int64[1,1,1,1] n")
         + f""" <int64[2] r = {{0, 1}}, float[2,1] zero = {{0, 0}}, float low = {{{low}}}>

@@ -159,11 +159,14 @@ _TESTS: dict[str, Callable[..., Element]] = {
 }
 
 
+def elementwise(op_type: str) -> Callable[..., Element]:
+    return _TESTS.get(op_type) or _ELEMENTWISE[op_type]
+
+
 @meaning(*_ELEMENTWISE, *_TESTS)
 def _elementwise(use: Use, *inputs: Tensor) -> Tensor:
-    function = _TESTS.get(use.op_type) or _ELEMENTWISE[use.op_type]
     dtype = _BOOL if use.op_type in _TESTS else inputs[0].dtype
-    return Tensor(dtype, each(function, *(x.elements for x in inputs)))
+    return Tensor(dtype, each(elementwise(use.op_type), *(x.elements for x in inputs)))
 
 
 @meaning("IsInf")
@@ -424,7 +427,9 @@ def _einsum(use: Use, *operands: Tensor) -> Any:
 def _by_channel(use: Use, x: Tensor, *operands: Tensor) -> Any:
     if use["training_mode"]:
         raise UndecidedError("BatchNormalization in training has no semantics")
-    scale, bias, *stored = (o.elements.reshape(-1, *[1] * (len(x.shape) - 2)) for o in operands)
+    scale, bias, *stored = (
+        o.elements.reshape((*o.shape, *[1] * len(x.shape))[: len(x.shape) - 1]) for o in operands
+    )
     axes = range(2, len(x.shape))
     centred = each(
         _subtract, x.elements, stored[0] if stored else reduced(use, "ReduceMean", x.elements, axes)

@@ -35,6 +35,7 @@ class World:
     regular: bool
     oddities: list[Condition] = field(default_factory=list)
     needs: list[Condition] = field(default_factory=list)  # Without which the graph fails.
+    tags: dict[float, Element] = field(default_factory=dict)  # Numbers that stand for symbols.
 
     def oddity(self, condition: Condition) -> tuple[Condition, Cone]:
         if isinstance(condition, bool):
@@ -48,6 +49,8 @@ class World:
         if dtype.kind in "iu":
             return Int(self, int(value), dtype)
         value = float(value)
+        if value in self.tags:
+            return self.tags[value]
         finite = number(value if math.isfinite(value) else 0)
         least = int(np.sign(value)) if math.isfinite(value) else 0
         return Real(

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from onnxhone._check.prove.elements import Int, Real, Truth, World
-from onnxhone._check.prove.logic import UndecidedError
+from onnxhone._check.prove.logic import MeaninglessError, UndecidedError
 from onnxhone._check.prove.polynomials import constant_of
 from onnxhone._check.search.instance import numpy_type
 from onnxhone._model.io.validation import NEWEST, schema
@@ -107,10 +107,13 @@ class Use:
 # tuple of outputs. A sequence is a list of tensors.
 meaning = Table[Callable[..., Any]]()
 
+# For an initializer's name and numbers: its elements, if they depend on symbolic constants.
+Side = Callable[[str, Any], Any]
+
 
 class Machine:
-    def __init__(self, world: World, model: onnx.ModelProto) -> None:
-        self.world, self._model = world, model
+    def __init__(self, world: World, model: onnx.ModelProto, side: Side | None = None) -> None:
+        self.world, self._model, self._side = world, model, side
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -121,7 +124,11 @@ class Machine:
     ) -> list[Any]:
         scope = ChainMap(dict(zip((value.name for value in graph.input), inputs)), outer)
         for tensor in graph.initializer:
-            scope[tensor.name] = lift(self.world, onnx.numpy_helper.to_array(tensor))
+            array = onnx.numpy_helper.to_array(tensor)
+            own = self._side(tensor.name, array) if self._side else None
+            scope[tensor.name] = (
+                lift(self.world, array) if own is None else Tensor(tensor.data_type, own)
+            )
         self._nodes(graph.node, scope, opset)
         return [scope[output.name] for output in graph.output]
 
@@ -173,7 +180,7 @@ def _body(
             defaults = (attribute.default_value for attribute in defined.attributes.values())
             return body, [default for default in defaults if default.type]
     name = f"{node.domain}::{node.op_type}".removeprefix("::")
-    raise UndecidedError(f"{name} has no semantics")
+    raise MeaninglessError(name)
 
 
 def _bound(node: onnx.NodeProto, stated: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:

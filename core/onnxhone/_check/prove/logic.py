@@ -56,3 +56,8 @@ def _joined(join: Any, deciding: bool, conditions: tuple[Condition, ...]) -> Con
 class OutOfTimeError(UndecidedError):
     def __init__(self) -> None:
         super().__init__("the solver ran out of time")
+
+
+class MeaninglessError(UndecidedError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} has no semantics")

@@ -18,7 +18,7 @@ from onnxhone._check.prove.evaluation import Tensor, Use, each, lift, meaning, o
 from onnxhone._check.prove.logic import UncoveredError, UndecidedError, all_of, any_of
 from onnxhone._check.running.runner import CannotRunError
 from onnxhone._check.search.instance import numpy_type
-from onnxhone._check.search.running import runner
+from onnxhone._check.search.running import Session
 
 _MOST_PROBES = 256
 # For each, the inputs that hold data, if not just the first.
@@ -57,7 +57,7 @@ def _session(node: bytes, kinds: tuple[tuple[str, int], ...], opset: int) -> Any
     graph.input.extend(onnx.helper.make_tensor_value_info(*kind, None) for kind in kinds)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in graph.node[0].output)
     imports = [onnx.helper.make_opsetid("", opset)]
-    return runner(onnx.helper.make_model(graph, ir_version=10, opset_imports=imports))
+    return Session(onnx.helper.make_model(graph, ir_version=10, opset_imports=imports))
 
 
 @meaning(*_MOVES)

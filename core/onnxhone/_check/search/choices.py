@@ -1,4 +1,4 @@
-"""Seeded draws that favour edge values, and the numbers that a pattern's own code mentions."""
+"""Seeded draws that favour edge values, and the numbers and words that a pattern's own code mentions."""
 
 import math
 import random
@@ -15,20 +15,34 @@ Shape = tuple[int, ...]
 _EDGES = (0, 0, 1, 1, -1, 2, 0.5, -0.5, 3, -3, 1.5, -2, 6, 0.25, 0.1)
 _RARE = (math.inf, -math.inf, math.nan, 1e-6, 1e4, -1e4, 1e9, -1e9)
 _CALL_DEPTH = 2
+MOST_AXES, LONG = 5, 13
+_RANKS = (0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, MOST_AXES)
 
 
 class Choices(random.Random):
     def __new__(cls, *_: object, **__: object) -> "Choices":
         return super().__new__(cls)  # That of Python 3.10 takes only a seed.
 
-    def __init__(self, seed: int, literals: Iterable[float], longest: int, most_axes: int) -> None:
-        super().__init__(seed)
-        self.longest, self.most_axes = longest, most_axes
-        self.literals = sorted(set(literals))
+    def __init__(self, literals: Iterable[float | str], longest: int) -> None:
+        super().__init__(0)
+        self.longest = longest
+        self.literals = sorted({one for one in literals if not isinstance(one, str)})
+        self.words = sorted({one for one in literals if isinstance(one, str)})
         self.side: int | None = None  # If set, most axes have this size, so that shapes fit.
+        self.wanted: dict[str, Any] = {}  # Attributes whose value is not left to chance.
+        self.lacking = set[str]()  # Operators that are drawn before others.
 
     def chance(self, probability: float) -> bool:
         return self.random() < probability
+
+    def pick(self, name: str, values: Sequence[Any]) -> Any:
+        """One of an attribute's values, mostly the first."""
+        usual = values[0] if self.chance(0.6) else self.choice(values)
+        return self.wanted.get(name, usual)
+
+    def operator(self, names: Iterable[str]) -> str:
+        names = sorted(names)
+        return self.choice([name for name in names if name in self.lacking] or names)
 
     def size(self) -> int:
         if self.side and self.chance(0.9):
@@ -36,8 +50,12 @@ class Choices(random.Random):
         return 0 if self.chance(0.02) else self.choice([1, 2, 2, 3, *range(2, self.longest + 1)])
 
     def shape(self, rank: int | None = None) -> Shape:
-        ranks = [0, 1, 1, 2, 2, 2, 2, 3, 3, *range(3, self.most_axes + 1)]
-        return tuple(self.size() for _ in range(self.choice(ranks) if rank is None else rank))
+        rank = self.choice(_RANKS) if rank is None else rank
+        sizes = [min(self.size(), 2 if rank > 4 else LONG) for _ in range(rank)]
+        if rank and not self.side and self.chance(0.25):  # Room for steps and windows.
+            sizes = [min(size, 2) for size in sizes]
+            sizes[self.choice([-1, self.randrange(rank)])] = self.randint(4, LONG)
+        return tuple(sizes)
 
     def broadcastable(self, shape: Shape) -> Shape:
         kind = self.random()
@@ -98,23 +116,24 @@ def neighbours(number: float) -> list[float]:
     return [*near, number + 0.5, number - 0.5]
 
 
-def literals_of(pattern: PatternOptimization) -> list[float]:
+def literals_of(pattern: PatternOptimization) -> list[float | str]:
     sources = getattr(pattern, "_source", None) or vars(type(pattern)).values()
-    found = (number for source in sources for number in _numbers(source, _CALL_DEPTH))
-    return sorted({n for n in found if not isinstance(n, bool) and abs(n) < 2**63})
+    found = (literal for source in sources for literal in _literals(source, _CALL_DEPTH))
+    return [n for n in found if isinstance(n, str) or (not isinstance(n, bool) and abs(n) < 2**63)]
 
 
-def _numbers(thing: Any, depth: int) -> Iterator[float]:
-    if isinstance(thing, int | float):
+def _literals(thing: Any, depth: int) -> Iterator[float | str]:
+    if isinstance(thing, int | float | str):
         yield thing
     elif isinstance(thing, tuple | frozenset):
-        yield from (number for item in list(thing)[:8] for number in _numbers(item, depth))
+        items = thing if isinstance(thing, tuple) else sorted(thing, key=repr)
+        yield from (literal for item in items[:8] for literal in _literals(item, depth))
     elif isinstance(thing, types.CodeType):
-        yield from (number for item in thing.co_consts for number in _numbers(item, depth))
+        yield from (literal for item in thing.co_consts for literal in _literals(item, depth))
     elif isinstance(thing, types.FunctionType):
         named = [thing.__globals__.get(name) for name in thing.__code__.co_names]
         for item in (*named, *(cell.cell_contents for cell in thing.__closure__ or ())):
             is_helper = getattr(item, "__module__", None) == thing.__module__ and depth
             if is_helper or not callable(item):
-                yield from _numbers(item, depth - 1)
-        yield from _numbers(thing.__code__, depth)
+                yield from _literals(item, depth - 1)
+        yield from _literals(thing.__code__, depth)

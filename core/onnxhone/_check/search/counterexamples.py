@@ -1,147 +1,245 @@
 """The search: instances on which a pattern fires, and the smallest on which it is wrong."""
 
+import dataclasses
 import re
-import zlib
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxhone._check.running.runner import CannotRunError
-from onnxhone._check.search import generator, mutation
+from onnxhone._check.search import coverage, edits, generator, schemas
 from onnxhone._check.search.choices import Choices, literals_of
-from onnxhone._check.search.instance import Instance
+from onnxhone._check.search.instance import Instance, all_nodes
+from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._check.search.running import Reference
 from onnxhone._check.search.trial import Difference, Tolerance, Trial
-from onnxhone._check.search.variants import variants
-from onnxhone._errors import Error
-from onnxhone._graph.policy import UnsupportedError
-from onnxhone._model.io import reading
-from onnxhone._model.io.to_proto import to_proto
-from onnxhone._model.operators.inference import InferenceError
-from onnxhone._rewrite.packs.discovery import Installed
-from onnxhone._rewrite.packs.selection import Entry, Selection
+from onnxhone._check.search.variants import Duty, Variant, any_edit, redrawn, variants
 from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone._rewrite.patterns.rule import Rule
-from onnxhone._rewrite.run import Run
-from onnxhone._rewrite.scheduler import Scheduler
-from onnxhone._target.passes.rewriting import Prepare, Rewriting
 
 _MOST_ELEMENTS = 100_000
+_USUAL_NODES = 6  # An instance of more counts as several.
 _SHRINKING_STEPS = 8
-_T = onnx.TensorProto
-# The commit rejects an operator or type that the opset lacks. For rare ones, that is no fault.
-_RARE_TYPES = {_T.INT8, _T.UINT8}
+# At one variant, each from another instance; twice as many from those that took a new path.
+_ATTEMPTS = {Duty.NONE: 1, Duty.TRY: 2, Duty.SOLVE: 3, Duty.FIND: 8}
+_MOST_SHRUNK = 8  # Large instances of which smaller ones are tried, for the solver's sake.
+_THOROUGH = 6  # The first instances get all edge values, as do those that take a new path.
+_READERS = ("Identity", "If")  # Those that variants add.
+_MAGNIFICATION = 2.0**40
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Effort:
-    """The search ends when a pattern has fired on so many instances, or after so many tries."""
+    """How many `variants` are tried in order; and at random, until so many fire or were tried."""
 
+    variants: int
     instances: int
     tries: int
-    longest: int = 3  # Of the axes that are drawn.
-    most_axes: int = 4
-    variants: bool = False  # Whether each variant of the examples is tried too, and not counted.
+    longest: int = 3  # Of the axes that are drawn, but for a few long ones.
+
+
+@dataclasses.dataclass
+class Offer:
+    """A valid instance that the pattern was offered, and what it made of it."""
+
+    instance: Instance
+    result: onnx.ModelProto | str | None
+    steps: coverage.Steps
+    trial: Trial | None = None  # If it fired, and ONNX Runtime loads the instance.
+    difference: Difference | None = None
+    titles: list[str] = dataclasses.field(default_factory=list)  # The variants that it stands for.
+    is_new: bool = False  # Whether it ran other code, or other operators, than those before it.
 
 
 class Search:
+    """Tries each variant of the instances that a pattern fires on, and random ones beside them."""
+
     def __init__(
         self,
-        entry: Entry,
-        selection: Selection,
-        packs: Installed,
+        rewriter: Rewriter,
         effort: Effort,
         tolerance: Tolerance = Tolerance(),  # noqa: B008
         reference: Reference | None = None,
-        runnable: Callable[[onnx.ModelProto], onnx.ModelProto] = lambda model: model,
+        is_small: Callable[[Trial], object] = lambda trial: True,
     ) -> None:
-        """`selection` is all that runs, `entry` among it. Results run in their `runnable` form."""
-        self._runnable = runnable
-        self._entry, self._selection, self._packs, self._effort = entry, selection, packs, effort
-        declared = max(other.item.tolerance for other in selection.patterns)
+        """A variant is tried again until it fires on an instance that `is_small`."""
+        self._rewriter, self._effort, self._is_small = rewriter, effort, is_small
+        patterns, self._pattern = [e.item for e in rewriter.selection.patterns], rewriter.entry.item
+        declared = max(pattern.tolerance for pattern in patterns)
         self._tolerance, self._reference = tolerance._replace(declared=declared), reference
-        self.assumes = frozenset(
-            name for e in selection.patterns for name in listed(e.item.assumes)
+        self.assumes = frozenset(name for pattern in patterns for name in listed(pattern.assumes))
+        self._rng = Choices(literals_of(self._pattern), effort.longest)
+        self._rng.lacking = set(self._pattern._operator_names())
+        self.tracer = coverage.Tracer(self._pattern._origin().rpartition(".py:")[0] + ".py")
+        self.steps = set[Any]()  # Of the pattern's code, on instances that count.
+        self.extra = deque[Instance]()  # A caller may add instances as the search goes on.
+        self._novel = list[Instance]()
+        self._offers: dict[bytes, Offer | None] = {}
+        self._pool, self._paths = list[Instance](), set[Any]()
+        self._fresh, self._again = (
+            deque[tuple[Instance, Variant]](),
+            deque[tuple[Instance, Variant]](),
         )
-        seed = zlib.crc32(entry.name.encode())
-        self._rng = Choices(seed, literals_of(entry.item), effort.longest, effort.most_axes)
-        self._seen = set[bytes]()
+        self._planned, self._needed = Counter[str](), dict[str, None]()
+        self._reached, self._done = set[str](), set[str]()
 
-    def trials(self, examples: Sequence[Instance], generates: bool = True) -> Iterator[Trial]:
-        """One for each instance that the pattern fires on, the examples first."""
-        rng, pattern, pool = self._rng, self._entry.item, list[Instance]()
-        streams: list[Iterator[Instance | None]] = []
+    def offers(self, examples: Sequence[Instance]) -> Iterator[Offer]:
+        """Each new one, the examples first."""
+        self.extra.extend(examples)
+        effort = self._effort
+        # What is left for each source of instances, in this order.
+        left = {
+            "fresh": float(effort.variants),
+            "again": effort.variants / 4,
+            "random": effort.instances,
+        }
+        queues, tries = {"fresh": self._fresh, "again": self._again}, iter(range(effort.tries))
+        while True:
+            source, variant = next((s for s in queues if queues[s] and left[s] > 0), "random"), None
+            if self.extra:
+                source = ""
+                instance: Instance | None = self.extra.popleft()
+            elif source in queues:
+                parent, variant = queues[source].popleft()
+                is_open = variant.title not in self._done
+                instance = edits.changed(parent, *variant.edits) if is_open else None
+            elif left[source] > 0 and (turn := next(tries, None)) is not None:
+                instance = self._random(turn)
+            else:
+                return
+            if instance is None:
+                continue
+            instance.title = variant.title if variant else ""
+            if not (is_known := (key := _key(instance)) in self._offers):
+                self._offers[key] = self._offer(instance)
+            if (offer := self._offers[key]) is None:
+                continue
+            self._note(offer, variant, is_known)
+            if not is_known:
+                if source in left and (variant or offer.trial):
+                    left[source] -= max(len(instance.model.graph.node) / _USUAL_NODES, 1)
+                yield offer
 
-        def mutants(parent: Instance) -> Iterator[Instance | None]:
-            return (mutation.changed(parent, edit) for edit in mutation.edits(parent, rng))
+    def untried(self) -> list[str]:
+        """What the schemas admit and no instance had, in words."""
+        left = [f"where {title}" for title in self._needed if title not in self._reached]
+        owed = (variant.title for _, variant in self._fresh if variant.duty)
+        left += [f"where {title}" for title in owed if title not in self._reached]
+        # Python's `~` stands for Not and BitwiseNot, of which a left side may admit only one.
+        lacking = {
+            n
+            for n in self._rng.lacking
+            if not n.startswith("Bitwise") or n[7:] in self._rng.lacking
+        }
+        return [*(f"on {name}" for name in sorted(lacking)), *dict.fromkeys(left)]
 
-        def descendant() -> Instance | None:
-            parent = rng.choice(pool)
-            return mutation.changed(parent, mutation.any_edit(parent, rng))
+    def _random(self, turn: int) -> Instance | None:
+        rng, pattern = self._rng, self._pattern
+        if self._pool and (turn % 3 or not pattern.roots):
+            parent = rng.choice(self._novel if self._novel and rng.chance(0.4) else self._pool)
+            return edits.changed(parent, *any_edit(parent, rng))
+        if isinstance(pattern, Rule):
+            return generator.generate(pattern._outputs, rng, pattern.min_opset)
+        outputs = pattern.roots and generator.any_node(pattern._root_names(), rng)
+        return generator.generate(outputs, rng, pattern.min_opset) if outputs else None
 
-        def generated() -> Instance | None:
-            if isinstance(pattern, Rule):
-                return generator.generate(pattern._outputs, rng, pattern.min_opset)
-            if not pattern.roots:
-                return None
-            return generator.generate(
-                generator.any_node(pattern._root_names(), rng), rng, pattern.min_opset
+    def _offer(self, instance: Instance) -> Offer | None:
+        if not self._is_within_bounds(instance):
+            return None
+        result = self._rewriter.rewritten(instance, self.tracer)
+        offer = Offer(instance, result, self.tracer.take())
+        nodes = list(all_nodes(instance.model.graph))
+        operators = frozenset(f"{n.domain}::{n.op_type}".removeprefix("::") for n in nodes)
+        self._rng.lacking -= operators
+        if result is not None:
+            offer.trial = self.trial_of(instance, result)
+            path = (
+                offer.steps,
+                frozenset((n.op_type, len(n.input)) for n in nodes if n.op_type not in _READERS),
             )
+            kinds = frozenset(value.type.tensor_type.elem_type for value in instance.inputs)
+            is_thorough = len(self._pool) < _THOROUGH or (path, kinds) not in self._paths
+            offer.difference = self.difference(offer.trial, is_thorough)
+            if offer.trial and offer.trial.ran:
+                words = {*_words(instance)}
+                offer.is_new = path not in self._paths or not words <= self._paths
+                self._paths |= {(path, kinds), *words, *[path] * bool(self._is_small(offer.trial))}
+                self._pool += [instance] if nodes else []
+        if result is None or (offer.trial and offer.trial.ran):
+            self.steps |= offer.steps
+        return offer
 
-        def candidates() -> Iterator[Instance | None]:
-            for example in examples:
-                yield example
-                yield from variants(example) if self._effort.variants else ()
-            streams.extend(map(mutants, pool))
-            for turn in range(self._effort.tries):
-                if streams and turn % 4 < 2:
-                    yield next(streams[(turn // 4 * 2 + turn % 4) % len(streams)])
-                elif pool and (turn % 4 == 2 or not generates or (turn % 4 == 1 and not examples)):
-                    yield descendant()
-                else:
-                    yield generated() if generates else None
+    def _note(self, offer: Offer, variant: Variant | None, is_known: bool) -> None:
+        """A variant that ONNX Runtime does not load, or has no kernel for, is out of bounds."""
+        trial = offer.trial
+        if variant and (trial is None or trial.ran or trial.lacks_kernel):
+            self._reached.add(variant.title)
+        if trial is None or not trial.ran:
+            return
+        is_small = bool(self._is_small(trial))
+        if variant and variant.title:
+            offer.titles += [variant.title] * (
+                variant.duty >= (Duty.SOLVE if is_small else Duty.FIND)
+            )
+            self._done.update([variant.title] * (is_small or variant.duty < Duty.SOLVE))
+        if not is_known and (offer.is_new or (variant and variant.title and is_small)):
+            self._plan(offer, is_small)
 
-        for instance in filter(None, candidates()):
-            if (trial := self.trial(instance)) is not None:
-                yield trial
-                if trial.ran and instance.model.graph.node and not instance.title:
-                    pool.append(instance)
-                if len(pool) >= self._effort.instances + len(examples):
-                    return
+    def _plan(self, offer: Offer, is_small: bool) -> None:
+        if not is_small and self._planned[""] < _MOST_SHRUNK:
+            self._planned[""] += 1
+            self.extra += filter(
+                None,
+                (
+                    edits.changed(offer.instance, e, edits.refitting(self._rng))
+                    for e in edits.smaller(offer.instance)
+                ),
+            )
+        is_first = not self._novel
+        for variant in variants(offer.instance, self._rng):
+            count, is_needed = self._planned[variant.title], variant.duty is Duty.FIND
+            most = _ATTEMPTS[variant.duty] * (1 + offer.is_new)
+            if count < most and variant.title not in self._done:
+                self._planned[variant.title] += 1
+                self._needed |= {variant.title: None} if is_needed else {}
+                is_urgent = (not count and (variant.duty or is_first)) or (is_needed and count < 4)
+                (self._fresh if is_urgent else self._again).append((offer.instance, variant))
+        if offer.is_new:  # Its numbers may be such that its mode makes no difference.
+            self._novel.append(offer.instance)
+            self._again += ((offer.instance, one) for one in redrawn(offer.instance, self._rng))
 
-    def trial(self, instance: Instance, once: bool = True, fresh: bool = True) -> Trial | None:
+    def trial(self, instance: Instance, once: bool = True) -> Trial | None:
         """None if the instance is no model that loads, or the pattern does not fire on it."""
-        key = instance.model.SerializeToString() + repr((instance.sizes, instance.shapes)).encode()
-        if (fresh and key in self._seen) or not self._is_within_bounds(instance):
-            return None
-        self._seen.add(key)
-        if (result := self._rewritten(instance, once)) is None:
-            return None
+        is_fit = self._is_within_bounds(instance)
+        result = self._rewriter.rewritten(instance, once=once) if is_fit else None
+        return None if result is None else self.trial_of(instance, result)
+
+    def trial_of(self, instance: Instance, result: onnx.ModelProto | str) -> Trial | None:
+        runnable = self._rewriter.runnable
+        after = result if isinstance(result, str) else runnable(result, self._reference)
         try:
-            return Trial(instance, result, self.assumes, self._tolerance, self._reference)
+            before = runnable(instance.model, self._reference)
+            return Trial(instance, before, after, self.assumes, self._tolerance, self._reference)
         except CannotRunError:
             return None
 
-    def difference(self, trial: Trial | None) -> Difference | None:
-        try:
-            return trial.difference() if trial else None
-        except CannotRunError:
-            return None
+    def difference(self, trial: Trial | None, is_thorough: bool = True) -> Difference | None:
+        return trial.difference(is_thorough) if trial else None
 
     def smallest(self, found: Difference) -> Difference:
+        if not found.plain and (
+            larger := edits.changed(found.instance, edits.magnifying(_MAGNIFICATION))
+        ):
+            shown = trial.on(found.feeds) if (trial := self.trial(larger)) else None
+            larger.title, found = found.instance.title, shown if shown and shown.plain else found
         for _ in range(_SHRINKING_STEPS):
-            made = (
-                mutation.changed(found.instance, edit) for edit in mutation.smaller(found.instance)
-            )
-            less = (
-                i
-                for i in made
-                if i and (i.bulk, len(i.sizes)) < (found.instance.bulk, len(found.instance.sizes))
-            )
-            others = (self.difference(self.trial(instance, fresh=False)) for instance in less)
+            size = found.instance.bulk, len(found.instance.sizes)
+            made = (edits.changed(found.instance, edit) for edit in edits.smaller(found.instance))
+            less = (one for one in made if one and (one.bulk, len(one.sizes)) < size)
+            others = (self.difference(self.trial(instance)) for instance in less)
             better = next((other for other in others if other and other.plain >= found.plain), None)
             if better is None:
                 break
@@ -149,52 +247,37 @@ class Search:
         return found
 
     def _is_within_bounds(self, instance: Instance) -> bool:
-        kinds = [value.type.tensor_type.elem_type for value in instance.inputs]
-        if not all(
-            kind in generator.TYPES or kind in (_T.INT16, _T.UINT16, _T.UINT32, _T.UINT64)
-            for kind in kinds
-        ):
+        kinds = {value.type.tensor_type.elem_type for value in instance.inputs}
+        if not kinds <= {*schemas.TYPES} or not instance.is_valid:
             return False
-        # The runtime ignores what the specification forbids.
-        for node in instance.model.graph.node:
+        for (
+            node
+        ) in instance.model.graph.node:  # The runtime ignores what the specification forbids.
             counted = node.op_type == "Attention" and any("heads" in a.name for a in node.attribute)
             if (
                 counted
                 and not node.domain
-                and len(instance.types.get(node.input[0], (0, None))[1] or ()) == 4
+                and len(instance.types.get(node.input[0], (0, ()))[1] or ()) == 4
             ):
                 return False
         empty = any(0 in (shape or ()) for _, shape in instance.types.values())
         return instance.largest <= _MOST_ELEMENTS and not (empty and "non_empty" in self.assumes)
 
-    def _rewritten(self, instance: Instance, once: bool) -> onnx.ModelProto | str | None:
-        """A pattern that runs alone is applied `once`, with no core step to hide what it did."""
-        selection, entry = self._selection, self._entry
-        once = once and len(selection.patterns) == 1
-        run = Run(strict=True, stop_after=1 if once else None, silent=True, packs=self._packs)
-        rewriting = Rewriting(selection, lowers_all=True)
-        try:
-            model = Prepare(rewriting)._apply(reading.from_memory(instance.model), run)
-        except Error:
-            return None
-        try:
-            if not once:
-                model = rewriting._apply(model, run)
-            elif entry.item.min_opset <= instance.opset:
-                bare = Selection(
-                    [entry], steps=frozenset(), options=selection.options, advice=selection.advice
-                )
-                Scheduler(editor := Rewriting(bare).editor(model, run), bare, run).run([entry])
-                editor.sort()
-        except Error as error:
-            rare = instance.opset < 13 or not _RARE_TYPES.isdisjoint(
-                t for t, _ in instance.types.values()
-            )
-            is_lacking = isinstance(error.__context__, UnsupportedError)
-            harmless = (rare and is_lacking) or isinstance(error, InferenceError)
-            return None if harmless else str(error)
-        fired = any(rewrite.pattern == entry.name for rewrite in run.report.rewrites)
-        return self._runnable(to_proto(model)) if fired else None
+
+def _words(instance: Instance) -> Iterator[tuple[Any, ...]]:
+    """Its nodes' modes and flags. Also those that all nodes of an operator share."""
+    stated = Counter[tuple[Any, ...]]()
+    for node in instance.model.graph.node:
+        defined = edits.schema_of(instance, node)
+        for one in node.attribute:
+            if defined and one.name in defined.attributes and schemas.choices(defined, one.name):
+                stated[node.op_type, one.name, one.s, one.i] += 1
+    return ((*key, count) for key, count in stated.items())
+
+
+def _key(instance: Instance) -> bytes:
+    rest = instance.sizes, instance.shapes, instance.given
+    return instance.model.SerializeToString() + repr(rest).encode()
 
 
 def as_test(found: Difference, name: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from onnxhone import ops
-from onnxhone._check.search.choices import held
-from onnxhone._check.search.instance import Feeds, Instance, all_nodes, numpy_type
+from onnxhone._check.search.choices import LONG, held
+from onnxhone._check.search.instance import Feeds, Instance, all_nodes
 
 _PLAIN = (0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 2, -3, 7, 1e-3, 20, -20)
 _LARGE = (200, -200, 1e5, -1e5, 2**24 + 1, 1e-6)
@@ -28,6 +28,7 @@ def bindings(instance: Instance, assumes: Collection[str]) -> Iterator[dict[str,
     edges = [1, *([] if "non_empty" in assumes else [0])]
     found = [dict.fromkeys(sizes, size) for size in edges]
     found.append({name: size + 1 + i % 2 for i, (name, size) in enumerate(sizes.items())})
+    found += [{**sizes, name: LONG} for name in list(sizes)[-2:]]
     found += [{**sizes, name: size} for size in (*edges, *past[-2:]) for name in list(sizes)[:3]]
     for index, binding in enumerate(found):
         elements = sum(map(math.prod, instance.input_shapes(binding).values()))
@@ -39,9 +40,7 @@ class EdgeValues:
     def __init__(self, instance: Instance, assumes: Collection[str]) -> None:
         self._instance, self._assumes = instance, assumes
         self._random = np.random.default_rng(0)
-        self._types = {
-            v.name: np.dtype(numpy_type(v.type.tensor_type.elem_type)) for v in instance.inputs
-        }
+        self._types = instance.input_types
         small = (a for a in instance.constants.values() if a.dtype.kind in "iuf" and a.size <= 4)
         own = [number for array in small for number in array.ravel().tolist()]
         nodes = list(all_nodes(instance.model.graph))
@@ -85,6 +84,7 @@ class EdgeValues:
 
         yield made(mild)
         yield made(lambda name, shape: mild(name, shape, positive=True))
+        yield made(lambda name, shape: np.zeros(shape, self._types[name]))
         for share in (1, 0.3, 1, 0.1, 1, 0.5)[: 6 if thorough else 1]:
             yield made(lambda name, shape, share=share: mixed(name, shape, share))
         names = list(shapes)
@@ -109,6 +109,8 @@ class EdgeValues:
             numbers += [*_LARGE, limits.max, limits.min, limits.max // 2 + 2]
             numbers = [n for n in numbers if abs(n) < 2**31 or not self._through_doubles]
             return np.unique(held(numbers, dtype))
+        if "small_scores" in assumes:
+            return np.unique(held([number for number in numbers if abs(number) <= 7], dtype))
         bounded = "finite" in assumes or "no_overflow" in assumes
         if bounded or dtype.itemsize < 4:  # The runtime hides some of float16's overflows.
             numbers = [number for number in numbers if abs(number) <= 20]

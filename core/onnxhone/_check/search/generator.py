@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 
 from onnxhone import ops
+from onnxhone._check.search import schemas
 from onnxhone._check.search.choices import Choices, Shape, held
 from onnxhone._check.search.instance import Instance, dimensions, numpy_type
-from onnxhone._check.search.strategies import CAST_TYPES, RANKS, Data, operands_for
+from onnxhone._check.search.strategies import CAST_TYPES, Data, first_shape, operands_for
 from onnxhone._model.io.tensors import Array
 from onnxhone._model.io.validation import NEWEST, schema
 from onnxhone._model.operators import signatures
@@ -29,18 +30,8 @@ from onnxhone._rewrite.patterns.expressions import (
 from onnxhone._rewrite.patterns.extractors import Extractor
 
 _T = onnx.TensorProto
-TYPES = (
-    *[_T.FLOAT] * 9,
-    _T.FLOAT16,
-    _T.DOUBLE,
-    _T.INT32,
-    _T.INT64,
-    _T.INT64,
-    _T.BOOL,
-    _T.UINT8,
-    _T.INT8,
-)
-OPSETS = (11, 13, 18, 18, 18, 23)
+_TYPES = (*[_T.FLOAT] * 14, _T.INT64, *schemas.TYPES)
+_OPSETS = (schemas.LOWEST_OPSET, 9, 11, 13, 13, 18, 18, 18, 18, 19, 21, 23)
 _WEIGHTED = ops.CONVOLUTIONS | ops.NORMALIZATIONS
 _FREE = object()  # In the place of an operand that the pattern leaves open.
 _MISFITS = (
@@ -64,27 +55,34 @@ class _Value(NamedTuple):
 
 
 def generate(outputs: Sequence[Any], rng: Choices, min_opset: int) -> Instance | None:
-    rng.side = rng.choice([None, None, 2, 2, 3])
-    opsets = [n for n in OPSETS if min_opset <= n <= NEWEST[""]] or [min_opset]
+    rng.side = rng.choice([None, None, None, 2, 2, 3])
+    opsets = [n for n in _OPSETS if min_opset <= n <= NEWEST[""]] or [min_opset]
     maker = _Draft(rng, rng.choice(opsets))
+    if rng.chance(0.25):  # A reader, so that the result is no output. The code may ask for one.
+        named = [word for word in rng.words if word in ops.ELEMENTWISE | ops.MOVING | ops.PRODUCTS]
+        outputs = [_applied(rng.choice(named or ["Identity"]), expr) for expr in outputs]
     try:
         results = [maker.value(expr, maker.dtype, None).name for expr in outputs]
     except (MisfitError, *_MISFITS):
         return None
     finally:
-        rng.side = None
+        rng.side, rng.wanted = None, {}
     return maker.instance(results)
 
 
 def any_node(operators: Sequence[str], rng: Choices) -> list[Any]:
     """As a left side: one of these operators, on any operands."""
-    domain, op_type = operator_key(rng.choice(operators))
-    return [Output(Application(op_type, domain, [_FREE], {REST: None}, 0, ""), 0)]
+    return [_applied(rng.operator(operators), _FREE)]
+
+
+def _applied(operator: str, first: Any) -> Output:
+    domain, op_type = operator_key(operator)
+    return Output(Application(op_type, domain, [first], {REST: None}, 0, ""), 0)
 
 
 class _Draft:
     def __init__(self, rng: Choices, opset: int) -> None:
-        self._rng, self._opset, self.dtype = rng, opset, rng.choice(TYPES)
+        self._rng, self._opset, self.dtype = rng, opset, rng.choice(_TYPES)
         self._graph, self._numbers = onnx.GraphProto(name="g"), itertools.count()
         self._bound: dict[Any, Any] = {}
         self._arrays: dict[str, onnx.TensorProto] = {}
@@ -112,8 +110,7 @@ class _Draft:
         if isinstance(expr, Chain):
             inner = expr.inner
             for _ in range(expr.least + rng.choice([0, 1, 1, 2])):
-                name = rng.choice(sorted(expr.step.operators))
-                inner = Output(Application(name, "", [inner], {REST: None}, 0, ""), 0)
+                inner = _applied(rng.operator(expr.step.operators), inner)
             return self.value(inner, dtype, shape, constant)
         if isinstance(expr, Output):
             if expr.application not in self._bound:
@@ -154,7 +151,7 @@ class _Draft:
         stated.pop(REST, None)
         name = a.name
         if isinstance(a.via, Capture | Extractor):
-            name = rng.choice(sorted(a.operators))
+            name = rng.operator(a.operators)
             if isinstance(a.via, Capture):
                 name = self._bound.setdefault(a.via.key, name)
             else:
@@ -168,20 +165,20 @@ class _Draft:
             e for e in exprs for _ in range(rng.randint(1, 3) if getattr(e, "variadic", 0) else 1)
         ]
         kinds = self._types(defined, dtype)
-        if op_type in RANKS and (shape is None or len(shape) not in RANKS[op_type]):
-            shape = rng.shape(rng.choice(RANKS[op_type]))
-        shape = rng.shape() if shape is None else shape
-        if op_type == "Squeeze":
-            shape = (*shape[: (at := rng.randrange(len(shape) + 1))], 1, *shape[at:])
-        elif op_type == "ConstantOfShape" and not isinstance(exprs[0], Output):
+        shape = first_shape(op_type, rng, shape)
+        if op_type == "ConstantOfShape" and not isinstance(exprs[0], Output):
             self._bound[getattr(exprs[0], "key", None)] = self._constant(np.array(shape, np.int64))
         first = self.value(exprs[0], kinds[0], shape, 0.03) if exprs else None
         broadcasts = op_type in ops.BROADCASTING and first and first.name in self._arrays
-        drawn = operands_for(
-            signatures.newest_schema(op_type, domain) or defined,
-            rng,
-            shape if broadcasts or first is None else first.shape,
+        fixed = (
+            (key, self._bound.get(e.key) if isinstance(e, Capture) else e)
+            for key, e in stated.items()
         )
+        rng.wanted = {key: given for key, given in fixed if isinstance(given, str | int)}
+        for key in () if open_ended else defined.attributes.keys() - stated.keys():
+            rng.wanted.update((key, usual) for usual in schemas.choices(defined, key)[:1])
+        drawn = operands_for(defined, rng, shape if broadcasts or first is None else first.shape)
+        rng.wanted = {}
         if isinstance(a.via, Capture):  # Where it stands twice, the nodes are alike.
             drawn = self._bound.setdefault((a.via.key, "operands"), drawn)
         if op_type == "Cast" and rng.chance(0.5):
@@ -197,12 +194,16 @@ class _Draft:
         )
         if isinstance(a.via, Extractor) and op_type in ops.BROADCASTING and rng.chance(0.25):
             inputs.reverse()
+        is_default = {
+            k for k in defined.attributes if schemas.choices(defined, k)[:1] == [drawn.get(k)]
+        }
+        free = defined.attributes.keys() - (is_default if rng.chance(0.7) else set())
         wanted = {
             key: drawn.get(key)
             for key, attribute in defined.attributes.items()
             if attribute.required
             or key in stated
-            or open_ended
+            or (open_ended and key in free)
             or self._is_moved(op_type, key, exprs)
         }
         return self._add(defined, inputs, wanted, a.outputs, drawn)
@@ -217,11 +218,7 @@ class _Draft:
         """For each input, a type that it takes: that of the result, if they share one."""
         chosen: dict[str, int] = {}
         for formal in defined.inputs:
-            allowed = [
-                t
-                for t in (*TYPES, *CAST_TYPES)
-                if f"tensor({_T.DataType.Name(t).lower()})" in formal.types
-            ]
+            allowed = [t for t in schemas.TYPES if schemas.takes(formal, t)]
             shared = formal.type_str == defined.outputs[0].type_str
             wish = dtype if shared else self.dtype
             if defined.name.startswith("Cast") and self._rng.chance(0.6):

@@ -11,12 +11,16 @@ import numpy as np
 import onnx
 import onnx.parser
 
+from onnxhone import ops
 from onnxhone._check.search.choices import Shape
 from onnxhone._model.io.tensors import Array
+from onnxhone._model.io.validation import schema
 
 Feeds = Mapping[str, Any]
 HEADER = '<ir_version: 10, opset_import: ["": 18]>'
 _UNKNOWN_RANK = (2, 3)
+_OF_SIZES = frozenset({"ConstantOfShape", "If", "Loop", "Range"})
+_OF_DATA = ops.ELEMENTWISE | ops.NORMALIZATIONS | ops.QUANTIZATION
 
 
 def parse(text: str) -> onnx.ModelProto:
@@ -42,7 +46,7 @@ class Instance:
     sizes: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     given: dict[str, Any] = field(default_factory=dict)
-    title: str = ""  # How it differs from its example, if that has a name.
+    title: str = ""  # How it differs from the instance that it was made of, if that has a name.
 
     @classmethod
     def of(cls, model: onnx.ModelProto, feeds: Feeds | None = None) -> "Instance":
@@ -92,6 +96,30 @@ class Instance:
     def constants(self) -> dict[str, Array]:
         return {t.name: onnx.numpy_helper.to_array(t) for t in self.model.graph.initializer}
 
+    @functools.cached_property
+    def data_constants(self) -> set[str]:
+        """As against those that decide a shape or a place, such as axes, indices and scales."""
+        versions = {entry.domain: entry.version for entry in self.model.opset_import}
+        graph, deciding = self.model.graph, set[str]()
+        for node in reversed(graph.node):
+            defined = schema(node.op_type, node.domain, versions.get(node.domain, 1))
+            if node.op_type in _OF_SIZES or (deciding & {*node.output} and node.op_type != "Shape"):
+                deciding.update(node.input)
+            elif defined and node.op_type not in _OF_DATA:
+                others = zip(defined.inputs[1:], node.input[1:])
+                deciding.update(n for f, n in others if f.type_str != defined.inputs[0].type_str)
+            elif not defined:
+                deciding.update(
+                    n
+                    for n in node.input
+                    if n in self.constants and self.constants[n].dtype.kind != "f"
+                )
+        return self.constants.keys() - deciding - {value.name for value in graph.input}
+
+    @property
+    def input_types(self) -> dict[str, np.dtype[Any]]:
+        return {v.name: np.dtype(numpy_type(v.type.tensor_type.elem_type)) for v in self.inputs}
+
     def input_shapes(self, sizes: Mapping[str, int] | None = None) -> dict[str, Shape]:
         sizes = self.sizes if sizes is None else sizes
         return {
@@ -108,14 +136,37 @@ class Instance:
                 kind = value.type.tensor_type.elem_type
                 value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shapes[value.name]))
         try:
-            return onnx.shape_inference.infer_shapes(fixed, strict_mode=strict, data_prop=True)
+            return onnx.shape_inference.infer_shapes(fixed, strict, strict, data_prop=True)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             return None
 
     @functools.cached_property
+    def is_valid(self) -> bool:
+        """As far as ONNX's checker and inference can tell."""
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version = self.model.ir_version
+        context.opset_imports = {one.domain: one.version for one in self.model.opset_import}
+        try:
+            for node in self.model.graph.node:
+                if all(attribute.type != attribute.GRAPH for attribute in node.attribute):
+                    onnx.checker.check_node(node, context)
+        except onnx.checker.ValidationError:
+            return False
+        return self._strictly_inferred is not None
+
+    @functools.cached_property
+    def _strictly_inferred(self) -> onnx.ModelProto | None:
+        return self.inferred(self.sizes, strict=True)
+
+    def forget(self) -> None:
+        """After a change of the model."""
+        for name in ("constants", "data_constants", "is_valid", "_strictly_inferred", "types"):
+            vars(self).pop(name, None)
+
+    @functools.cached_property
     def types(self) -> dict[str, tuple[int, Sequence[int | None] | None]]:
         """The element type and shape of each value that ONNX can infer, at `sizes`."""
-        graph = (self.inferred(self.sizes) or self.model).graph
+        graph = (self._strictly_inferred or self.inferred(self.sizes) or self.model).graph
         found: dict[str, Any] = {t.name: (t.data_type, tuple(t.dims)) for t in graph.initializer}
         for value in (*graph.input, *graph.value_info, *graph.output):
             tensor = value.type.tensor_type

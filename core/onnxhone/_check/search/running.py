@@ -1,19 +1,18 @@
-"""Running a small model safely, on inputs that may end a process."""
+"""Running a small model, around the cases in which ONNX Runtime gives no sound answer."""
 
-import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxhone._check.running.runner import CannotRunError, Feeds, NoKernelError
+from onnxhone._check.search import sessions
 from onnxhone._check.search.instance import all_nodes
-from onnxhone._errors import Error
 from onnxhone._model.operators.custom import operator_key
-from onnxhone._target.backends.runtime import import_runtime, open_reference
+from onnxhone._target.backends.runtime import import_runtime
 
 # For "domain::Op", a function from arrays, and attributes as keywords, to an array or several.
 Reference = Mapping[str, Callable[..., Any]]
@@ -21,38 +20,42 @@ _NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM
 _NEEDS_ELEMENTS |= {"ConcatFromSequence"}  # It lets an empty part of any shape pass.
 
 
-def runner(model: onnx.ModelProto, reference: Reference | None = None) -> Callable[[Feeds], Any]:
-    """In ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`.
+class Session:
+    """A model in ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`."""
 
-    A search runs thousands of tiny models, so they stay in this process.
-    """
-    custom = {(node.domain, node.op_type) for node in all_nodes(model.graph) if node.domain}
-    if reference and not custom.isdisjoint(map(operator_key, reference)):
-        with _failing(engine := "onnx's evaluator", "load"):
-            opened = _evaluator(model, reference)
-    elif custom - {(f.domain, f.name) for f in model.functions} <= _registered():
-        with _failing(engine := "ONNX Runtime", "load"):
-            opened = open_reference(_untrapped(model).SerializeToString())
-    else:
-        raise NoKernelError("ONNX Runtime does not know one of its operators")
-    names = [value.name for value in model.graph.input]
+    def __init__(self, model: onnx.ModelProto, reference: Reference | None = None) -> None:
+        custom = {(node.domain, node.op_type) for node in all_nodes(model.graph) if node.domain}
+        self._names, self._ahead = {value.name for value in model.graph.input}, dict[int, Any]()
+        self._run: Callable[[Sequence[Feeds]], list[Any]]
+        if reference and not custom.isdisjoint(map(operator_key, reference)):
+            self._run = _evaluator(model, reference)
+        elif custom - {(f.domain, f.name) for f in model.functions} <= _registered():
+            self._run = functools.partial(sessions.run, _untrapped(model).SerializeToString())
+        else:
+            raise NoKernelError("ONNX Runtime does not know one of its operators")
 
-    @_failing(engine, "run")
-    def run(feeds: Feeds) -> Any:
-        return opened({name: feeds[name] for name in names if name in feeds})
+    def load(self) -> "Session":
+        self._run([])
+        return self
 
-    return run
+    def run_ahead(self, sets: Sequence[Feeds]) -> None:
+        """Many at once take less time. A call with one of them then has its answer."""
+        try:
+            results = self._run(
+                [{k: v for k, v in feeds.items() if k in self._names} for feeds in sets]
+            )
+        except CannotRunError as error:
+            results = [error] * len(sets)
+        self._ahead = {id(feeds): (feeds, result) for feeds, result in zip(sets, results)}
 
-
-@contextlib.contextmanager
-def _failing(engine: str, verb: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:  # Engines' errors share no narrower base.
-        kind = NoKernelError if type(error).__name__ == "NotImplemented" else CannotRunError
-        raise kind(f"{engine} cannot {verb} it", " ".join(str(error).split())[:500]) from error
+    def __call__(self, feeds: Feeds) -> Any:
+        kept = self._ahead
+        if id(feeds) not in kept:
+            self.run_ahead([feeds])
+        (_, result), self._ahead = self._ahead[id(feeds)], kept
+        if isinstance(result, CannotRunError):
+            raise result.with_traceback(None)
+        return result
 
 
 @functools.cache
@@ -70,10 +73,14 @@ def with_inner_values(model: onnx.ModelProto) -> onnx.ModelProto:
     return opened
 
 
+def has_fragile_kernel(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in _NEEDS_ELEMENTS for node in all_nodes(model.graph))
+
+
 def may_crash(inferred: onnx.ModelProto) -> bool:
     """Whether a kernel that ends the process on an empty tensor may get one."""
     graph = inferred.graph
-    if all(node.op_type not in _NEEDS_ELEMENTS for node in all_nodes(graph)):
+    if not has_fragile_kernel(inferred):
         return False
     shapes = (value.type.tensor_type.shape for value in (*graph.input, *graph.value_info))
     empty = any(d.HasField("dim_value") and not d.dim_value for s in shapes for d in s.dim)
@@ -120,7 +127,19 @@ def _evaluator(model: onnx.ModelProto, reference: Reference) -> Any:
             return tuple(results) if isinstance(results, tuple | list) else (np.asarray(results),)
 
         domain, op_type = operator_key(name)
-        return type(op_type, (OpRun,), {"op_domain": domain, "_run": run})
+        # Without a schema of its own, it would get that of the standard operator of its name.
+        return type(op_type, (OpRun,), {"op_domain": domain, "op_schema": None, "_run": run})
 
-    evaluator = ReferenceEvaluator(model, new_ops=[operator(*item) for item in reference.items()])
-    return np.errstate(all="ignore")(lambda feeds: evaluator.run(None, feeds))
+    def attempt(verb: str, function: Callable[..., Any], *given: Any, **settings: Any) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return function(*given, **settings)
+        except Exception as error:  # Its errors share no narrower base.
+            return sessions.failure("onnx's evaluator", verb, type(error).__name__, str(error))
+
+    opened = attempt(
+        "load", ReferenceEvaluator, model, new_ops=[operator(*i) for i in reference.items()]
+    )
+    if isinstance(opened, CannotRunError):
+        raise opened
+    return lambda sets: [attempt("run", opened.run, None, feeds) for feeds in sets]

@@ -1,39 +1,54 @@
 """Operands and attributes that an operator could have, given the shape of its first input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from onnxhone import ops
+from onnxhone._check.search import schemas
 from onnxhone._check.search.choices import Choices, Shape
+from onnxhone._model.operators import signatures
 from onnxhone._model.operators.call import Table
 
 _T = onnx.TensorProto
-CAST_TYPES = (
-    _T.FLOAT,
-    _T.FLOAT,
-    _T.FLOAT16,
-    _T.DOUBLE,
-    _T.INT32,
-    _T.INT64,
-    _T.BOOL,
-    _T.INT8,
-    _T.UINT8,
-)
+CAST_TYPES = (_T.FLOAT, _T.FLOAT, _T.INT64, *schemas.TYPES)
 _END = 2**63 - 1
 # The ranks that an operator's first input usually has.
-RANKS = {
-    **dict.fromkeys((*ops.CONVOLUTIONS, *ops.POOLS, "GlobalAveragePool", "GlobalMaxPool"), (3, 4)),
-    **dict.fromkeys(("InstanceNormalization", "BatchNormalization"), (3, 4)),
-    **dict.fromkeys(("DepthToSpace", "SpaceToDepth", "Resize", "GridSample", "Attention"), (4,)),
-    **dict.fromkeys(("Range",), (0,)),
+_RANKS = {
+    **dict.fromkeys((*ops.CONVOLUTIONS, *ops.POOLS), (3, 3, 3, 4, 4, 4, 5)),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "InstanceNormalization"), (3, 4, 5)),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth", "GridSample", "Attention"), (4,)),
+    "BatchNormalization": (2, 3, 4),
     "Gemm": (2,),
-    "MatMul": (1, 2, 2, 2, 3, 3),
+    "MatMul": (1, 2, 2, 2, 3, 3, 4, 5),
+    "Range": (0,),
+    "Resize": (3, 4, 4),
     "Trilu": (2, 3),
 }
+
+
+def first_shape(op_type: str, rng: Choices, wished: Shape | None) -> Shape:
+    """One for an operator's first input, as near as may be to what its reader wishes for."""
+    ranks = _RANKS.get(op_type)
+    fits = wished is not None and (ranks is None or len(wished) in ranks)
+    shape = (
+        wished if wished is not None and fits else rng.shape(rng.choice(ranks) if ranks else None)
+    )
+    block = rng.choice([1, 2, 2, 3])
+    if op_type == "Squeeze":
+        return (*shape[: (at := rng.randrange(len(shape) + 1))], 1, *shape[at:])
+    if op_type == "DepthToSpace":
+        return (
+            min(shape[0], 2),
+            block * block * rng.choice([1, 2]),
+            *np.minimum(shape[2:], 2).tolist(),
+        )
+    if op_type == "SpaceToDepth":
+        return (*shape[:2], *(block * min(size, 2) for size in shape[2:]))
+    return shape
 
 
 class Data(NamedTuple):
@@ -52,21 +67,28 @@ def operands_for(defined: onnx.defs.OpSchema, rng: Choices, shape: Shape) -> Ope
     found: Operands = {}
     for name, attribute in defined.attributes.items():
         default = attribute.default_value
-        if name == "axis":
+        if values := schemas.choices(defined, name):
+            found[name] = rng.pick(name, values[:1] if name == "training_mode" else values)
+        elif name == "axis":
             found[name] = rng.axis(len(shape))
         elif attribute.type == attribute.type.FLOAT:
             number = rng.number() if rng.chance(0.7) or not default.type else default.f
             found[name] = float(number if math.isfinite(number) else 1)
-        elif default.type == default.INT and default.i in (0, 1) and name not in _NO_FLAGS:
-            found[name] = default.i ^ rng.chance(0.3)
+        elif name in rng.wanted and attribute.type == attribute.type.INT:
+            is_type = name.endswith(("type", "precision"))
+            found[name] = rng.choice([_T.DOUBLE, _T.FLOAT]) if is_type else default.i + 1
     if "epsilon" in found:
         found["epsilon"] = rng.choice([1e-5, 1e-5, 0.25, 1e-12])
-    if defined.name in strategy:
-        return found | strategy[defined.name](rng, shape)
-    return found | {formal.name: Data(rng.broadcastable(shape)) for formal in defined.inputs[1:]}
-
-
-_NO_FLAGS = ("group", "stash_type", "training_mode", "batch_dims", "saturate", "block_size")
+    if defined.name not in strategy or defined.domain:
+        formals = (signatures.newest_schema(defined.name, defined.domain) or defined).inputs[1:]
+        return found | {formal.name: Data(rng.broadcastable(shape)) for formal in formals}
+    before, rng.wanted = rng.wanted, found | rng.wanted  # A strategy's sizes follow from these.
+    try:
+        drawn = strategy[defined.name](rng, shape)
+    finally:
+        rng.wanted = before
+    is_number = {name for name in found if isinstance(drawn.get(name), Data)}  # In an old opset.
+    return found | {name: given for name, given in drawn.items() if name not in is_number}
 
 
 @strategy("Transpose")
@@ -97,7 +119,7 @@ def _reshape(rng: Choices, shape: Shape) -> Operands:
     ]
     if target and rng.chance(0.5):
         copied[rng.randrange(len(target))] = -1
-    return {"shape": copied, "allowzero": int(0 not in copied and rng.chance(0.2))}
+    return {"shape": target if rng.wanted.get("allowzero") else copied}
 
 
 @strategy("Squeeze")
@@ -125,13 +147,13 @@ def _expand(rng: Choices, shape: Shape) -> Operands:
 
 @strategy("Tile")
 def _tile(rng: Choices, shape: Shape) -> Operands:
-    return {"repeats": [rng.choice([1, 1, 2]) for _ in shape]}
+    return {"repeats": [rng.choice([1, 1, 1, 2, 2, 3]) for _ in shape]}
 
 
 @strategy("Slice")
 def _slice(rng: Choices, shape: Shape) -> Operands:
     axes = rng.axes(len(shape))
-    steps = [rng.choice([1, 1, 1, 1, 1, 2, -1]) for _ in axes]
+    steps = [rng.choice([1, 1, 1, 1, 1, 1, 2, 2, 3, -1, -2]) for _ in axes]
 
     def bound(axis: int, usual: int) -> int:
         kind = rng.random()
@@ -149,7 +171,19 @@ def _indices(rng: Choices, size: int, shape: Shape) -> Any:
     return np.array(sorted(picks) if rng.chance(0.5) else picks, np.int64).reshape(shape)
 
 
-@strategy("Gather", "GatherElements")
+@strategy("GatherElements", "ScatterElements", "Scatter")
+def _elements(rng: Choices, shape: Shape) -> Operands:
+    """No element is picked twice, as a plain scatter demands."""
+    axis = rng.axis(len(shape))
+    picks = [size if rng.chance(0.7) else rng.randint(min(size, 1), size) for size in shape]
+    line = np.array(rng.sample(range(shape[axis]), picks[axis]), np.int64)
+    line = line.reshape([-1 if a == axis % len(shape) else 1 for a in range(len(shape))])
+    turned = (line + np.indices(picks).sum(0) - np.indices(picks)[axis]) % max(shape[axis], 1)
+    indices = turned - shape[axis] * rng.chance(0.3)
+    return {"axis": axis, "indices": indices, "updates": Data(tuple(picks))}
+
+
+@strategy("Gather")
 def _gather(rng: Choices, shape: Shape) -> Operands:
     axis = rng.axis(len(shape))
     picks = rng.choice([(), (), (1,), (2,), rng.shape(2), shape])
@@ -160,15 +194,13 @@ def _gather(rng: Choices, shape: Shape) -> Operands:
 def _tuples(rng: Choices, shape: Shape) -> Operands:
     depth = rng.randint(1, len(shape))
     every = list(np.ndindex(shape[:depth]))
-    chosen = rng.sample(every, rng.randint(1, len(every)))
+    chosen = rng.sample(every, rng.choice([len(every), rng.randint(1, len(every))]))
     indices = np.array(sorted(chosen) if rng.chance(0.6) else chosen, np.int64)
     indices -= np.array(shape[:depth]) * rng.chance(0.2)
-    reduction = rng.choice(["none", "none", "none", "add"])
-    return {
-        "indices": indices,
-        "updates": Data((len(chosen), *shape[depth:])),
-        "reduction": reduction,
-    }
+    found = {"indices": indices, "updates": Data((len(chosen), *shape[depth:]))}
+    if "batch_dims" in rng.wanted and shape[1:]:
+        return {"indices": _indices(rng, shape[1], (shape[0], 1)), "batch_dims": 1}
+    return found
 
 
 @strategy("Concat")
@@ -189,9 +221,10 @@ def _split(rng: Choices, shape: Shape) -> Operands:
 def _pad(rng: Choices, shape: Shape) -> Operands:
     inner = 2 * rng.chance(0.5)  # Often, as before a window, the first two axes stay.
     widths = [0, 0, 0, 1, 1, 2, -1 if rng.chance(0.3) else 0]
-    pads = [rng.choice(widths) * (axis >= inner) for _ in range(2) for axis in range(len(shape))]
-    mode = rng.choice(["constant"] * 5 + ["edge", "reflect"])
-    return {"pads": pads, "constant_value": Data(()), "mode": mode}
+    axes = rng.axes(len(shape)) if "axes" in rng.wanted else None
+    padded = [axis % len(shape) for axis in axes] if axes else range(len(shape))
+    pads = [rng.choice(widths) * (axis >= inner) for _ in range(2) for axis in padded]
+    return {"pads": pads, "constant_value": Data(()), "axes": axes}
 
 
 @strategy("Clip")
@@ -207,25 +240,32 @@ def _matmul(rng: Choices, shape: Shape) -> Operands:
 
 @strategy("Gemm")
 def _gemm(rng: Choices, shape: Shape) -> Operands:
-    flips, width = [int(rng.chance(0.3)) for _ in "ab"], rng.size()
+    flips, width = [rng.wanted["transA"], rng.wanted["transB"]], rng.size()
     rows, depth = shape[:: -1 if flips[0] else 1]
     factors = {name: rng.choice([1.0, 1.0, 1.0, 2.0, 0.5]) for name in ("alpha", "beta")}
-    b, c = (depth, width)[:: -1 if flips[1] else 1], rng.choice([(width,), (rows, width), ()])
-    return {"transA": flips[0], "transB": flips[1], "B": Data(b), "C": Data(c), **factors}
+    b, c = (depth, width)[:: -1 if flips[1] else 1], rng.broadcastable((rows, width))[-2:]
+    return {"B": Data(b), "C": Data(c), **factors}
 
 
 def _window(rng: Choices, shape: Shape) -> Operands:
     def each(*choices: int) -> list[int]:
         return [rng.choice(choices) for _ in shape[2:]]
 
-    kernel = [min(max(size, 1), wanted) for size, wanted in zip(shape[2:], each(1, 2, 2))]
-    found = {"kernel_shape": kernel, "strides": each(1, 1, 1, 2), "dilations": each(1, 1, 1, 1, 2)}
-    if rng.chance(0.12):
-        return {**found, "auto_pad": rng.choice(["SAME_UPPER", "VALID"]), "dilations": each(1)}
-    return {
-        **found,
-        "pads": [min(n, k - 1) for n, k in zip(each(0, 0, 1) + each(0, 0, 1), kernel * 2)],
+    def fitting(wanted: list[int], most: Iterable[int]) -> list[int]:
+        return [min(n, max(limit, 1)) for n, limit in zip(wanted, most)]
+
+    kernel = fitting(each(1, 2, 2, 2, 3), shape[2:])
+    strides = kernel if rng.chance(0.3) else each(1, 1, 1, 2, 3)
+    reach = ((size - 1) // max(k - 1, 1) for size, k in zip(shape[2:], kernel))
+    found = {
+        "kernel_shape": kernel,
+        "strides": strides,
+        "dilations": fitting(each(1, 1, 1, 2), reach),
     }
+    if rng.wanted.get("auto_pad", "NOTSET") != "NOTSET":
+        return found | {"dilations": each(1), "pads": None}  # Runtimes differ on other dilations.
+    widths = each(0, 0, 0, 1, 1, 2) + each(0, 0, 0, 1, 1, 2)
+    return found | {"pads": [min(n, k - 1) for n, k in zip(widths, kernel * 2)]}
 
 
 strategy(*ops.POOLS)(_window)
@@ -233,8 +273,9 @@ strategy(*ops.POOLS)(_window)
 
 @strategy("Conv")
 def _conv(rng: Choices, shape: Shape) -> Operands:
-    found, group = _window(rng, shape), shape[1] if shape[1] and rng.chance(0.25) else 1
-    filters = group * rng.choice([1, 2])
+    divisors = [n for n in range(1, shape[1] + 1) if shape[1] % n == 0]
+    found, group = _window(rng, shape), rng.choice(divisors) if shape[1] and rng.chance(0.4) else 1
+    filters = group * rng.choice([1, 2, 2, rng.size()])
     weight = (filters, shape[1] // group, *found["kernel_shape"])
     return {**found, "group": group, "W": Data(weight), "B": Data((filters,))}
 
@@ -243,13 +284,21 @@ def _conv(rng: Choices, shape: Shape) -> Operands:
 def _conv_transpose(rng: Choices, shape: Shape) -> Operands:
     found = _conv(rng, shape)
     filters, _, *kernel = found["W"].shape
+    extra = [rng.randrange(stride) for stride in found["strides"]]
+    found["output_padding"] = extra if rng.chance(0.3) or "output_padding" in rng.wanted else None
+    if "pads" not in rng.wanted and ("output_shape" in rng.wanted or rng.chance(0.1)):
+        spans = zip(shape[2:], found["strides"], kernel, found["dilations"])
+        whole = ((n - 1) * s + (k - 1) * d + 1 for n, s, k, d in spans)
+        found |= {"output_shape": [max(n - rng.randrange(2), 1) for n in whole], "pads": None}
     return {**found, "W": Data((shape[1], filters // found["group"], *kernel))}
 
 
 @strategy("BatchNormalization", "InstanceNormalization")
 def _by_channel(rng: Choices, shape: Shape) -> Operands:
-    variance = np.array([rng.choice([0.25, 1, 2, 4]) for _ in range(shape[1])], np.float32)
-    return {**dict.fromkeys(("scale", "B", "input_mean"), Data(shape[1:2])), "input_var": variance}
+    each = shape[1:2] if rng.wanted.get("spatial", 1) else shape[1:]
+    variance = np.resize([rng.choice([0.25, 1, 2, 4]) for _ in range(7)], each).astype(np.float32)
+    weights = dict.fromkeys(("scale", "B", "input_mean", "mean"), Data(each))
+    return weights | {"input_var": variance, "var": variance}
 
 
 @strategy("LayerNormalization", "RMSNormalization")
@@ -278,35 +327,36 @@ def _dropout(rng: Choices, shape: Shape) -> Operands:
     return {"ratio": np.array(rng.choice([0, 0.5]), np.float32), "training_mode": np.array(False)}
 
 
-@strategy("Gelu")
-def _gelu(rng: Choices, shape: Shape) -> Operands:
-    return {"approximate": rng.choice(["none", "tanh"])}
-
-
-@strategy("BitShift")
-def _shift(rng: Choices, shape: Shape) -> Operands:
-    return {"direction": rng.choice(["LEFT", "RIGHT"]), "Y": Data(rng.broadcastable(shape))}
-
-
 @strategy("Shape")
 def _shape(rng: Choices, shape: Shape) -> Operands:
-    return {"start": rng.choice([0, 0, rng.axis(len(shape))])}
+    end = rng.axis(len(shape)) if "end" in rng.wanted or rng.chance(0.2) else None
+    return {"start": rng.choice([0, 0, rng.axis(len(shape))]), "end": end}
 
 
-@strategy("DepthToSpace", "SpaceToDepth")
-def _blocks(rng: Choices, shape: Shape) -> Operands:
-    return {"blocksize": rng.choice([1, 2]), "mode": rng.choice(["DCR", "CRD"])}
+@strategy("DepthToSpace")
+def _blocks_of_depth(rng: Choices, shape: Shape) -> Operands:
+    return {"blocksize": max(n for n in (1, 2, 3) if shape[1] % (n * n) == 0)}
+
+
+@strategy("SpaceToDepth")
+def _blocks_of_space(rng: Choices, shape: Shape) -> Operands:
+    return {"blocksize": rng.choice([n for n in (1, 2, 2, 3) if math.gcd(*shape[2:]) % n == 0])}
 
 
 @strategy("Resize")
 def _resize(rng: Choices, shape: Shape) -> Operands:
-    scales = [rng.choice([1, 1, 1, 2]) if axis > 1 else 1 for axis in range(len(shape))]
-    mapping = rng.choice(["half_pixel", "asymmetric", "align_corners"])
-    return {
-        "scales": np.array(scales, np.float32),
-        "mode": rng.choice(["nearest", "linear"]),
-        "coordinate_transformation_mode": mapping,
-    }
+    axes = list(range(2, len(shape))) if "axes" in rng.wanted else None
+    factors = [
+        rng.choice([1, 1, 2, 2, 3, 0.5, 1.5]) if a > 1 else 1 for a in axes or range(len(shape))
+    ]
+    if "sizes" in rng.wanted or rng.wanted.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        sizes = [max(int(n * factor), 1) for n, factor in zip(shape[-len(factors) :], factors)]
+        found: Operands = {"sizes": sizes, "scales": None}
+    else:
+        found = {"scales": np.array(factors, np.float32), "sizes": None}
+    crops = "crop" in rng.wanted.get("coordinate_transformation_mode", "") or "roi" in rng.wanted
+    roi = np.repeat(np.array([0, 1], np.float32), len(factors)) if crops else None
+    return found | {"axes": axes, "roi": roi}
 
 
 @strategy("Range")

@@ -1,8 +1,8 @@
 """Running a model and its rewritten form, and telling a difference from rounding."""
 
+import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,16 +10,31 @@ import numpy as np
 import onnx
 
 from onnxhone import ops
+from onnxhone._check.running.processes import Symptom
 from onnxhone._check.running.runner import CannotRunError, NoKernelError
 from onnxhone._check.search import edge_values
 from onnxhone._check.search.instance import Feeds, Instance, all_nodes
-from onnxhone._check.search.running import Reference, may_crash, runner, with_inner_values
+from onnxhone._check.search.running import (
+    Reference,
+    Session,
+    has_fragile_kernel,
+    may_crash,
+    with_inner_values,
+)
 
 _T = onnx.TensorProto
 _TOLERANCE = {_T.BFLOAT16: 1e-1, _T.FLOAT16: 1e-2, _T.FLOAT: 2e-5, _T.DOUBLE: 1e-7}
 _NEGLIGIBLE = 1e-7
 _MARGIN = 8
 _PLAIN_TO_SEE = {"rtol": 1e-2, "atol": 1e-4, "equal_nan": True}
+_HINTS: list[tuple[Callable[[Any], Any], str]] = [
+    (np.isnan, 'it takes a NaN among the inputs, which assumes="no_nan" rules out'),
+    (np.isinf, 'it takes an infinite input, which assumes="finite" rules out'),
+    (
+        lambda x: np.abs(x.astype(float)) > 1e18,
+        'it takes an overflow, which assumes="no_overflow" rules out',
+    ),
+]
 
 
 class Tolerance(NamedTuple):
@@ -38,54 +53,84 @@ class Difference(NamedTuple):
 
 
 class Trial:
-    """`result` is the rewritten model, or what went wrong in making it."""
+    """`original` and `result` are the models as they run. `result` may be what went wrong instead."""
 
     def __init__(
         self,
         instance: Instance,
+        original: onnx.ModelProto,
         result: onnx.ModelProto | str,
         assumes: Collection[str] = (),
         tolerance: Tolerance = Tolerance(),  # noqa: B008
         reference: Reference | None = None,
     ) -> None:
         self.instance, self.result, self._assumes = instance, result, assumes
-        self._tolerance, self._reference = tolerance, reference
-        self._before = runner(instance.model, reference)
+        self._original, self._tolerance, self._reference = original, tolerance, reference
+        self._before = Session(original, reference).load()
         self.ran: list[Mapping[str, int]] = []  # The values of the named sizes at which it did.
+        self.lacks_kernel = False  # That is for a backend to say.
 
-    def difference(self) -> Difference | None:
-        """A titled variant differs in its graph, so it gets only the ordinary inputs."""
+    def difference(self, is_thorough: bool = True) -> Difference | None:
         inputs, faint = edge_values.EdgeValues(self.instance, self._assumes), None
         for number, sizes in enumerate(edge_values.bindings(self.instance, self._assumes)):
             failures = 0
-            # The runtime lets some invalid models pass.
-            if not (valid := self.instance.inferred(sizes, strict=True)) or may_crash(valid):
-                continue
-            if not isinstance(self.result, str):
-                result = dataclasses.replace(self.instance, model=self.result).inferred(sizes)
-                if result and may_crash(result):
-                    continue
-            sets = inputs.feeds(sizes, thorough=not number)
-            for tried, feeds in enumerate(
-                itertools.islice(sets, 2) if self.instance.title else sets
-            ):
+            sets = (
+                list(inputs.feeds(sizes, is_thorough and not number))
+                if self._is_safe(sizes)
+                else []
+            )
+            with contextlib.suppress(CannotRunError):
+                self._before.run_ahead(sets)
+                if not isinstance(self.result, str):
+                    self._after.run_ahead(sets)
+            for tried, feeds in enumerate(sets):
                 try:
                     found = self.on(feeds)
-                except NoKernelError:  # That is for a backend to say.
-                    raise
+                except NoKernelError:
+                    self.lacks_kernel = True
+                    return None
                 except CannotRunError:
                     if (failures := failures + 1) > tried >= 3:
                         break
                     continue
                 self.ran += [] if sizes in self.ran else [sizes]
                 if found is not None and found.plain:
-                    return found
+                    return self._explained(found)
                 faint = faint or found
         return faint
 
-    def on(self, feeds: Feeds, floor: float = _NEGLIGIBLE) -> Difference | None:
+    def _is_safe(self, sizes: Mapping[str, int]) -> bool:
+        """The runtime lets some invalid models pass, and others end the process."""
+        valid = self.instance.inferred(sizes, strict=True)
+        if valid is None or isinstance(self.result, str):
+            return valid is not None and not may_crash(valid)
+        if not has_fragile_kernel(self.result):
+            return not may_crash(valid)
+        result = dataclasses.replace(self.instance, model=self.result).inferred(sizes)
+        return not may_crash(valid) and not (result and may_crash(result))
+
+    def _explained(self, found: Difference) -> Difference:
+        """With the kind of input that it takes to show the difference, if it takes one."""
+        for is_special, hint in _HINTS:
+            masks = {
+                n: is_special(x) for n, x in found.feeds.items() if np.asarray(x).dtype.kind == "f"
+            }
+            if any(mask.any() for mask in masks.values()):
+                tamed = {
+                    n: np.where(mask, np.ones_like(found.feeds[n]), found.feeds[n])
+                    for n, mask in masks.items()
+                }
+                plainer = None
+                with contextlib.suppress(CannotRunError):
+                    plainer = self.on({**found.feeds, **tamed})
+                if plainer is None or not plainer.plain:
+                    return found._replace(text=f"{found.text}; {hint}")
+                found = plainer
+        return found
+
+    def on(self, feeds: Feeds, floor: float | None = None) -> Difference | None:
         """Raises `CannotRunError` if the original does not run on these inputs."""
-        wanted = self._before(feeds)
+        wanted, floor = self._before(feeds), self._floor if floor is None else floor
         if isinstance(self.result, str):
             return Difference(self.instance, feeds, self.result)
         try:
@@ -93,6 +138,10 @@ class Trial:
         except NoKernelError:
             raise
         except CannotRunError as error:
+            if (
+                error.symptom is Symptom.CRASH
+            ):  # No model may do that, so it is the runtime's fault.
+                raise
             return Difference(self.instance, feeds, f"the result does not run: {error}")
         for index, (want, got) in enumerate(zip(_flat(wanted), _flat(results))):
             if want.shape != got.shape:
@@ -109,7 +158,7 @@ class Trial:
                 at = int(np.argmax(wrong))
                 text = f"element {at} of an output is {got.item(at)}, not {want.item(at)}"
                 plain = want.dtype.kind != "f" or not np.allclose(got, want, **_PLAIN_TO_SEE)  # type: ignore[arg-type]
-                return Difference(self.instance, feeds, text + self._hint(feeds), plain)
+                return Difference(self.instance, feeds, text, plain)
         return None
 
     def _is_declared(self, want: Any, got: Any) -> bool:
@@ -119,22 +168,21 @@ class Trial:
         scale = 255 if want.dtype.itemsize == 1 else np.abs(a).max(initial=1)
         return bool(np.abs(a - b).max(initial=0) <= self._tolerance.declared * scale)
 
-    def _hint(self, feeds: Feeds) -> str:
-        sizes = [
-            np.abs(x[np.isfinite(x)]).max(initial=0) for x in feeds.values() if x.dtype.kind == "f"
-        ]
-        huge = max(map(float, sizes), default=0) > 1e18
-        hint = '; if only overflow is to blame, the pattern may declare assumes="no_overflow"'
-        return hint if huge else ""
+    @functools.cached_property
+    def _floor(self) -> float:
+        """A kernel that approximates a function may be off by a little where it gives next to 0."""
+        models = [self._original, *([] if isinstance(self.result, str) else [self.result])]
+        exact = ops.MOVING | ops.AFFINE | ops.CLAMPING | _EXACT
+        return _NEGLIGIBLE * any(n.op_type not in exact for m in models for n in all_nodes(m.graph))
 
     @functools.cached_property
-    def _after(self) -> Callable[[Feeds], Any]:
+    def _after(self) -> Session:
         assert not isinstance(self.result, str)
-        return runner(self.result, self._reference)
+        return Session(self.result, self._reference)
 
     @functools.cached_property
     def _inside(self) -> Callable[[Feeds], Any]:
-        return runner(with_inner_values(self.instance.model), self._reference)
+        return Session(with_inner_values(self._original), self._reference)
 
     @functools.cached_property
     def precision(self) -> float:

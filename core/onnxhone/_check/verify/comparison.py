@@ -30,9 +30,11 @@ from onnxhone._graph.inference import Inference
 from onnxhone._graph.policy import Policy
 from onnxhone._model.io import reading, traversal
 from onnxhone._model.io.types import type_proto, type_text
+from onnxhone._model.operators.custom import operator_name
 from onnxhone._rewrite.inlining import inline
 from onnxhone._rewrite.packs.selection import Selection
 from onnxhone._rewrite.run import Run
+from onnxhone._target.passes import bodies
 from onnxhone._target.passes.pipeline import infer
 
 _MADE_UP_SECONDS = 60  # Made-up inputs are small, but may keep a Loop going for ever.
@@ -61,19 +63,18 @@ class Verifier:
         a caller that goes on to try other sizes. `limit` is the seconds for a load or a run.
         `wide_sums` is the backend's key.
         """
-        self._wide_sums = wide_sums
+        self._wide_sums, self._run = wide_sums, Run(silent=True)
         self._converts, self._progress, self._notes = converts, progress, list[str]()
         self._enlarged: list[Feeds] = []
         self._limit = limit or LONGEST
         if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
             raise Error("a tolerance is a number, and not negative")
         self._fixed = None if rtol is None and atol is None else (rtol or 0.0, atol or 0.0)
-        self._tolerances, self._original = tolerances, _runnable(original)
+        self._tolerances, self._original = tolerances, self._runnable(original)
         self._unseeded = (
             reading.copy(self._original) if random_nodes(self._original) else self._original
         )
         seed_alike(self._original, self._original)
-        self._run = Run(silent=True)
         self._inference = self._inferred(self._original)
         progress("verifying: loading the original")
         with Runner(self._original, "the original", limit=limit or LONGEST) as runner:
@@ -96,6 +97,22 @@ class Verifier:
         if not lenient:
             self._check_telling(may_be_empty or feeds is not None)
         self._noise = Noise(self._inference, self._runs)
+
+    def _runnable(self, model: ir.Model) -> ir.Model:
+        """A copy to seed and probe. ONNX Runtime refuses repeated node names, so those go."""
+        copy, seen = reading.copy(model), set[str | None]()
+        if any(random_nodes(ir.Model(f.graph, ir_version=0)) for f in copy.functions.values()):
+            inline(copy, Policy(), Run())
+        graphs = (copy.graph, *(function.graph for function in copy.functions.values()))
+        nodes = (
+            n for g in graphs for n in traversal.walk(g) if n.op_identifier() not in copy.functions
+        )
+        if any(bodies.is_foreign(operator_name(node)) for node in nodes):
+            copy = bodies.spelled_out(copy, bodies.is_foreign, self._run)
+        for node in traversal.walk(copy.graph):
+            node.name = "" if node.name in seen else node.name
+            seen.add(node.name)
+        return copy
 
     def _inferred(self, model: ir.Model) -> Inference:
         self._run.learn_operators(model, Selection())
@@ -181,7 +198,7 @@ class Verifier:
     def judge(
         self, model: ir.Model, title: str = "the optimized model", engine: Engine | None = None
     ) -> Verification:
-        model = _runnable(model)
+        model = self._runnable(model)
         if not self._converts and (fault := _interface_fault(self._original, model)) is not None:
             return Verification([fault])
         if self._unseeded is not self._original:
@@ -262,17 +279,6 @@ class Verifier:
 def _always_zero(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     tensors = (name for name, result in runs[0].items() if isinstance(result, np.ndarray))
     return [name for name in tensors if not any(results[name].any() for results in runs)]
-
-
-def _runnable(model: ir.Model) -> ir.Model:
-    """A copy to seed and probe. ONNX Runtime refuses repeated node names, so those go."""
-    copy, seen = reading.copy(model), set[str | None]()
-    if any(random_nodes(ir.Model(f.graph, ir_version=0)) for f in copy.functions.values()):
-        inline(copy, Policy(), Run())
-    for node in traversal.walk(copy.graph):
-        node.name = "" if node.name in seen else node.name
-        seen.add(node.name)
-    return copy
 
 
 def _interface_fault(original: ir.Model, model: ir.Model) -> Check | None:

@@ -19,9 +19,10 @@ Row = dict[str, Any]
 _DIED: Row = {
     "verdict": "unknown",
     "instances": 0,
-    "reason": "the process died; ONNX Runtime crashes on some invalid models",
+    "reason": "the process died",
     "assumes": (),
 }
+_CAUGHT = set[Any]()  # The mutants that this process has seen caught, in one command.
 
 
 @click.command()
@@ -29,7 +30,7 @@ _DIED: Row = {
 @options.as_json
 @click.option("--long", is_flag=True, help="Try more instances, and larger ones.")
 @click.option(
-    "--mutate", is_flag=True, help="Leave out each guard of each rule, and expect a refutation."
+    "--mutate", is_flag=True, help="Plant slips in the code, and expect each to be caught."
 )
 @click.option(
     "--jobs",
@@ -40,26 +41,40 @@ _DIED: Row = {
 )
 def prove(names: tuple[str, ...], as_json: bool, long: bool, mutate: bool, jobs: int | None) -> int:
     """Prove the named packs and patterns, or all that are installed."""
-    from onnxhone._driver.report.text import printable
+    from onnxhone._check.prove.mutation import OUTCOMES
+    from onnxhone._check.prove.proof import VERDICTS
 
-    rows = []
+    rows, verdicts = list[Row](), OUTCOMES if mutate else VERDICTS
     for row in _rows(names, long, mutate, jobs or os.cpu_count() or 1):
         rows.append(row)
-        guard = f" without the guard at {row['guard']}" if "guard" in row else ""
-        reason = row["reason"].partition("\n")[0] if mutate else row["reason"]
-        line = f"{row['verdict']:8} {row['pack']}:{row['name']}{guard}: {reason}"
-        click.echo("\n".join(map(printable, line.splitlines())), err=as_json)
+        if not mutate or "guard" not in row:
+            _show(row, as_json)
+    if mutate:  # Patterns share code, and a mutant is caught if any of them catches it.
+        best = sorted(
+            (r for r in rows if "guard" in r), key=lambda r: -OUTCOMES.index(r["verdict"])
+        )
+        mutants = {(row["file"], row["line"], row["column"], row["mutation"]): row for row in best}
+        rows = [*(row for row in rows if "guard" not in row), *map(mutants.get, sorted(mutants))]  # type: ignore[list-item]
+        for row in (row for row in rows if row["verdict"] == "survived"):
+            _show(row, as_json)
     counts = Counter(row["verdict"] for row in rows)
-    totals = ", ".join(
-        f"{counts[verdict]} {verdict}" for verdict in ("proved", "refuted", "unknown")
-    )
+    totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in verdicts)
     click.echo(json.dumps(rows, indent=1) if as_json else totals)
-    return int(counts["refuted"] < len(rows) if mutate else counts["refuted"] > 0)
+    return int(bool(counts["survived"] + counts["unknown"] if mutate else counts["refuted"]))
+
+
+def _show(row: Row, is_aside: bool) -> None:
+    from onnxhone._driver.report.text import printable
+
+    mutant = f" with {row['mutation']} at {row['guard']}" if "guard" in row else ""
+    line = f"{row['verdict']:8} {row['pack']}:{row['name']}{mutant}: {row['reason']}"
+    click.echo("\n".join(map(printable, line.splitlines())), err=is_aside)
 
 
 def _rows(names: tuple[str, ...], long: bool, mutate: bool, jobs: int) -> Iterator[Row]:
     work = functools.partial(_prove, names, long, mutate)
     entries, done = _entries(names)[1], 0
+    _CAUGHT.clear()
     if min(jobs, len(entries)) < 2:
         yield from (row for index in range(len(entries)) for row in work(index))
         return
@@ -95,19 +110,23 @@ def _entries(names: tuple[str, ...]) -> tuple[Any, list[Any]]:
 def _prove(names: tuple[str, ...], long: bool, mutate: bool, index: int) -> list[Row]:
     import gc
 
-    from onnxhone._check.prove import proof
+    from onnxhone._check.prove import mutation, proof
 
     gc.enable()  # Unlike optimizing, this makes and drops thousands of graphs.
-    (packs, entries), start = _entries(names), time.process_time()
-    given = entries[index], packs, proof.LARGE if long else proof.SMALL
-    found = list(proof.mutants(*given)) if mutate else [("", proof.Prover(*given).prove())]
-    keys = ("name", "pack", "verdict", "instances", "reason", "assumes")
-    return [
-        {key: getattr(one, key) for key in keys}
-        | (
-            {"guard": os.path.basename(place)}
-            if mutate
-            else {"seconds": round(time.process_time() - start, 2)}
+    (packs, entries), start = _entries(names), time.perf_counter()
+    entry, bounds = entries[index], proof.LARGE if long else proof.SMALL
+    if not mutate:
+        found = proof.Prover(entry, packs, bounds).prove()
+        keys = ("name", "pack", "verdict", "instances", "reason", "assumes")
+        seconds = round(time.perf_counter() - start, 2)
+        return [{key: getattr(found, key) for key in keys} | {"seconds": seconds}]
+    rows = []
+    for mutant, verdict, reason in mutation.outcomes(entry, packs, bounds, _CAUGHT):
+        _CAUGHT.update([mutant.key] * (verdict in mutation.OUTCOMES[:3]))
+        rows.append(
+            {"name": entry.name, "pack": entry.pack, "verdict": verdict}
+            | {"reason": reason.partition("\n")[0], "guard": os.path.basename(str(mutant.place))}
+            | {"file": mutant.place.file, "line": mutant.place.number, "column": mutant.column}
+            | {"mutation": mutant.text}
         )
-        for place, one in found
-    ]
+    return rows

@@ -78,7 +78,8 @@ def resolve(
     if name == "none":
         return []
     if name == "default":
-        return [(pack, entries(pack)) for pack in installed.all(whole=False) if not pack.opt_in]
+        packs = [pack for pack in installed.all(whole=False) if not pack.opt_in]
+        return [(p, [e for e in entries(p) if not getattr(e.item, "tolerance", 0)]) for p in packs]
     prefix = name.partition(":")[0]
     packs = (
         list(filter(None, [installed.get(prefix)]))

@@ -119,7 +119,15 @@ class Rule(PatternOptimization):
         where = getattr(body, "function", body).__qualname__
         if getattr(sys.modules.get(self.__module__), where, None) is self:
             return where
-        settings = ("priority", "min_opset", "quantized", "assumes", "aliases", "examples")
+        settings = (
+            "priority",
+            "min_opset",
+            "quantized",
+            "assumes",
+            "tolerance",
+            "aliases",
+            "examples",
+        )
         private = ("_only_if_smaller", "_benefit", "_call")
         state = {name: getattr(self, name) for name in (*settings, *private)}
         return Rule, (*self._source, self._name), state

@@ -1,0 +1,167 @@
+"""Small slips, planted one at a time in a pattern's code as it stands in memory."""
+
+import __future__
+
+import ast
+import contextlib
+import copy
+import functools
+import gc
+import linecache
+from collections.abc import Collection, Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from onnxhone._check.search.coverage import Line
+
+_OTHER: dict[Any, Any] = {
+    ast.Add: ast.Sub,
+    ast.Sub: ast.Add,
+    ast.Mult: ast.Add,
+    ast.Div: ast.Mult,
+    ast.FloorDiv: ast.Mult,
+    ast.Mod: ast.FloorDiv,
+    ast.And: ast.Or,
+    ast.Or: ast.And,
+    ast.BitAnd: ast.BitOr,
+    ast.BitOr: ast.BitAnd,
+    ast.Eq: ast.NotEq,
+    ast.NotEq: ast.Eq,
+    ast.Lt: ast.LtE,
+    ast.LtE: ast.Lt,
+    ast.Gt: ast.GtE,
+    ast.GtE: ast.Gt,
+    ast.In: ast.NotIn,
+    ast.NotIn: ast.In,
+    ast.Is: ast.IsNot,
+    ast.IsNot: ast.Is,
+    "min": "max",
+    "max": "min",
+    "all": "any",
+    "any": "all",
+}
+# These fields and keywords say nothing about what is true.
+_ASIDE = {"annotation", "benefit", "decorator_list", "defaults", "kw_defaults", "remedy", "returns"}
+
+
+class Mutant(NamedTuple):
+    """`lines` are those of its statement. `steps` lead from the module's tree to the changed node."""
+
+    place: Line
+    column: int
+    text: str
+    lines: range
+    steps: tuple[tuple[str, int | None], ...]
+    new: ast.AST
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.place, self.column, self.text
+
+
+@functools.cache
+def _tree(file: str) -> ast.Module:
+    return ast.parse("".join(linecache.getlines(file)))
+
+
+def mutants(codes: Collection[CodeType]) -> Iterator[Mutant]:
+    """Of the functions that have this code."""
+    for file in sorted({code.co_filename for code in codes}):
+        own = {n for code in codes if code.co_filename == file for *_, n in code.co_lines()}
+        for steps, node, statement in _nodes(_tree(file), (), None, False):
+            lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
+            for new in _changed(node) if node.lineno in own else ():
+                text = f"{_short(new)} for {_short(node)}"
+                yield Mutant(Line(file, node.lineno), node.col_offset, text, lines, steps, new)
+
+
+def _nodes(node: Any, steps: Any, statement: Any, is_inside: bool) -> Iterator[Any]:
+    """The expressions in functions, each with the way to it and its statement."""
+    statement = node if isinstance(node, ast.stmt) else statement
+    called = getattr(getattr(node, "func", None), "id", "")
+    is_rounding = called == "require" and any(word.arg == "rounding" for word in node.keywords)
+    if (
+        called == "prefer"
+        or is_rounding
+        or isinstance(node, ast.Assert | ast.JoinedStr | ast.Raise)
+    ):
+        return
+    if is_inside and isinstance(node, ast.expr | ast.AugAssign):
+        yield steps, node, statement
+    is_inside = is_inside or isinstance(node, ast.FunctionDef | ast.Lambda)
+    for name, held in ast.iter_fields(node):
+        for index, child in enumerate(held) if isinstance(held, list) else [(None, held)]:
+            if isinstance(child, ast.AST) and not _ASIDE & {name, getattr(child, "arg", "")}:
+                yield from _nodes(child, (*steps, (name, index)), statement, is_inside)
+
+
+def _changed(node: Any) -> Iterator[Any]:
+    def but(**fields: Any) -> Any:
+        vars(made := copy.copy(node)).update(fields)
+        return made
+
+    if type(getattr(node, "op", None)) in _OTHER:
+        yield but(op=_OTHER[type(node.op)]())
+    elif isinstance(node, ast.UnaryOp) and not isinstance(node.operand, ast.Constant):
+        yield node.operand
+    elif isinstance(node, ast.Compare):
+        for index, old in enumerate(node.ops):
+            yield but(ops=[*node.ops[:index], _OTHER[type(old)](), *node.ops[index + 1 :]])
+    elif isinstance(node, ast.Constant) and isinstance(node.value, int | float):
+        yield but(value=not node.value if isinstance(node.value, bool) else node.value + 1)
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        if node.func.id == "require":
+            yield but(args=[ast.copy_location(ast.Constant(True), node), *node.args[1:]])
+        elif node.func.id in _OTHER:
+            yield but(func=ast.copy_location(ast.Name(_OTHER[node.func.id], ast.Load()), node))
+
+
+def _short(node: Any) -> str:
+    is_guard = getattr(getattr(node, "func", None), "id", "") == "require"
+    text = ast.unparse(node.args[0] if is_guard else node)
+    return f"`{text if len(text) < 70 else text[:66] + ' ...'}`"
+
+
+@contextlib.contextmanager
+def planted(mutant: Mutant, functions: Collection[FunctionType]) -> Iterator[None]:
+    """Meanwhile, those of the `functions` that hold its place run the mutant's code."""
+    file, (_, index) = mutant.place.file, mutant.steps[0]
+    module = ast.Module([_replaced(_tree(file).body[index or 0], mutant.steps[1:], mutant.new)], [])
+    compiled = compile(
+        module, file, "exec", __future__.annotations.compiler_flag, dont_inherit=True
+    )
+    codes: dict[Any, list[CodeType]] = {}
+    for code in _nested(compiled):
+        codes.setdefault(_identity(code), []).append(code)
+    before = {f: f.__code__ for f in functions if len(codes.get(_identity(f.__code__), ())) == 1}
+    try:
+        for function, old in before.items():
+            (function.__code__,) = codes[_identity(old)]
+        yield
+    finally:
+        for function, old in before.items():
+            function.__code__ = old
+
+
+def live_functions(files: Collection[str]) -> list[FunctionType]:
+    every = (thing for thing in gc.get_objects() if type(thing) is FunctionType)
+    return [function for function in every if function.__code__.co_filename in files]
+
+
+def _replaced(node: Any, steps: Any, new: ast.AST) -> Any:
+    if not steps:
+        return new
+    (name, index), made = steps[0], copy.copy(node)
+    held = getattr(node, name)
+    inner = _replaced(held if index is None else held[index], steps[1:], new)
+    setattr(made, name, inner if index is None else [*held[:index], inner, *held[index + 1 :]])
+    return made
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for inner in (one for one in code.co_consts if isinstance(one, CodeType)):
+        yield from (inner, *_nested(inner))
+
+
+def _identity(code: CodeType) -> tuple[Any, ...]:
+    return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars
