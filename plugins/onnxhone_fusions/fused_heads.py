@@ -105,7 +105,7 @@ class QueryScale(PatternOptimization):
 
     roots = ("Attention",)
     examples = examples.QUERY
-    assumes = "no_overflow"
+    assumes = "finite"
     priority = Priority.FINISH
     min_opset = 23
 

@@ -67,6 +67,7 @@ def norm_scale(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Tensor, perm
 @_fusion(
     lambda f, x, w, c, d, b=None: ((n := f(x, w, b)) * c, n * d),
     name="SharedNormScales",
+    assumes="no_overflow",
     examples=examples.SHARED,
 )
 def shared_norm_scales(g: Graph, f: _Norm, x: Narrow, w: Tensor, b: Any, c: Any, d: Any) -> Any:
@@ -111,6 +112,7 @@ def norm_between_reshapes(
     lambda x, w, b, p, q, epsilon: op.Transpose(
         op.InstanceNormalization(op.Transpose(x, perm=p), w, b, epsilon=epsilon), perm=q
     ),
+    assumes="no_overflow",
     examples=examples.TRANSPOSED,
 )
 def instance_norm_between_transposes(

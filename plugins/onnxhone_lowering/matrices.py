@@ -12,7 +12,8 @@ from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, lowering
 @lowering(
     lambda a, b, alpha, beta, turn_a, turn_b, c=None: op.Gemm(
         a, b, c, alpha=alpha, beta=beta, transA=turn_a, transB=turn_b
-    )
+    ),
+    assumes="no_overflow",
 )
 def lower_gemm(
     a: Tensor, b: Tensor, c: Tensor | None, alpha: Any, beta: Any, turn_a: Any, turn_b: Any

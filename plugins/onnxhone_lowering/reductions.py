@@ -36,7 +36,7 @@ def lower_sum_of_powers(f: Annotated[Op, one_of(_SUMS)], x: Real) -> Any:
     return cast(last(total), wide, x.dtype)
 
 
-@lowering(lambda f, x: f(x), assumes="no_nan")
+@lowering(lambda f, x: f(x), assumes=("no_nan", "no_overflow"))
 def lower_log_sum_exp(f: Annotated[Op, one_of("ReduceLogSumExp")], x: Real) -> Any:
     """ReduceLogSumExp(x) = Log(ReduceSum(Exp(x - m))) + m, for a finite m near the largest"""
     axes, dtype = _axes(f), widened(x.dtype)
@@ -125,7 +125,7 @@ def lower_cum_sum_by_shifts(
     return y
 
 
-@lowering(_running_sum, min_opset=11, benefit=LAST_RESORT)
+@lowering(_running_sum, min_opset=11, benefit=LAST_RESORT, assumes="no_overflow")
 def lower_cum_sum_by_mask(g: Graph, x: Tensor, along: Tensor, exclusive: Any, reverse: Any) -> Any:
     """CumSum(x) = ReduceSum(Where(a triangle, x, 0))"""
     small = x.dtype.is_floating_point() or analysis.range_of(g, x).within(g.get_option(EXACT_SUM))

@@ -76,7 +76,7 @@ def lower_multi_head_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
     if padding is not None:
         filler = g.get_attribute(node, "mask_filter_value", -10000.0)
         scores = scores + _hiding(_padded(g, padding, g.get_shape(query)[0], total), dtype, filler)
-    if g.get_attribute(node, "unidirectional"):
+    if g.get_attribute(node, "unidirectional") == 1:
         require(
             g.get_shape(given[1] if is_cross else inputs[1])[1] == length, "its keys are others"
         )
@@ -109,6 +109,7 @@ def lower_projecting_attention(g: Builder, node: ir.Node, x: Any, w: Any, *rest:
     packed, padding, past, bias = filled(rest, 4)
     stated, sizes = g.get_attributes(node), () if padding is None else g.get_shape(padding)
     require(sizes[1:] != (1,), "its mask has one column, which the kernel ignores")
+    require(len(sizes) != 1 or sizes[0] == g.get_shape(x)[0], "its mask may hold both ends")
     is_plain = not stated.pop("do_rotary", 0) and not stated.pop("past_present_share_buffer", 0)
     require(is_plain, "it rotates, or shares a buffer")
     stated.pop("rotary_embedding_dim", None)

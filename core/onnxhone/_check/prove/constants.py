@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import z3
 
+from onnxhone import ops
 from onnxhone._check.prove.arithmetic import elementwise
 from onnxhone._check.prove.elements import Element, Real, Truth, World
 from onnxhone._check.prove.evaluation import Side, each
@@ -17,11 +18,13 @@ from onnxhone._check.prove.polynomials import Algebra
 from onnxhone._check.prove.solver import ROUNDING, Solver, Symbols, array_in, variable
 from onnxhone._check.prove.traced import Branch, Term, leaves
 from onnxhone._check.prove.tracing import Symbolic, Trace
+from onnxhone._check.search.choices import held
 from onnxhone._check.search.edits import Edit
 
 _EXACT = 1e-13  # In conditions, nearly equal numbers are not taken for one.
 _SECONDS = 1
 _LOGIC = ("And", "Or", "Not")
+_ORDERING = ops.COMPARISONS | {"Max", "Min"}
 _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 
 
@@ -40,15 +43,33 @@ class _Values:
     def __call__(self, term: Any, dtype: np.dtype[Any] = _FLOAT) -> Element:
         if not isinstance(term, Term):
             return self._world.constant(term, dtype)
+        found = self._of(term)
+        return (
+            found
+            if isinstance(found, {"f": Real, "b": Truth}.get(dtype.kind, ()))
+            else found.cast(dtype)
+        )
+
+    def _of(self, term: Term) -> Element:
         if term not in self._known:
-            inner = _BOOL if term.op_type in _LOGIC else _FLOAT
-            operands = (self(operand, inner) for operand in term.operands)
+            operands = (self(operand, self._type_within(term)) for operand in term.operands)
             self._known[term] = (
                 elementwise(term.op_type)(*operands) if term.op_type else self._leaf(*term.operands)
             )
-        found = self._known[term]
-        is_it = isinstance(found, {"f": Real, "b": Truth}.get(dtype.kind, ()))
-        return found if is_it else found.cast(dtype)
+        return self._known[term]
+
+    def _type_within(self, term: Term) -> np.dtype[Any]:
+        """Integers are compared as bits if they can be, which the solver finds much easier."""
+        if term.op_type in _LOGIC:
+            return _BOOL
+        types = {
+            getattr(self._of(one), "dtype", _FLOAT)
+            for one in term.operands
+            if isinstance(one, Term)
+        }
+        dtype = types.pop() if len(types) == 1 and term.op_type in _ORDERING else _FLOAT
+        numbers = (one for one in term.operands if not isinstance(one, Term))
+        return dtype if all(held(number, dtype).item() == number for number in numbers) else _FLOAT
 
     def _leaf(self, name: str, place: int) -> Element:
         array = self._sources[name].array
@@ -62,16 +83,16 @@ class Constants:
     def __init__(self, trace: Trace, solver: Solver) -> None:
         self._trace, self._solver = trace, solver
         self._tested = {
-            leaf.operands[0]: b.place for b in trace.path.branches for leaf in leaves(b.condition)
+            leaf.operands[0] for b in trace.path.branches for leaf in leaves(b.condition)
         }
 
-    def _exactly(self, free: Collection[str]) -> _Values:
+    def _exactly(self, free: Collection[str], as_reals: bool) -> _Values:
         world = World(Algebra(_EXACT, time.process_time() + _SECONDS), regular=True)
-        return _Values(world, self._trace, free, as_reals=True)
+        return _Values(world, self._trace, free, as_reals)
 
     @functools.cached_property
     def _values(self) -> _Values:
-        return self._exactly(self._tested)
+        return self._exactly(self._tested, as_reals=True)
 
     def _holds(self, values: _Values, branch: Branch) -> Condition:
         condition = values(branch.condition, _BOOL).term
@@ -139,16 +160,8 @@ class Constants:
     @functools.cached_property
     def sampled(self) -> dict[str, str]:
         """For each constant that cannot be a variable, the line that needs its real number."""
-        trace = self._trace
-        whole = {
-            n: place
-            for n, place in self._tested.items()
-            if trace.sources[n].array.dtype.kind != "f"
-        }
         return {
-            n: place
-            for n, place in (whole | trace.path.sampled).items()
-            if n not in self._determined
+            n: line for n, line in self._trace.path.sampled.items() if n not in self._determined
         }
 
     @property
@@ -157,7 +170,10 @@ class Constants:
 
     def symbols(self, world: World) -> Symbols:
         trace, free = self._trace, self.free
-        values, exact = _Values(world, trace, free, as_reals=False), self._exactly(free)
+        values, exact = (
+            _Values(world, trace, free, as_reals=False),
+            self._exactly(free, as_reals=False),
+        )
         assert trace.after is not None
 
         def side(symbolic: Symbolic) -> Side:

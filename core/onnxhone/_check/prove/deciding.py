@@ -94,7 +94,7 @@ class Decider:
         for offer in (
             () if self._inexact() else sorted(small, key=lambda o: (not o.is_new, o.instance.bulk))
         ):
-            if settled >= (claims := _claims(offer)):
+            if settled >= (claims := _claims(offer) | _sizes(offer.instance)):
                 continue
             is_lost = not may_prove or self._sampled or len(self._failures) >= _MOST_FAILURES
             seconds = self._seconds * (1 if is_lost else _PATIENCE)
@@ -197,10 +197,17 @@ class Decider:
 
 def _claims(offer: Offer) -> set[Any]:
     """What a proof says of an instance: the variants that it stands for, and its code."""
-    operators = {node.op_type for node in offer.instance.model.graph.node}
-    shapes, is_named = offer.instance.input_shapes().values(), bool(offer.instance.sizes)
-    sizes = {min(size, 2) for shape in shapes for size in shape}
-    return {*offer.titles, *offer.steps, *operators, *sizes, ("named", is_named)}
+    return {
+        *offer.titles,
+        *offer.steps,
+        *(node.op_type for node in offer.instance.model.graph.node),
+    }
+
+
+def _sizes(instance: Instance) -> set[Any]:
+    """Whether it has empty axes, single ones and named ones."""
+    sizes = {min(size, 2) for shape in instance.input_shapes().values() for size in shape}
+    return {*sizes, ("named", bool(instance.sizes))}
 
 
 def _only_moves(trial: Trial) -> bool:

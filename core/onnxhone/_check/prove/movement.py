@@ -19,6 +19,7 @@ from onnxhone._check.prove.logic import UncoveredError, UndecidedError, all_of, 
 from onnxhone._check.running.runner import CannotRunError
 from onnxhone._check.search.instance import numpy_type
 from onnxhone._check.search.running import Session
+from onnxhone._model.operators.signatures import NEWEST_OPSET
 
 _MOST_PROBES = 256
 # For each, the inputs that hold data, if not just the first.
@@ -46,7 +47,9 @@ def _run(use: Use, arrays: Sequence[Any], **changes: Any) -> list[Any]:
         (name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype)) for name, a in feeds.items()
     )
     try:
-        return _session(node.SerializeToString(), kinds, min(use.opset, 23))(feeds)  # type: ignore[no-any-return]
+        return _session(
+            node.SerializeToString(), kinds, 23 if use.opset == NEWEST_OPSET else use.opset
+        )(feeds)  # type: ignore[no-any-return]
     except CannotRunError as error:
         raise UncoveredError(f"{use.op_type} does not run: {error}") from error
 

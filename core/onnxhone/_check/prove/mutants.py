@@ -5,14 +5,12 @@ import __future__
 import ast
 import contextlib
 import copy
-import functools
 import gc
-import linecache
 from collections.abc import Collection, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from onnxhone._check.search.coverage import Line
+from onnxhone._check.search.coverage import Line, is_aside, source_of
 
 _OTHER: dict[Any, Any] = {
     ast.Add: ast.Sub,
@@ -59,16 +57,11 @@ class Mutant(NamedTuple):
         return self.place, self.column, self.text
 
 
-@functools.cache
-def _tree(file: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(file)))
-
-
 def mutants(codes: Collection[CodeType]) -> Iterator[Mutant]:
     """Of the functions that have this code."""
     for file in sorted({code.co_filename for code in codes}):
         own = {n for code in codes if code.co_filename == file for *_, n in code.co_lines()}
-        for steps, node, statement in _nodes(_tree(file), (), None, False):
+        for steps, node, statement in _nodes(source_of(file), (), None, False):
             lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
             for new in _changed(node) if node.lineno in own else ():
                 text = f"{_short(new)} for {_short(node)}"
@@ -78,13 +71,7 @@ def mutants(codes: Collection[CodeType]) -> Iterator[Mutant]:
 def _nodes(node: Any, steps: Any, statement: Any, is_inside: bool) -> Iterator[Any]:
     """The expressions in functions, each with the way to it and its statement."""
     statement = node if isinstance(node, ast.stmt) else statement
-    called = getattr(getattr(node, "func", None), "id", "")
-    is_rounding = called == "require" and any(word.arg == "rounding" for word in node.keywords)
-    if (
-        called == "prefer"
-        or is_rounding
-        or isinstance(node, ast.Assert | ast.JoinedStr | ast.Raise)
-    ):
+    if is_aside(node) or isinstance(node, ast.JoinedStr):
         return
     if is_inside and isinstance(node, ast.expr | ast.AugAssign):
         yield steps, node, statement
@@ -126,7 +113,9 @@ def _short(node: Any) -> str:
 def planted(mutant: Mutant, functions: Collection[FunctionType]) -> Iterator[None]:
     """Meanwhile, those of the `functions` that hold its place run the mutant's code."""
     file, (_, index) = mutant.place.file, mutant.steps[0]
-    module = ast.Module([_replaced(_tree(file).body[index or 0], mutant.steps[1:], mutant.new)], [])
+    module = ast.Module(
+        [_replaced(source_of(file).body[index or 0], mutant.steps[1:], mutant.new)], []
+    )
     compiled = compile(
         module, file, "exec", __future__.annotations.compiler_flag, dont_inherit=True
     )

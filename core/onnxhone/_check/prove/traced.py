@@ -186,7 +186,7 @@ def converted(
         return value
     if value.dtype.kind == "b":
         return _traced(path, value, split(_truth(Traced(path, _array(values), terms)))[2])
-    if value.dtype.kind != "f" and _array(values).dtype.kind != value.dtype.kind:
+    if value.dtype.kind != "f" and not {value.dtype.kind, _array(values).dtype.kind} <= {*"biu"}:
         path.sample(_array(terms, object))
         return value
     return _traced(path, value, _array(terms, object).reshape(value.shape))

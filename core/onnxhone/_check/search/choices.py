@@ -15,6 +15,7 @@ Shape = tuple[int, ...]
 _EDGES = (0, 0, 1, 1, -1, 2, 0.5, -0.5, 3, -3, 1.5, -2, 6, 0.25, 0.1)
 _RARE = (math.inf, -math.inf, math.nan, 1e-6, 1e4, -1e4, 1e9, -1e9)
 _CALL_DEPTH = 2
+SEED = 0
 MOST_AXES, LONG = 5, 13
 _RANKS = (0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, MOST_AXES)
 
@@ -24,13 +25,19 @@ class Choices(random.Random):
         return super().__new__(cls)  # That of Python 3.10 takes only a seed.
 
     def __init__(self, literals: Iterable[float | str], longest: int) -> None:
-        super().__init__(0)
+        super().__init__(SEED)
         self.longest = longest
-        self.literals = sorted({one for one in literals if not isinstance(one, str)})
-        self.words = sorted({one for one in literals if isinstance(one, str)})
+        self.literals, self.words = list[float](), set[str]()
+        self.learn(literals)
         self.side: int | None = None  # If set, most axes have this size, so that shapes fit.
         self.wanted: dict[str, Any] = {}  # Attributes whose value is not left to chance.
         self.lacking = set[str]()  # Operators that are drawn before others.
+
+    def learn(self, literals: Iterable[float | str]) -> None:
+        every = list(literals)
+        self.words.update(one for one in every if isinstance(one, str))
+        numbers = (n for n in every if not isinstance(n, str | bool) and abs(n) < 2**63)
+        self.literals = sorted({*self.literals, *numbers})
 
     def chance(self, probability: float) -> bool:
         return self.random() < probability
@@ -116,10 +123,14 @@ def neighbours(number: float) -> list[float]:
     return [*near, number + 0.5, number - 0.5]
 
 
-def literals_of(pattern: PatternOptimization) -> list[float | str]:
-    sources = getattr(pattern, "_source", None) or vars(type(pattern)).values()
-    found = (literal for source in sources for literal in _literals(source, _CALL_DEPTH))
-    return [n for n in found if isinstance(n, str) or (not isinstance(n, bool) and abs(n) < 2**63)]
+def literals_of(*things: Any) -> Iterator[float | str]:
+    """Of patterns, and of code."""
+    for thing in things:
+        is_pattern = isinstance(thing, PatternOptimization)
+        sources = getattr(thing, "_source", None) or (
+            vars(type(thing)).values() if is_pattern else [thing]
+        )
+        yield from (literal for source in sources for literal in _literals(source, _CALL_DEPTH))
 
 
 def _literals(thing: Any, depth: int) -> Iterator[float | str]:

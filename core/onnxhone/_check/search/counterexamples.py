@@ -10,22 +10,22 @@ import numpy as np
 import onnx
 
 from onnxhone._check.running.runner import CannotRunError
-from onnxhone._check.search import coverage, edits, generator, schemas
+from onnxhone._check.search import bounds, coverage, edits, generator, schemas
 from onnxhone._check.search.choices import Choices, literals_of
 from onnxhone._check.search.instance import Instance, all_nodes
 from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._check.search.running import Reference
 from onnxhone._check.search.trial import Difference, Tolerance, Trial
-from onnxhone._check.search.variants import Duty, Variant, any_edit, redrawn, variants
+from onnxhone._check.search.variants import Duty, Variant, any_edit, choices_in, redrawn, variants
 from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone._rewrite.patterns.rule import Rule
 
-_MOST_ELEMENTS = 100_000
 _USUAL_NODES = 6  # An instance of more counts as several.
 _SHRINKING_STEPS = 8
 # At one variant, each from another instance; twice as many from those that took a new path.
 _ATTEMPTS = {Duty.NONE: 1, Duty.TRY: 2, Duty.SOLVE: 3, Duty.FIND: 8}
 _MOST_SHRUNK = 8  # Large instances of which smaller ones are tried, for the solver's sake.
+_RETRIES = 16
 _THOROUGH = 6  # The first instances get all edge values, as do those that take a new path.
 _READERS = ("Identity", "If")  # Those that variants add.
 _MAGNIFICATION = 2.0**40
@@ -73,10 +73,15 @@ class Search:
         self.assumes = frozenset(name for pattern in patterns for name in listed(pattern.assumes))
         self._rng = Choices(literals_of(self._pattern), effort.longest)
         self._rng.lacking = set(self._pattern._operator_names())
-        self.tracer = coverage.Tracer(self._pattern._origin().rpartition(".py:")[0] + ".py")
+        self.tracer = coverage.Tracer(self._pattern._file())
         self.steps = set[Any]()  # Of the pattern's code, on instances that count.
         self.extra = deque[Instance]()  # A caller may add instances as the search goes on.
-        self._novel = list[Instance]()
+        self._novel, self._redrawn = list[Instance](), deque[tuple[Instance, Variant]]()
+        self._retried = Counter[Any]()
+        self._near = list[
+            Instance
+        ]()  # They got further into the code than others, but did not fire.
+        self._examples: Sequence[Instance] = ()
         self._offers: dict[bytes, Offer | None] = {}
         self._pool, self._paths = list[Instance](), set[Any]()
         self._fresh, self._again = (
@@ -88,15 +93,20 @@ class Search:
 
     def offers(self, examples: Sequence[Instance]) -> Iterator[Offer]:
         """Each new one, the examples first."""
+        self._examples = examples
         self.extra.extend(examples)
         effort = self._effort
         # What is left for each source of instances, in this order.
         left = {
             "fresh": float(effort.variants),
-            "again": effort.variants / 4,
+            "redrawn": effort.variants / 3,
+            "again": effort.variants / 5,
             "random": effort.instances,
         }
-        queues, tries = {"fresh": self._fresh, "again": self._again}, iter(range(effort.tries))
+        queues, tries = (
+            {"fresh": self._fresh, "redrawn": self._redrawn, "again": self._again},
+            iter(range(effort.tries)),
+        )
         while True:
             source, variant = next((s for s in queues if queues[s] and left[s] > 0), "random"), None
             if self.extra:
@@ -104,8 +114,10 @@ class Search:
                 instance: Instance | None = self.extra.popleft()
             elif source in queues:
                 parent, variant = queues[source].popleft()
-                is_open = variant.title not in self._done
-                instance = edits.changed(parent, *variant.edits) if is_open else None
+                if variant.title in self._done:
+                    continue
+                instance = edits.changed(parent, *variant.edits)
+                self._retry(queues[source], parent, variant)
             elif left[source] > 0 and (turn := next(tries, None)) is not None:
                 instance = self._random(turn)
             else:
@@ -123,6 +135,13 @@ class Search:
                     left[source] -= max(len(instance.model.graph.node) / _USUAL_NODES, 1)
                 yield offer
 
+    def _retry(self, queue: deque[Any], parent: Instance, variant: Variant) -> None:
+        """Those that draw anew each time go round again, until the schema's choice is reached."""
+        is_missing = variant.duty is Duty.FIND and variant.title not in self._reached
+        self._retried[key := variant.title or parent] += 1
+        if (is_missing or not variant.title) and self._retried[key] < _RETRIES:
+            queue.append((parent, variant))
+
     def untried(self) -> list[str]:
         """What the schemas admit and no instance had, in words."""
         left = [f"where {title}" for title in self._needed if title not in self._reached]
@@ -138,6 +157,8 @@ class Search:
 
     def _random(self, turn: int) -> Instance | None:
         rng, pattern = self._rng, self._pattern
+        if self._near and rng.chance(0.15):
+            return edits.changed(parent := rng.choice(self._near), *any_edit(parent, rng))
         if self._pool and (turn % 3 or not pattern.roots):
             parent = rng.choice(self._novel if self._novel and rng.chance(0.4) else self._pool)
             return edits.changed(parent, *any_edit(parent, rng))
@@ -147,7 +168,7 @@ class Search:
         return generator.generate(outputs, rng, pattern.min_opset) if outputs else None
 
     def _offer(self, instance: Instance) -> Offer | None:
-        if not self._is_within_bounds(instance):
+        if not bounds.is_within(instance, self.assumes, self._examples):
             return None
         result = self._rewriter.rewritten(instance, self.tracer)
         offer = Offer(instance, result, self.tracer.take())
@@ -169,7 +190,10 @@ class Search:
                 self._paths |= {(path, kinds), *words, *[path] * bool(self._is_small(offer.trial))}
                 self._pool += [instance] if nodes else []
         if result is None or (offer.trial and offer.trial.ran):
+            self._rng.learn(literals_of(*{code for code, _ in offer.steps - self.steps}))
+            self._near += [instance] * bool(result is None and offer.steps - self.steps and nodes)
             self.steps |= offer.steps
+            self._reached.update(choices_in(instance))
         return offer
 
     def _note(self, offer: Offer, variant: Variant | None, is_known: bool) -> None:
@@ -209,11 +233,11 @@ class Search:
                 (self._fresh if is_urgent else self._again).append((offer.instance, variant))
         if offer.is_new:  # Its numbers may be such that its mode makes no difference.
             self._novel.append(offer.instance)
-            self._again += ((offer.instance, one) for one in redrawn(offer.instance, self._rng))
+            self._redrawn.append((offer.instance, redrawn(offer.instance, self._rng)))
 
     def trial(self, instance: Instance, once: bool = True) -> Trial | None:
         """None if the instance is no model that loads, or the pattern does not fire on it."""
-        is_fit = self._is_within_bounds(instance)
+        is_fit = bounds.is_within(instance, self.assumes, self._examples)
         result = self._rewriter.rewritten(instance, once=once) if is_fit else None
         return None if result is None else self.trial_of(instance, result)
 
@@ -245,23 +269,6 @@ class Search:
                 break
             found = better
         return found
-
-    def _is_within_bounds(self, instance: Instance) -> bool:
-        kinds = {value.type.tensor_type.elem_type for value in instance.inputs}
-        if not kinds <= {*schemas.TYPES} or not instance.is_valid:
-            return False
-        for (
-            node
-        ) in instance.model.graph.node:  # The runtime ignores what the specification forbids.
-            counted = node.op_type == "Attention" and any("heads" in a.name for a in node.attribute)
-            if (
-                counted
-                and not node.domain
-                and len(instance.types.get(node.input[0], (0, ()))[1] or ()) == 4
-            ):
-                return False
-        empty = any(0 in (shape or ()) for _, shape in instance.types.values())
-        return instance.largest <= _MOST_ELEMENTS and not (empty and "non_empty" in self.assumes)
 
 
 def _words(instance: Instance) -> Iterator[tuple[Any, ...]]:

@@ -1,10 +1,12 @@
 """Which parts of a pattern's own code have run."""
 
+import ast
 import contextlib
 import dis
 import functools
+import linecache
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -55,7 +57,7 @@ class Tracer:
     """Records the instructions that run outside onnxhone and the libraries, or in this `file`."""
 
     def __init__(self, file: str) -> None:
-        self._file, self._steps = file, set[tuple[CodeType, int]]()
+        self.file, self._steps = file, set[tuple[CodeType, int]]()
 
     def take(self) -> Steps:
         """Those since it was last asked."""
@@ -63,7 +65,7 @@ class Tracer:
         return steps
 
     def is_own(self, frame: FrameType) -> bool:
-        return _is_own(frame.f_code.co_filename, frame.f_globals.get("__name__", ""), self._file)
+        return _is_own(frame.f_code.co_filename, frame.f_globals.get("__name__", ""), self.file)
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
@@ -77,10 +79,17 @@ class Tracer:
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         is_generated = frame.f_code.co_filename == "<string>" and frame.f_code.co_name[:2] == "__"
-        if is_generated or not self.is_own(frame):
+        if is_generated or not self.is_own(frame) or self._is_for_profit(frame):
             return None
+
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
         return self._step
+
+    def _is_for_profit(self, frame: Any) -> bool:
+        while (frame := frame.f_back) and frame.f_globals is not globals():
+            if self.is_own(frame) and frame.f_lineno in _aside(frame.f_code.co_filename):
+                return True
+        return False
 
     def _step(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._steps.add((frame.f_code, frame.f_lasti))
@@ -92,38 +101,69 @@ def _is_own(file: str, module: str, own: str) -> bool:
     return file == own or module.partition(".")[0] not in _LIBRARIES
 
 
+@functools.cache
+def source_of(file: str) -> ast.Module:
+    return ast.parse("".join(linecache.getlines(file)))
+
+
+def is_aside(node: ast.AST) -> bool:
+    """Whether it cannot make a rewrite wrong: it gives up, or guards only profit or precision."""
+    called = getattr(node, "func", None)
+    name = getattr(called, "id", "") or getattr(called, "attr", "")
+    is_rounding = name == "require" and any(word.arg == "rounding" for word in node.keywords)  # type: ignore[attr-defined]
+    return name in ("none", "prefer") or is_rounding or isinstance(node, ast.Assert | ast.Raise)
+
+
+@functools.cache
+def _aside(file: str) -> set[int]:
+    nodes: Iterator[Any] = filter(is_aside, ast.walk(source_of(file)))
+    return {line for node in nodes for line in range(node.lineno, node.end_lineno + 1)}
+
+
 def lines(steps: Steps) -> set[Line]:
     loads = ((code, _loads(code).get(offset)) for code, offset in steps)
     return {Line(code.co_filename, load[0]) for code, load in loads if load}
 
 
-def unreached(steps: Iterable[tuple[CodeType, int]]) -> list[Line]:
-    """The lines with an expression that never ran, in the functions that did."""
-    ran = {(code, _loads(code).get(offset)) for code, offset in steps}
-    codes = list({code for code, _ in ran})
-    for code in codes:
+def unreached(steps: Steps, file: str) -> list[Line]:
+    """The lines that never ran, in the functions that did. In this `file`, each expression counts."""
+
+    def part(code: CodeType, load: tuple[int, str]) -> tuple[Any, ...]:
+        return (
+            (code, *load)
+            if code.co_filename == file
+            else (code, _statement(code.co_filename, load[0]))
+        )
+
+    ran = {part(code, _loads(code)[offset]) for code, offset in steps if offset in _loads(code)}
+    codes = list({code for code, _ in steps})
+    for code in (code for code in codes if code.co_filename == file):
         codes += (c for c in code.co_consts if isinstance(c, CodeType) and c not in codes)
     missed = ((code, load) for code in codes for load in _loads(code).values())
     return sorted(
-        {Line(code.co_filename, load[0]) for code, load in missed if (code, load) not in ran}
+        {Line(code.co_filename, load[0]) for code, load in missed if part(code, load) not in ran}
     )
+
+
+@functools.cache
+def _statement(file: str, line: int) -> int:
+    """The first line of the innermost one that holds this line."""
+    nodes = (node for node in ast.walk(source_of(file)) if isinstance(node, ast.stmt))
+    return max((n.lineno for n in nodes if n.lineno <= line <= (n.end_lineno or 0)), default=line)
 
 
 @functools.cache
 def _loads(code: CodeType) -> dict[int, tuple[int, str]]:
     """For the instructions that load a name or a constant: their line, and what they load.
 
-    Every expression has one. The compiler's copies of a block count as one this way. A line that
-    only raises or returns None is left out: it cannot make a rewrite wrong.
+    Every expression but None has one. The compiler's copies of a block count as one this way.
     """
-    found, line, raising, start = {}, code.co_firstlineno, set[int](), None
-    starts = dict(dis.findlinestarts(code))
+    found, line, start = {}, code.co_firstlineno, None
+    starts, aside = dict(dis.findlinestarts(code)), _aside(code.co_filename)
     for step in dis.get_instructions(code):
         line = starts.get(step.offset) or line
         start = step.offset if start is None else start
-        if step.opname.startswith("LOAD_") and step.argval is not None:
+        if step.opname.startswith("LOAD_") and step.argval is not None and line not in aside:
             found[start] = line, step.argrepr
-        if step.opname == "RAISE_VARARGS":
-            raising.add(line)
         start = start if step.opname == "EXTENDED_ARG" else None  # Only a prefix is reported.
-    return {offset: load for offset, load in found.items() if load[0] not in raising}
+    return found

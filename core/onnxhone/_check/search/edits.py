@@ -28,11 +28,14 @@ _ATTEMPTS = 8
 
 def changed(instance: Instance, *edits: Edit) -> Instance | None:
     made = instance.copy()
+    for value in (*made.model.graph.output, *made.model.graph.value_info):
+        for dim in dimensions(value):
+            dim.Clear()  # What an example declares of a custom operator's result.
     try:
         for edit in edits:
             edit(made)
             made.forget()
-    except (Error, MisfitError, ValueError, LookupError, OverflowError, ZeroDivisionError):
+    except (Error, MisfitError, ValueError, LookupError, ArithmeticError, TypeError):
         return None
     return made
 
@@ -140,6 +143,9 @@ def _drawing(index: int, rng: Choices, wanted: dict[str, Any], reach: int) -> Ed
     """With a `reach` of 1 the stated operands change too, and with 2 all."""
 
     def edit(made: Instance) -> None:
+        if not reach and None not in wanted.values():
+            stating(index, **wanted)(made)
+            return
         node = made.model.graph.node[index]
         defined, shape = schema_of(made, node), made.types[node.input[0]][1]
         if defined is None or shape is None or None in shape:
@@ -155,7 +161,11 @@ def _drawing(index: int, rng: Choices, wanted: dict[str, Any], reach: int) -> Ed
             | {k: v for k, v in kept.items() if k in usual}
             | dict.fromkeys(stated - usual.keys())
         )
-        rng.wanted |= wanted | ({"auto_pad": "NOTSET"} if "pads" in wanted else {})
+        rng.wanted |= (
+            {"outputs": len(node.output)}
+            | wanted
+            | ({"auto_pad": "NOTSET"} if "pads" in wanted else {})
+        )
         try:
             drawn = operands_for(defined, rng, tuple(shape))  # type: ignore[arg-type]
         finally:
@@ -260,6 +270,23 @@ def reading_again(name: str, op_type: str = "Identity", instead: bool = False) -
         )
         graph.output.add(name=new)
         _drop(graph.output, name if instead else "")
+
+    return edit
+
+
+def inserting(name: str, op_type: str, rng: Choices, is_beside: bool) -> Edit:
+    """A node with drawn operands, between a value and its readers, or else beside those."""
+
+    def edit(made: Instance) -> None:
+        graph, new = made.model.graph, f"{name}_{op_type}{len(made.model.graph.node)}"
+        index = next((i + 1 for i, node in enumerate(graph.node) if name in node.output), 0)
+        readers = [] if is_beside else [node for node in graph.node if name in node.input]
+        for node in readers:
+            node.input[:] = [new if read == name else read for read in node.input]
+        graph.output.extend([onnx.ValueInfoProto(name=new)] * (not readers))
+        graph.node.insert(index, onnx.helper.make_node(op_type, [name], [new]))
+        made.forget()
+        _drawing(index, rng, {}, 2)(made)
 
     return edit
 

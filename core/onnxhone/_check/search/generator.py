@@ -32,6 +32,11 @@ from onnxhone._rewrite.patterns.extractors import Extractor
 _T = onnx.TensorProto
 _TYPES = (*[_T.FLOAT] * 14, _T.INT64, *schemas.TYPES)
 _OPSETS = (schemas.LOWEST_OPSET, 9, 11, 13, 13, 18, 18, 18, 18, 19, 21, 23)
+# What may stand beside a match. Not those that would make a step of a rounding error.
+NEIGHBOURS = (
+    ops.ELEMENTWISE | ops.MOVING | ops.PRODUCTS | ops.REDUCTIONS | {"Concat", "Pad", "Shape"}
+)
+NEIGHBOURS -= ops.DISCONTINUOUS | {"Cast", "Sign"}
 _WEIGHTED = ops.CONVOLUTIONS | ops.NORMALIZATIONS
 _FREE = object()  # In the place of an operand that the pattern leaves open.
 _MISFITS = (
@@ -59,7 +64,7 @@ def generate(outputs: Sequence[Any], rng: Choices, min_opset: int) -> Instance |
     opsets = [n for n in _OPSETS if min_opset <= n <= NEWEST[""]] or [min_opset]
     maker = _Draft(rng, rng.choice(opsets))
     if rng.chance(0.25):  # A reader, so that the result is no output. The code may ask for one.
-        named = [word for word in rng.words if word in ops.ELEMENTWISE | ops.MOVING | ops.PRODUCTS]
+        named = sorted(rng.words & NEIGHBOURS)
         outputs = [_applied(rng.choice(named or ["Identity"]), expr) for expr in outputs]
     try:
         results = [maker.value(expr, maker.dtype, None).name for expr in outputs]
@@ -177,6 +182,7 @@ class _Draft:
         rng.wanted = {key: given for key, given in fixed if isinstance(given, str | int)}
         for key in () if open_ended else defined.attributes.keys() - stated.keys():
             rng.wanted.update((key, usual) for usual in schemas.choices(defined, key)[:1])
+        rng.wanted["outputs"] = max(a.outputs, 2)
         drawn = operands_for(defined, rng, shape if broadcasts or first is None else first.shape)
         rng.wanted = {}
         if isinstance(a.via, Capture):  # Where it stands twice, the nodes are alike.

@@ -76,7 +76,9 @@ def operands_for(defined: onnx.defs.OpSchema, rng: Choices, shape: Shape) -> Ope
             found[name] = float(number if math.isfinite(number) else 1)
         elif name in rng.wanted and attribute.type == attribute.type.INT:
             is_type = name.endswith(("type", "precision"))
-            found[name] = rng.choice([_T.DOUBLE, _T.FLOAT]) if is_type else default.i + 1
+            found[name] = (
+                rng.choice([default.i or _T.FLOAT16, _T.FLOAT]) if is_type else default.i + 1
+            )
     if "epsilon" in found:
         found["epsilon"] = rng.choice([1e-5, 1e-5, 0.25, 1e-12])
     if defined.name not in strategy or defined.domain:
@@ -213,13 +215,18 @@ def _concat(rng: Choices, shape: Shape) -> Operands:
 @strategy("Split")
 def _split(rng: Choices, shape: Shape) -> Operands:
     axis = rng.axis(len(shape))
-    first = rng.randint(0, shape[axis])
-    return {"axis": axis, "split": [first, shape[axis] - first]}
+    count = rng.wanted.get("outputs", 2)
+    if [name for name in rng.wanted if name in ("split", "num_outputs")][-1:] == ["num_outputs"]:
+        return {"axis": axis, "split": None, "num_outputs": count}
+    cuts = sorted(rng.randint(0, shape[axis]) for _ in range(count - 1))
+    return {"axis": axis, "split": np.diff([0, *cuts, shape[axis]]).tolist(), "num_outputs": None}
 
 
 @strategy("Pad")
 def _pad(rng: Choices, shape: Shape) -> Operands:
-    inner = 2 * rng.chance(0.5)  # Often, as before a window, the first two axes stay.
+    inner = 2 * rng.chance(
+        0.5 * (len(shape) > 2)
+    )  # Often, as before a window, the first two axes stay.
     widths = [0, 0, 0, 1, 1, 2, -1 if rng.chance(0.3) else 0]
     axes = rng.axes(len(shape)) if "axes" in rng.wanted else None
     padded = [axis % len(shape) for axis in axes] if axes else range(len(shape))

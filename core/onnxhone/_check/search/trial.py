@@ -12,7 +12,7 @@ import onnx
 from onnxhone import ops
 from onnxhone._check.running.processes import Symptom
 from onnxhone._check.running.runner import CannotRunError, NoKernelError
-from onnxhone._check.search import edge_values
+from onnxhone._check.search import bounds, edge_values
 from onnxhone._check.search.instance import Feeds, Instance, all_nodes
 from onnxhone._check.search.running import (
     Reference,
@@ -73,6 +73,8 @@ class Trial:
     def difference(self, is_thorough: bool = True) -> Difference | None:
         inputs, faint = edge_values.EdgeValues(self.instance, self._assumes), None
         for number, sizes in enumerate(edge_values.bindings(self.instance, self._assumes)):
+            if number and not self.ran:  # What runs only when empty is hardly valid.
+                break
             failures = 0
             sets = (
                 list(inputs.feeds(sizes, is_thorough and not number))
@@ -101,13 +103,18 @@ class Trial:
 
     def _is_safe(self, sizes: Mapping[str, int]) -> bool:
         """The runtime lets some invalid models pass, and others end the process."""
-        valid = self.instance.inferred(sizes, strict=True)
-        if valid is None or isinstance(self.result, str):
-            return valid is not None and not may_crash(valid)
-        if not has_fragile_kernel(self.result):
-            return not may_crash(valid)
-        result = dataclasses.replace(self.instance, model=self.result).inferred(sizes)
-        return not may_crash(valid) and not (result and may_crash(result))
+        sized = (
+            self.instance
+            if sizes == self.instance.sizes
+            else dataclasses.replace(self.instance, sizes=dict(sizes))
+        )
+        models = [self.instance.model, *([] if isinstance(self.result, str) else [self.result])]
+        inferred = (
+            dataclasses.replace(sized, model=m).inferred(sizes)
+            for m in models
+            if has_fragile_kernel(m)
+        )
+        return bounds.is_allowed(sized) and not any(one and may_crash(one) for one in inferred)
 
     def _explained(self, found: Difference) -> Difference:
         """With the kind of input that it takes to show the difference, if it takes one."""
@@ -130,6 +137,10 @@ class Trial:
 
     def on(self, feeds: Feeds, floor: float | None = None) -> Difference | None:
         """Raises `CannotRunError` if the original does not run on these inputs."""
+        if "finite" in self._assumes and not all(
+            np.isfinite(x).all() for x in _flat(feeds.values()) if x.dtype.kind == "f"
+        ):
+            return None
         wanted, floor = self._before(feeds), self._floor if floor is None else floor
         if isinstance(self.result, str):
             return Difference(self.instance, feeds, self.result)
@@ -225,8 +236,13 @@ class Trial:
         overflowed = any(np.isinf(x).any() for x in inner) and not any(
             np.isinf(x).any() for x in given
         )
-        return overflowed or any(
-            ((x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny)).any() for x in inner
+        is_near = any(
+            (np.isfinite(x) & (np.abs(x) > np.finfo(x.dtype).max / 8)).any() for x in inner
+        )
+        return (
+            overflowed
+            or is_near
+            or any(((x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny)).any() for x in inner)
         )
 
     @functools.cached_property
@@ -239,14 +255,20 @@ class Trial:
     def _noise(self, index: int, quarter: Any, feeds: Feeds, values: list[Any]) -> Any:
         """What sums that cancel, and rounding errors in the inputs, can do to a result."""
         nodes = list(all_nodes(self.instance.model.graph))
-        cancels = any(n.op_type not in ops.UNARY | ops.MOVING | _EXACT for n in nodes)
+        cancels = any(
+            n.op_type
+            not in ops.UNARY - {"Celu", "Elu", "HardSigmoid", "Selu"} | ops.MOVING | _EXACT
+            for n in nodes
+        )
         peaks = (np.abs(x[np.isfinite(x)].astype(np.float64)).max(initial=0) for x in values)
         noise = self.precision * max(peaks, default=0) / 4 * cancels
         both = nodes if isinstance(self.result, str) else [*nodes, *all_nodes(self.result.graph)]
-        flat = any(np.size(x) > 1 and np.all(x == np.ravel(x)[0]) for x in feeds.values())
+        flat = any(np.size(x) and np.all(x == np.ravel(x)[0]) for x in feeds.values())
         large = noise > 25 * self.precision
         if (large or flat) and any(n.op_type in ops.NORMALIZATIONS for n in both):
-            noise *= 1e3  # Such a kernel divides what cancelled by the root of its epsilon.
+            # Such a kernel divides what cancelled by the root of its epsilon.
+            least = min((a.f for n in both for a in n.attribute if a.name == "epsilon"), default=1)
+            noise *= 1e3 if least > 1e-6 else 1e6
         if any(node.op_type in ops.COMPARISONS | {"Cast", "Sign"} for node in nodes):
             return noise
         random = np.random.default_rng(0)

@@ -15,7 +15,7 @@ from onnxhone import ops
 from onnxhone._check.search import edits, schemas
 from onnxhone._check.search.choices import LONG, MOST_AXES, Choices, held, neighbours
 from onnxhone._check.search.edits import Edit
-from onnxhone._check.search.generator import name_sizes
+from onnxhone._check.search.generator import NEIGHBOURS, name_sizes
 from onnxhone._check.search.instance import Instance
 from onnxhone._model.io.tensors import Array
 from onnxhone._model.operators import signatures
@@ -32,7 +32,6 @@ _KIN = (
 _OPSETS = (schemas.LOWEST_OPSET, 11, 13, 18, 23)  # For the operators that a rewrite brings in.
 _FLOATS = (0, 1, -1, 2, 0.5, -0.5, 3, 4, 5, 6, 1.5, -2, np.inf, -np.inf, np.nan)
 _SMALL = (0, 1, 2, 3, -1, -2)
-_REDRAWN = 6
 _LARGEST_SIDE = 5000
 _PLACES = {0: "in front", 1: "after the first", MOST_AXES: "at the end"}
 _ORDINALS = ("", "second ", "third ", "fourth ")
@@ -68,6 +67,12 @@ def variants(instance: Instance, rng: Choices) -> Iterator[Variant]:
         yield from (one._replace(duty=max(one.duty, duty)) for one, duty in pairs)
 
 
+def choices_in(instance: Instance) -> Iterator[str]:
+    """The titles of the schemas' choices that it has."""
+    near = _Near(instance, Choices((), 0))
+    return (one.title for one in near.choices() if one.duty is Duty.FIND and not one.edits)
+
+
 def by_names(title: str, instance: Instance) -> str:
     """A variant's title, with the instance's own names for its values."""
     for name, place in _Near(instance, Choices((), 0))._places.items():
@@ -75,14 +80,18 @@ def by_names(title: str, instance: Instance) -> str:
     return title
 
 
-def redrawn(instance: Instance, rng: Choices) -> Iterator[Variant]:
-    """With all sizes and operands drawn anew, and the same modes and flags."""
+def redrawn(instance: Instance, rng: Choices) -> Variant:
+    """With all sizes and operands drawn anew each time, and the same modes and flags."""
     nodes = enumerate(instance.model.graph.node)
     indices = [index for index, node in nodes if edits.operands(instance, node)]
-    sizes = sorted({size for shape in instance.input_shapes().values() for size in shape})
-    for _ in range(_REDRAWN if indices else 0):
-        larger = (edits.resizing(n, rng.randint(2, 5)) for n in sizes if n < 2 or rng.chance(0.3))
-        yield Variant("", (*larger, edits.redrawing(indices, rng, {})))
+
+    def enlarge(made: Instance) -> None:
+        for size in sorted({size for shape in made.input_shapes().values() for size in shape}):
+            if size < 2 or rng.chance(0.3):
+                edits.resizing(size, rng.randint(2, 5))(made)
+                made.forget()
+
+    return Variant("", (enlarge, edits.redrawing(indices, rng, {})) if indices else ())
 
 
 def any_edit(instance: Instance, rng: Choices) -> tuple[Edit, ...]:
@@ -101,6 +110,13 @@ def any_edit(instance: Instance, rng: Choices) -> tuple[Edit, ...]:
         )
         if some := list(rng.choice((*kinds, near.types, near.opsets, near.ranks, near.readers))()):
             return rng.choice(some).edits
+    named = sorted(rng.words & (NEIGHBOURS | {"Cast"}))
+    if named and rng.chance(0.35):  # The code may look at the neighbours of its match.
+        values = [*shapes, *(node.output[0] for node in instance.model.graph.node)]
+        op_type = rng.choice(named)
+        name = rng.choice(sorted(shapes) if op_type == "Cast" and shapes else values)
+        edit = edits.inserting(name, op_type, rng, rng.chance(0.3))
+        return edit, edits.refitting(rng)
     if kind < 0.3 and usable:
         return (edits.setting(name := rng.choice(usable), near.other(instance.constants[name])),)
     if kind < 0.55 or not shapes:
@@ -133,6 +149,7 @@ class _Near:
             name: f"input {position} of {label}"
             for _, node, label in reversed(self._nodes)
             for position, name in enumerate(node.input)
+            if not name.endswith("_flag")
         }
 
     def readers(self) -> Iterator[Variant]:
@@ -220,12 +237,15 @@ class _Near:
         for index, node, label in self._nodes:
             if (defined := edits.schema_of(self._instance, node)) is None:
                 continue
-            stated = {attribute.name for attribute in node.attribute}
+            stated = {one.name: one.s.decode(errors="replace") or one.i for one in node.attribute}
             for name, attribute in defined.attributes.items():
                 alike = self._alike(index, name)
                 for value in (values := schemas.choices(defined, name)):
                     edit = edits.redrawing([index], self._rng, {name: value})
-                    yield Variant(f"{label} has {name} = {value}", (edit,), Duty.FIND)
+                    is_it = value == stated.get(
+                        name, values[0] if attribute.default_value.type else None
+                    )
+                    yield Variant(f"{label} has {name} = {value}", (edit,) * (not is_it), Duty.FIND)
                     edit = edits.redrawing(alike, self._rng, {name: value})
                     yield from [Variant(f"each {name} is {value}", (edit,))] * (len(alike) > 1)
                 if not values and not attribute.required:
@@ -241,9 +261,11 @@ class _Near:
                 if formal.option == formal.option.Optional:
                     edit = edits.redrawing([index], self._rng, {formal.name: None})
                     has = any(node.input[position : position + 1])
-                    yield Variant(f"{label} has a {formal.name}", (edit,) * (not has), Duty.FIND)
                     yield Variant(
-                        f"{label} has no {formal.name}",
+                        f"{label} has the input {formal.name}", (edit,) * (not has), Duty.FIND
+                    )
+                    yield Variant(
+                        f"{label} lacks the input {formal.name}",
                         (edits.stating(index, **{formal.name: None}),),
                     )
                 for count in (
@@ -286,7 +308,7 @@ class _Near:
         for index, node, label in self._nodes:
             defined = edits.schema_of(self._instance, node)
             for name, given in self._operands[node.output[0]].items():
-                if name == "to" or (
+                if name.endswith(("to", "type", "precision")) or (
                     defined and name in defined.attributes and schemas.choices(defined, name)
                 ):
                     continue

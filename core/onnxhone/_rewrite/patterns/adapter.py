@@ -1,6 +1,7 @@
 """onnxscript's `RewriteRule`, as a pattern."""
 
 import functools
+import inspect
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -69,6 +70,9 @@ class ScriptRule(PatternOptimization):
     def name(self) -> str:
         function = self._rule._replacement_pattern._function
         return str(self._rule.name or getattr(function, "__name__", "RewriteRule"))
+
+    def _file(self) -> str:
+        return inspect.getfile(self._rule._replacement_pattern._function)
 
     def _identity(self) -> str:
         return first_line(self._rule._replacement_pattern._function.__doc__) or "an onnxscript rule"

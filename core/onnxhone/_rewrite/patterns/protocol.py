@@ -98,6 +98,11 @@ class PatternOptimization:
         code = type(self).match.__code__
         return f"{code.co_filename}:{code.co_firstlineno}:{type(self).__qualname__}:{plain}"
 
+    def _file(self) -> str:
+        """That of its own code."""
+        functions = (one for one in vars(type(self)).values() if inspect.isfunction(one))
+        return next(functions, type(self).match).__code__.co_filename
+
     def _identity(self) -> str:
         return first_line(type(self).__doc__)
 

@@ -135,6 +135,9 @@ class Rule(PatternOptimization):
     def _origin(self) -> str:
         return f"{self._body.__code__.co_filename}:{self._body.__code__.co_firstlineno}"
 
+    def _file(self) -> str:
+        return self._body.__code__.co_filename
+
     def _identity(self) -> str:
         return first_line(self.__doc__)
 

@@ -1,0 +1,64 @@
+"""Which instances say something about a pattern."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import onnx
+
+from onnxhone import ops
+from onnxhone._check.search import schemas
+from onnxhone._check.search.instance import Instance
+
+_MOST_ELEMENTS = 100_000
+
+
+def is_within(instance: Instance, assumes: Collection[str], examples: Sequence[Instance]) -> bool:
+    kinds = {value.type.tensor_type.elem_type for value in instance.inputs}
+    if (
+        not kinds <= {*schemas.TYPES}
+        or not is_allowed(instance)
+        or instance.largest > _MOST_ELEMENTS
+    ):
+        return False
+    if "non_empty" in assumes and any(0 in (shape or ()) for _, shape in instance.types.values()):
+        return False
+    if any(node.op_type in ops.RANDOM for node in instance.model.graph.node):
+        return False
+    return not any(
+        _is_assumed_away(instance, name, assumes, examples) for name in instance.constants
+    )
+
+
+def is_allowed(instance: Instance) -> bool:
+    return instance.is_valid and not any(
+        _is_forbidden(instance, n) for n in instance.model.graph.node
+    )
+
+
+def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
+    """By the specification, though neither the checker nor the runtime objects."""
+    if node.op_type == "Concat":
+        return instance.opset < 11 and any(attribute.i < 0 for attribute in node.attribute)
+    if node.op_type == "GatherND" and node.attribute:
+        batches = (instance.types.get(name, (0, ()))[1] or () for name in node.input)
+        return len({tuple(shape[: node.attribute[0].i]) for shape in batches}) > 1
+    if node.op_type == "Attention" and not node.domain:
+        is_counted = any("heads" in attribute.name for attribute in node.attribute)
+        return is_counted and len(instance.types.get(node.input[0], (0, ()))[1] or ()) == 4
+    return False
+
+
+def _is_assumed_away(
+    instance: Instance, name: str, assumes: Collection[str], examples: Sequence[Instance]
+) -> bool:
+    """Weights count among the inputs. A mask's fill or a bound does not, nor an example's mask."""
+    array = instance.constants[name]
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return False
+    if np.isnan(array).any():
+        return "finite" in assumes or "no_nan" in assumes
+    is_fill = array.size == 1 and all(
+        node.input[:1] != [name] for node in instance.model.graph.node
+    )
+    is_given = any(np.isinf(one.constants.get(name, 0)).any() for one in examples)
+    return "finite" in assumes and not is_fill and not is_given
