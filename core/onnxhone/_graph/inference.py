@@ -179,7 +179,8 @@ class Inference:
         return fact(known.dtype, shape, known.values)
 
     def outcome(self, node: ir.Node) -> Outcome:
-        if not self.is_standard(node) or (node.domain and operator_name(node) in self.operators):
+        described = self.operators.get(operator_name(node)) if node.domain else None
+        if not self.is_standard(node) or (described and described.infer):
             return Outcome(self._custom(node))
         if node.op_type == "Constant":
             value = node.outputs[0]

@@ -13,6 +13,7 @@ from onnxhone._model.io.to_proto import Writer
 from onnxhone._model.io.traversal import describe
 from onnxhone._model.io.validation import schema
 from onnxhone._model.operators import (
+    classical,
     elementwise,
     indexing,
     layers,
@@ -59,6 +60,8 @@ class Outcome(NamedTuple):
 
 def infer(node: ir.Node, call: Call, strict: bool = False) -> Outcome:
     """For an operator that has a schema and no subgraph. With `strict`, a rule must not fail."""
+    if node.domain == classical.DOMAIN and node.op_type in classical.rule:
+        return Outcome(_classical(node, call))
     if node.domain or node.op_type not in shape_rule or any(f and f.other for f in call.inputs):
         return Outcome(_by_onnx(node, call))
     dtypes = _element_types(node, call)
@@ -103,6 +106,13 @@ def _element_types(node: ir.Node, call: Call) -> Sequence[ir.DataType | None]:
     given = [known.dtype if known else None for known in call.inputs[: len(node.inputs)]]
     dtypes = signatures.output_types(node.op_type, "", call.opset, given, call.outputs)
     return [output.dtype for output in _by_onnx(node, call)] if None in dtypes else dtypes
+
+
+def _classical(node: ir.Node, call: Call) -> list[Fact]:
+    found = classical.rule[node.op_type](call)
+    if node.op_type == "DictVectorizer":
+        return [fact(_by_onnx(node, call)[0].dtype, found[0].shape)]
+    return found
 
 
 def _by_onnx(node: ir.Node, call: Call) -> list[Fact]:
