@@ -66,16 +66,19 @@ class Run:
         return quiet
 
     def learn_operators(self, model: ir.Model, selection: Selection) -> None:
-        """Those of the chosen packs and, if the model holds a custom one, of all the others."""
-        opsets, packs = model.opset_imports, selection.packs
-        if any(not schema(n.op_type, n.domain, opsets.get(n.domain, 1)) for n in walk(model.graph)):
+        """Those of the chosen packs and, if the model holds another domain's, of all the others."""
+        # What a pack from elsewhere says of an operator wins over what a bundled one says.
+        packs = sorted(selection.packs, key=lambda pack: pack.distribution != "onnxhone")
+        opset = model.opset_imports.get("", 1)
+        if any(n.domain or not schema(n.op_type, "", opset) for n in walk(model.graph)):
             others = (
                 pack
                 for pack in self.packs.all(quietly=True, whole=False)
                 if pack.name not in selection.skipped
             )
             # Only a chosen pack's code computes constants.
-            described = (o for pack in others for o in pack.operators if "ai.onnx" not in o.name)
+            every = (operator for pack in others for operator in pack.operators)
+            described = (o for o in every if "ai.onnx" not in o.name or not o.infer)
             self.operators = {o.name: replace(o, fold=None) for o in described} | self.operators
         self.operators |= {operator.name: operator for pack in packs for operator in pack.operators}
 
