@@ -17,6 +17,12 @@ _PASSING = (
     | ops.CLAMPING
     | {"Abs", "Cast", "CastLike", "Concat", "CumSum", "Dropout", "Mean", "Pad", "Sum", "Trilu"}
     | {"MaxPool", "Pow", "Reciprocal", "ReduceMax", "ReduceMin", "ScatterND", "Sqrt", "Where"}
+    | {"ArrayFeatureExtractor", "FeatureVectorizer", "Imputer", "Scaler"}
+)
+_STEPPING = (
+    ops.DISCONTINUOUS
+    | {"BitCast", "Range", "Binarizer", "LabelEncoder", "OneHotEncoder"}
+    | {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 )
 
 
@@ -67,7 +73,7 @@ class _Rounded:
             return not (g.has_type(output) and g.get_type(output).is_floating_point())
         if not g._inference.is_standard(node):
             return operator_name(node) not in g._inference.operators
-        return node.op_type in ops.DISCONTINUOUS or node.op_type in ("BitCast", "Range")
+        return node.op_type in _STEPPING
 
     def _sources(self, node: ir.Node) -> list[ir.Value | None]:
         if bodies := traversal.subgraphs(node):
