@@ -2,6 +2,7 @@
 
 from onnxhone._check.running.calibration import NarrowTypes
 from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.maps import TensorOutputs
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
 from onnxhone._target.passes.opsets import ConvertOpset
 from onnxhone._target.passes.rewriting import InlineFunctions, Rewrite
@@ -17,4 +18,5 @@ __all__ = [
     "NarrowTypes",
     "Rewrite",
     "SliceOutputs",
+    "TensorOutputs",
 ]

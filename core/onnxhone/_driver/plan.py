@@ -16,6 +16,7 @@ from onnxhone._rewrite.run import Run
 from onnxhone._target.backends.backend import Backend
 from onnxhone._target.passes.fitting import FitOpset, FitTypes, FitVersion
 from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.maps import TensorOutputs
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
 from onnxhone._target.passes.opsets import ConvertOpset
 from onnxhone._target.passes.pipeline import Pass, apply_all, load
@@ -52,6 +53,7 @@ class Keywords(TypedDict, total=False):
     input_value: Mapping[str, Any] | Names
     slice_output: Names
     freeze_defaults: bool
+    tensor_outputs: bool
     inputs: Names
     outputs: Names
     max_float_type: Any
@@ -146,6 +148,7 @@ def plan(settings: Settings, run: Run) -> RunPlan:
     )
     rewriting, opset = rewrite.resolved(run), settings["target_opset"]
     interface: list[Pass] = [FreezeDefaults()] if settings["freeze_defaults"] else []
+    interface += [TensorOutputs()] if settings["tensor_outputs"] else []
     for kind, names in _INTERFACE:
         if chosen := {name: value for name, value in settings.pick(*names).items() if value}:
             interface.append(kind(**chosen))

@@ -21,6 +21,7 @@ from onnxhone._rewrite.packs.selection import Selection, split_names
 from onnxhone._rewrite.record import Report
 from onnxhone._rewrite.run import Progress, Run
 from onnxhone._target.backends import finding
+from onnxhone._target.passes import maps
 from onnxhone._target.passes.pipeline import apply_all, load
 
 
@@ -106,6 +107,9 @@ def compare(
     original: Any, other: Any, settings: Settings, progress: Progress | None = None
 ) -> Verification:
     first, second, run = load(original), load(other), Run(progress=progress)
+    for output in list(filter(maps.zip_map, first.graph.outputs)):
+        if f"{output.name}.labels" in second.metadata_props:  # It had --tensor-outputs.
+            maps.as_matrix(first, output, run)
     if settings["backend"] is None:
         return _verifier(first, settings, run).judge(second, "the second model")
     with _engines(second, settings, run).started() as engines:

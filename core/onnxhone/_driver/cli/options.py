@@ -60,6 +60,7 @@ rewriting = _together(
     _many("--input-value", "NAME=VALUE", "Make an input a constant."),
     _many("--slice-output", "NAME[:,-1:]", "Compute only this part of an output."),
     _flag("--freeze-defaults", "Make constants of initializers that are also inputs."),
+    _flag("--tensor-outputs", "Make a matrix of each output that is a sequence of maps."),
     _many("--inputs", "A,B", "Cut the graph: these values become its inputs."),
     _many("--outputs", "A,B", "Cut the graph: these values become its outputs."),
 )

@@ -15,6 +15,7 @@ from onnxhone._rewrite.run import Run
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.backends import finding, table
 from onnxhone._target.backends.backend import WrongResult
+from onnxhone._target.passes.maps import zip_map
 from onnxhone._target.target import Target
 
 _LEAST_VOCABULARY = 8192
@@ -35,6 +36,11 @@ def hints(editor: Editor, scheduler: Scheduler, target: Target, lowered: bool) -
     if (opset := model.opset_imports.get("", 0)) > NEWEST_OPSET:
         found.append(
             f"opset {opset} is newer than the installed onnx, so its nodes were left alone"
+        )
+    for value in filter(zip_map, model.graph.outputs):
+        found.append(
+            f"{value.name!r} is a map for each row, which is slow to make and which few engines "
+            "have; --tensor-outputs makes it a matrix"
         )
     for value in _logits(Graph(editor), model.graph):
         found.append(
