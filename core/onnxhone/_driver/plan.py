@@ -18,7 +18,7 @@ from onnxhone._target.passes.fitting import FitOpset, FitTypes, FitVersion
 from onnxhone._target.passes.interface import Cut, FreezeDefaults
 from onnxhone._target.passes.maps import TensorOutputs
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
-from onnxhone._target.passes.opsets import ConvertOpset
+from onnxhone._target.passes.opsets import ConvertOpset, RaiseForLowerings
 from onnxhone._target.passes.pipeline import Pass, apply_all, load
 from onnxhone._target.passes.rewriting import Prepare, Rewrite, Rewriting
 from onnxhone._target.passes.shapes import FixShapes
@@ -156,6 +156,8 @@ def plan(settings: Settings, run: Run) -> RunPlan:
     chosen = settings.pick("keep_wide", "narrow_io", "feeds", "rtol", "atol")
     narrowing = functools.partial(NarrowTypes, **chosen)
     rest: list[Pass] = []
+    if opset is None and rewriting.target.backend:
+        rest.append(RaiseForLowerings(rewriting))
     if opset is not None or rewriting.target.backend:
         rest.append(FitOpset(rewriting, None if opset is None else ConvertOpset(opset).target))
     if rewriting.target.key("types") is None or any(limits):

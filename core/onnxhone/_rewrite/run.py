@@ -54,6 +54,7 @@ class Run:
         self.asks_engine = False  # Whether the engine will have the last word on refused nodes.
         self.has_new_batch = False
         self.sample_by_sample = False  # Whether a new batch is to be a Scan over the whole model.
+        self.implied_opset = False  # Whether the model itself imports no standard operators.
         self.went_down = False  # Whether the opset was lowered.
         self.unconverted: list[Refusal] = []  # What the last legalizing for an opset left.
         self._blamed = set[str]()

@@ -1,5 +1,7 @@
 """Converting a model to another opset of the default domain."""
 
+import dataclasses
+
 import onnx
 import onnx_ir as ir
 
@@ -13,9 +15,11 @@ from onnxhone._graph.queries import Graph
 from onnxhone._model.io import traversal
 from onnxhone._model.io.carried import graph_extras, model_extras
 from onnxhone._model.io.validation import callee
+from onnxhone._model.operators.custom import operator_name
 from onnxhone._model.operators.signatures import NEWEST_OPSET
 from onnxhone._rewrite.inlining import inline_for_conversion
 from onnxhone._rewrite.packs.selection import Selection
+from onnxhone._rewrite.patterns.protocol import Priority
 from onnxhone._rewrite.run import Run
 from onnxhone._target.backends import finding
 from onnxhone._target.backends.backend import Backend
@@ -85,6 +89,32 @@ class ConvertOpset(Pass):
             name = engine.name
             _warn(run, lost, f"has no kernel in {name} at opset {target}; try --backend {name}")
         return model
+
+
+@dataclasses.dataclass(frozen=True)
+class RaiseForLowerings(Pass):
+    """Raises the opset to what the lowerings of another domain's refused nodes need.
+
+    Converters of classical models import an opset as old as their few standard nodes allow.
+    """
+
+    rewriting: Rewriting
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        opset, target = model.opset_imports.get("", 0), self.rewriting.target
+        highest = target.key("opsets", (1, NEWEST_OPSET))[1]
+        needs = {
+            root: entry.item.min_opset
+            for entry in self.rewriting.selection.patterns
+            if entry.item.priority >= Priority.LOWER and 7 <= opset < entry.item.min_opset <= highest
+            for root in entry.item._root_names()
+        }
+        nodes = [n for n in traversal.walk(model.graph) if n.domain and operator_name(n) in needs]
+        if not nodes:
+            return model
+        g = Graph(Editor(infer(model, run), Policy(target=target), shares=False))
+        needed = max((needs[operator_name(n)] for n in nodes if g.refusal(n)), default=opset)
+        return ConvertOpset(needed)._apply(model, run, warns=False) if needed > opset else model
 
 
 def least_ir_version(opset: int) -> int:

@@ -15,6 +15,7 @@ from onnxhone._graph.policy import Policy
 from onnxhone._graph.queries import Graph
 from onnxhone._model.io import reading
 from onnxhone._model.io.carried import model_extras
+from onnxhone._model.operators import classical
 from onnxhone._rewrite.inlining import inline
 from onnxhone._rewrite.packs.selection import Entry, Selection, split_names
 from onnxhone._rewrite.patterns.protocol import Priority, listed
@@ -157,6 +158,8 @@ class Rewriting(Pass):
             if self.target:
                 advice.report_refusals(editor, lowering.refusals(), self.target, run)
                 run.report.needs = advice.oldest_release(editor, self.target, run)
+        if self.last and run.implied_opset and all(node.domain for node in editor.position):
+            model.opset_imports.pop("", None)
         if self.limits.annotations:
             annotation.annotate(editor.inference, selection.named_sizes)
         else:
@@ -188,6 +191,7 @@ class Rewriting(Pass):
 
 
 _ANY = float("inf")
+_IMPLIED_OPSET = 13  # For the rewrites of a classical model that imports no standard operators.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,6 +205,8 @@ class Prepare(Pass):
         run.listeners = [pack for pack in selection.packs if pack.rewritten and not run.silent]
         if "inline" in selection.steps:
             inline(model, Policy(limits.avoid_op, limits.keep), run)
+        if "" not in model.opset_imports and classical.DOMAIN in model.opset_imports:
+            model.opset_imports[""], run.implied_opset = _IMPLIED_OPSET, True
         run.learn_operators(model, selection)
         run.prepared = True
         if backend := self.rewriting.target.backend:
