@@ -19,7 +19,7 @@ from onnxhone._model.io.validation import callee, schema
 from onnxhone._model.operators.call import Call, at_least_given, vagueness
 from onnxhone._model.operators.custom import Operator, TensorInfo, operator_name, slip
 from onnxhone._model.operators.facts import UNKNOWN, Fact, Sizes, fact, of_tensor
-from onnxhone._model.operators.folding import constant_of
+from onnxhone._model.operators.folding import constant_of, fold, kernel_for
 from onnxhone._model.operators.inference import Outcome, from_type, infer
 from onnxhone.dims import Dim, Size
 from onnxhone.dims._algebra import Atom, substitute, symbol, unknown
@@ -209,6 +209,27 @@ class Inference:
         ]
         constants = [self.constants.get(value) if value else None for value in node.inputs]
         return Call(node, self.opsets.get(node.domain, 1), inputs, constants, self.nonzero)
+
+    def evaluate(self, node: ir.Node, arrays: Sequence[Array | None]) -> list[Array] | None:
+        if not self.is_standard(node) or self.has_side_effects(node) or traversal.subgraphs(node):
+            return None
+        tensors = [None if array is None else from_array(array) for array in arrays]
+        inputs = [None if tensor is None else of_tensor(tensor) for tensor in tensors]
+        call = Call(node, self.opsets.get(node.domain, 1), inputs, tensors)
+        known = infer(node, call).outputs
+        if any(f.static is None or f.dtype is None for f in known):
+            return None
+        function = self.kernel(node, call, known)
+        found = function and fold(call, function, [t for t in tensors if t is not None], known)
+        return [tensor.numpy() for tensor in found] if found else None
+
+    def kernel(self, node: ir.Node, call: Call, known: Sequence[Fact]) -> Callable[..., Any] | None:
+        """What folds a node: onnxhone's own kernel, or the function of a pack."""
+        operator = self.operators.get(operator_name(node))
+        if operator is None:
+            return kernel_for(call, known) if self.is_standard(node) and not node.domain else None
+        custom = operator.fold
+        return custom and (lambda _, *arrays: list(custom(list(arrays), call.attributes)))
 
     def declared(self, value: ir.Value, shape: bool = True) -> Fact:
         """The fact in a value's annotation, which may be stale."""

@@ -1,6 +1,6 @@
 """`g`: what a pattern may ask about the graph."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import onnx
@@ -282,6 +282,13 @@ class Graph:
         made = {name for inner in body.node for name in inner.output}
         body.output[:] = [name if name in made else body.output[0] for name in body.output]
         return ir.serde.deserialize_function(body)
+
+    def evaluate(self, node: ir.Node, inputs: Sequence[Array | None]) -> list[Array]:
+        """What a node gives for these arrays in the place of its inputs, as folding would find."""
+        results = self._inference.evaluate(node, inputs)
+        if results is None:
+            raise UnknownError(f"the result of {traversal.describe(node)} cannot be computed")
+        return results
 
     def has_side_effects(self, node: ir.Node) -> bool:
         """Whether a node is random, or of unknown meaning, or holds or calls one that is."""

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import onnx_ir as ir
 
@@ -170,23 +169,18 @@ class Steps:
             return [folding.spelled_out(fact) for fact in known]
         inputs = [inference.constants[value] for value in node.inputs if value]
         call = inference.call(node)
-        if inference.is_standard(node) and operator_name(node) not in inference.operators:
+        operator = inference.operators.get(operator_name(node))
+        if (function := inference.kernel(node, call, known)) is None:
+            return None
+        if operator is None:
             if node.op_type in ops.RESHAPING and isinstance(
                 source := inputs[0], tensors.StoredTensor
             ):
                 shape = known[0].static or ()
                 return [tensors.StoredTensor(source.dtype, shape, source.source, source.offset)]
-            function = None if node.domain else folding.kernel_for(call, known)
-            return folding.fold(call, function, inputs, known) if function else None
-        operator = inference.operators.get(operator_name(node))
-        if operator is None or (custom := operator.fold) is None:
-            return None
-
-        def function_of_pack(_: Any, *arrays: Any) -> list[Any]:
-            return list(custom(list(arrays), call.attributes))
-
+            return folding.fold(call, function, inputs, known)
         try:
-            return folding.fold(call, function_of_pack, inputs, known)
+            return folding.fold(call, function, inputs, known)
         except Exception as error:
             inference.on_fault(operator, f"raised on {traversal.describe(node)}: {one_line(error)}")
             return None

@@ -63,6 +63,14 @@ def _reduce(call: Call, x: Array, _: Array | None = None) -> Any:
     return result
 
 
+@kernel("ArgMax", "ArgMin")
+def _position(call: Call, x: Array) -> Any:
+    if not x.size or np.isnan(x).any() or call["select_last_index"]:
+        raise UndecidedError
+    function = np.argmax if call.op_type == "ArgMax" else np.argmin
+    return function(x, reduced_axes(call)[0], keepdims=bool(call["keepdims"]))
+
+
 @shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
 def _multiplied(call: Call) -> Shape:
     a, b = call.shape(), call.shape(3 if call.op_type == "QLinearMatMul" else 1)
