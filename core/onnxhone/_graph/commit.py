@@ -259,6 +259,7 @@ class _Transaction:
         if only_if_smaller and len(self.nodes) >= len(leaving.nodes):
             raise DeclinedError("the graph would not get smaller")
         added = sum(self.builder._constants[value].nbytes for value in self.constants)
+        added -= max(0, _listed_bytes(leaving.nodes) - _listed_bytes(self.nodes)) if added else 0
         self.growth = (
             0 if demanded and not editor.policy.limited else growth(editor, added, leaving)
         )
@@ -385,6 +386,12 @@ class _Transaction:
                 node.doc_string = source.doc_string
                 node.metadata_props.update(source.metadata_props)
             node.name = self.editor.node_names.fresh(wish) if wish else ""
+
+
+def _listed_bytes(nodes: Iterable[ir.Node]) -> int:
+    """Classical models keep their weights in attributes."""
+    attributes = (a for node in nodes if node.domain for a in node.attributes.values())
+    return sum(4 * len(a.value) for a in attributes if a.type is ir.AttributeType.FLOATS)
 
 
 def _mismatch(old: Fact, new: Fact) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import index
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxhone import ops
@@ -399,6 +400,9 @@ def _hashable(value: Any) -> Hashable:
         return value
     if isinstance(value, float):
         return value.hex()  # Tells -0.0 from 0.0.
+    if isinstance(value, tuple | list) and len(value) > LARGE and isinstance(value[0], int | float):
+        # A tuple would be hashed anew at each look-up, and an ensemble's has millions of items.
+        return np.array(value).tobytes()
     if isinstance(value, tuple | list):
         return tuple(map(_hashable, value))
     if isinstance(value, ir.LazyTensor | ir.Tensor) and value.size <= 64:
