@@ -106,7 +106,8 @@ class RaiseForLowerings(Pass):
         needs = {
             root: entry.item.min_opset
             for entry in self.rewriting.selection.patterns
-            if entry.item.priority >= Priority.LOWER and 7 <= opset < entry.item.min_opset <= highest
+            if entry.item.priority >= Priority.LOWER
+            and 7 <= opset < entry.item.min_opset <= highest
             for root in entry.item._root_names()
         }
         nodes = [n for n in traversal.walk(model.graph) if n.domain and operator_name(n) in needs]

@@ -1,0 +1,16 @@
+"""The `ml` pack: pipelines from scikit-learn, LightGBM and XGBoost, in the domain `ai.onnx.ml`."""
+
+import onnxhone
+from onnxhone_ml import operators
+
+backend = "portable"
+
+
+@onnxhone.hookimpl
+def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
+    return onnxhone.patterns_in(__name__)
+
+
+@onnxhone.hookimpl
+def onnxhone_operators() -> list[onnxhone.Operator]:
+    return operators.OPERATORS

@@ -1,0 +1,105 @@
+"""A Scaler takes in its neighbours, and moves to where a model can take it in."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
+from onnxhone.analysis import is_moderate, is_rounded
+from onnxhone_ml.domain import DOMAIN, Array, example
+from onnxhone_ml.layers import MODELS, PRODUCTS, read_layer
+from onnxhone_ml.steps import LARGEST_OFFSET, SCALER, picking_before, scaling_before, width_of
+from onnxhone_ml.trees.attributes import ENSEMBLES
+
+_SCALER = "s = ml.Scaler<offset = [1.0, -2.0], scale = [2.0, 0.5]>(x)"
+_ROUNDING = 2.0**-24
+
+
+def _scaler(g: Builder, x: Any, offset: Array, scale: Array, old: ir.Value) -> None:
+    g.make_node("Scaler", [x], [old], domain=DOMAIN, offset=offset, scale=scale)
+
+
+class MergedScaler(PatternOptimization):
+    """Scaler(Scaler(x)) = Scaler(x), and so with a constant term or factor on either side"""
+
+    roots = (SCALER,)
+    priority = Priority.FINISH  # Whatever a model can take in has gone by then.
+    assumes = "finite"
+    examples = example(f"{_SCALER} y = Sub(s, m)", constants="float[2] m = {3, 1}")
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        reader = g.next_node(y := node.outputs[0])
+        own, after = scaling_before(g, y), scaling_before(g, reader.outputs[0]) if reader else None
+        first, second = (own, after) if after else (scaling_before(g, node.inputs[0]), own)
+        if first is None or second is None:
+            return self.none(node, "no other step scales or shifts its float32 matrix")
+        y, scale = second.node.outputs[0], first.scale * second.scale
+        moderate = all(map(is_moderate, (first.scale, second.scale, scale))) and scale.all()
+        require(moderate, "a factor is extreme", rounding=True)
+        require(not is_rounded(g, y), "the last bit of the result matters", rounding=True)
+        offset = first.offset + second.offset / first.scale
+        with np.errstate(over="ignore"):
+            lost = abs((offset.astype(np.float32) - offset) * first.scale)
+        is_kept = lost * np.maximum(abs(second.scale), 1) <= LARGEST_OFFSET * _ROUNDING
+        require(is_kept.all(), "the merged offset would lose the smaller one", rounding=True)
+        x = first.x
+        return MatchResult(
+            self, [first.node, second.node], lambda g, *_: _scaler(g, x, offset, scale, y)
+        )
+
+
+class ScalerAfterPicking(PatternOptimization):
+    """Scaler(x)[:, i] = Scaler(x[:, i])"""
+
+    roots = (SCALER,)
+    examples = example(
+        f"{_SCALER} y = ml.ArrayFeatureExtractor(s, i)", constants="int64[1] i = {1}"
+    )
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        reader, step = g.next_node(node.outputs[0]), scaling_before(g, node.outputs[0])
+        picking = picking_before(g, reader.outputs[0]) if reader else None
+        if step is None or picking is None:
+            return self.none(node, "its only reader does not choose columns")
+        columns, old = picking.columns, picking.node
+        prefer(len(columns) <= len(step.offset), "there would be more to scale")
+
+        def apply(g: Builder, *_: ir.Node) -> None:
+            x = g.remake(old, [step.x, *old.inputs[1:]]).outputs[0]
+            _scaler(g, x, step.offset[columns], step.scale[columns], old.outputs[0])
+
+        return MatchResult(self, [node, old], apply)
+
+
+class ScalerAfterConcat(PatternOptimization):
+    """Model(Concat(Scaler(a), b)) = Model(Scaler(Concat(a, b))), whose Scaler the model takes in"""
+
+    roots = (SCALER,)
+    priority = Priority.FUSE  # One-hot columns have become lookups by then.
+    examples = example(
+        f"""{_SCALER} c = Concat<axis = 1>(s, x)
+        y = ml.LinearRegressor<coefficients = [1.5, -0.5, 1.0, 2.0]>(c)"""
+    )
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
+        concat = g.next_node(node.outputs[0], "Concat")
+        if concat is None or g.get_axis(concat) != 1 or not width_of(g, y := concat.outputs[0]):
+            return self.none(node, "its columns are not joined to others")
+        steps = [scaling_before(g, x) if g.node_before(x, SCALER) else None for x in concat.inputs]
+        require(steps[concat.inputs.index(node.outputs[0])], "it does not scale a float32 matrix")
+        model = (
+            None if g.is_used_more_than_once(y) else g.next_node(y, *MODELS, *PRODUCTS, *ENSEMBLES)
+        )
+        prefer(g.next_node(y, *ENSEMBLES) or read_layer(g, model), "no model would take it in")
+        inputs, offsets, scales = [], [], []
+        for x, step in zip(concat.inputs, steps):
+            inputs.append(step.x if step else x)
+            offsets.append(step.offset if step else np.zeros(width_of(g, x)))
+            scales.append(step.scale if step else np.ones(width_of(g, x)))
+
+        def apply(g: Builder, *_: ir.Node) -> None:
+            x = g.remake(concat, inputs).outputs[0]
+            _scaler(g, x, np.concatenate(offsets), np.concatenate(scales), y)
+
+        return MatchResult(self, [*(step.node for step in steps if step), concat], apply)
