@@ -110,7 +110,7 @@ TEN: dict[str, Callable[[], Built]] = {
 }
 OTHERS: dict[str, Callable[[], Built]] = {
     "logistic_binary": lambda: numeric(preprocessing.MinMaxScaler(), logistic(), y=TWO),
-    "logistic_double": lambda: numeric(scaler(), logistic(), x=X.astype("f8")),
+    "ridge_double": lambda: numeric(scaler(), linear_model.Ridge(), x=X.astype("f8")),
     "logistic_gaps": lambda: numeric(impute.SimpleImputer(), scaler(), logistic(), x=GAPS, y=WORDS),
     "logistic_selected": lambda: numeric(
         preprocessing.RobustScaler(), feature_selection.SelectKBest(), logistic()
@@ -123,7 +123,7 @@ OTHERS: dict[str, Callable[[], Built]] = {
     "whitened": lambda: numeric(scaler(), decomposition.PCA(10, whiten=True), logistic()),
     "normalized": lambda: numeric(scaler(), preprocessing.Normalizer(), logistic()),
     "one_vs_rest": lambda: numeric(scaler(), multiclass.OneVsRestClassifier(logistic())),
-    "linear_svc": lambda: numeric(scaler(), svm.LinearSVC(), y=TWO),
+    "linear_svr": lambda: numeric(scaler(), svm.LinearSVR(), y=AMOUNT),
     "svc_linear": lambda: numeric(scaler(), svm.SVC(kernel="linear"), rows=500),
     "svc_linear_odds": lambda: numeric(
         scaler(), svm.SVC(kernel="linear", probability=True), rows=500, y=TWO
@@ -165,9 +165,7 @@ OTHERS: dict[str, Callable[[], Built]] = {
     "forest_outputs": lambda: numeric(
         scaler(), ensemble.ExtraTreesRegressor(20, max_depth=8), y=PLAIN[:, :3]
     ),
-    "isolation_columns": lambda: numeric(
-        scaler(), ensemble.IsolationForest(n_estimators=20, max_features=0.5)
-    ),
+    "isolation_scaled": lambda: numeric(scaler(), ensemble.IsolationForest(n_estimators=20)),
     "boosting": lambda: numeric(scaler(), ensemble.GradientBoostingClassifier(), rows=500, y=TWO),
     "boosting_amount": lambda: numeric(ensemble.GradientBoostingRegressor(), rows=500, y=AMOUNT),
     "histograms": lambda: numeric(ensemble.HistGradientBoostingClassifier(max_iter=20), x=GAPS),
@@ -202,7 +200,7 @@ OTHERS: dict[str, Callable[[], Built]] = {
     "columns_forest": lambda: table(forest()),
     "word_counts": lambda: texts(CountVectorizer(lowercase=False), naive_bayes.MultinomialNB()),
     "word_pairs": lambda: texts(
-        TfidfVectorizer(lowercase=False, ngram_range=(1, 2), max_features=5000), svm.LinearSVC()
+        TfidfVectorizer(lowercase=False, ngram_range=(1, 2), max_features=5000), logistic()
     ),
     "lightgbm_binary": lambda: boosted(lightgbm.LGBMClassifier(**LIGHT), GAPS, TWO),
     "lightgbm_split": lambda: boosted(lightgbm.LGBMRegressor(**LIGHT), GAPS, AMOUNT, split=10),
