@@ -45,7 +45,11 @@ class Graph:
 
     @property
     def main_opset(self) -> int:
-        return self._inference.opsets.get("", 0)
+        return self.get_opset("")
+
+    def get_opset(self, domain: str) -> int:
+        """The version of a domain that the model imports, or 0."""
+        return self._inference.opsets.get(domain, 0)
 
     @property
     def inputs(self) -> list[ir.Value]:
