@@ -1,4 +1,4 @@
-"""From a model's raw scores to its outputs, in standard operators, as ONNX Runtime computes them."""
+"""From a model's raw scores to its outputs in standard operators, as ONNX Runtime has them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -52,7 +52,7 @@ def both_classes(score: Any, transform: str, is_probability: bool) -> Any:
     return transformed(op.Concat(other, score, axis=1), transform, 2)
 
 
-def transformed(scores: Any, transform: str, width: int) -> Any:
+def transformed(scores: Any, transform: str, width: int, dtype: ir.DataType = FLOAT) -> Any:
     if transform == "NONE":
         return scores
     if transform == "PROBIT":
@@ -67,6 +67,6 @@ def transformed(scores: Any, transform: str, width: int) -> Any:
         return op.Softmax(scores, axis=-1)
     if transform == "SOFTMAX_ZERO":
         powers = op.Exp(scores - op.ReduceMax(scores, axes=[1]))
-        powers = powers * op.Cast(abs(scores) > _NEAR_ZERO, to=FLOAT)
+        powers = powers * op.Cast(abs(scores) > _NEAR_ZERO, to=dtype)
         return powers / op.ReduceSum(powers, axes=[1])
     raise NoMatch(f"there is no transform {transform}")

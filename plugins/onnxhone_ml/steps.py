@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, NoMatch, ops
+from onnxhone import Graph, NoMatch, ops, require
 from onnxhone.analysis import PRECISE, read_affine, read_numbers
 from onnxhone_ml.domain import Array, named
 
 SCALER, EXTRACTOR = named("Scaler", "ArrayFeatureExtractor")
-# Over the spread of the data. Once it is folded, such an offset costs 8 of float32's 24 bits.
-LARGEST_OFFSET = 256
+# Over the spread of the data. Once it is folded, such an offset costs 7 of float32's 24 bits.
+LARGEST_OFFSET = 128
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """`(x - offset) * factor / divisor`, rounded as the node rounds, with a number for each column."""
+    """`(x - offset) * factor / divisor`, rounded as the node rounds. Each column has its own."""
 
     node: ir.Node
     x: ir.Value
@@ -42,6 +42,14 @@ def width_of(g: Graph, x: ir.Value | None) -> int:
     """The columns of a matrix; 0 if it is none, or if their number is not known."""
     shape = g.get_shape(x) if g.has_shape(x) else ()
     return shape[1] if len(shape) == 2 and isinstance(shape[1], int) else 0
+
+
+def row_shape(g: Graph, x: ir.Value | None) -> tuple[int, ...]:
+    """The sizes after the first. Ends the match if one is not known."""
+    shape = g.get_shape(x)
+    sizes = tuple(size for size in shape[1:] if isinstance(size, int))
+    require(len(sizes) == len(shape) - 1, "the size of a row is not known")
+    return sizes
 
 
 def scaling_before(g: Graph, y: ir.Value | None) -> Scaling | None:
@@ -75,15 +83,18 @@ def picking_before(g: Graph, y: ir.Value | None) -> Picking | None:
     x = node.inputs[0] if node else None
     if node is None or x is None or not width_of(g, x) or not width_of(g, y):
         return None
-    if node.op_type == "Gather" and g.get_axis(node) != 1:
-        return None
     try:
-        if node.op_type == "Slice" and 0 in g.get_slices(node):
-            return None
-        operands = [g.get_computed_constant(value) for value in node.inputs[1:]]
-        if any(value and not g.is_constant(value) for value in node.inputs[1:]):
-            return None
-        (columns,) = g.evaluate(node, [np.arange(width_of(g, x))[None], *operands])
+        return Picking(node, x, picked(g, node, np.arange(width_of(g, x))[None])[0])
     except NoMatch:
         return None
-    return Picking(node, x, columns[0])
+
+
+def picked(g: Graph, node: ir.Node, row: Array) -> Array:
+    """What a Gather, a Slice or an ArrayFeatureExtractor makes of a row, if it treats all alike."""
+    require(all(not x or g.is_constant(x) for x in node.inputs[1:]), "the columns are computed")
+    if node.op_type == "Slice":
+        given = g.get_constant_or_attribute(node, "axes") or [0]
+        require(all(axis % row.ndim for axis in given), "rows are chosen")
+    else:
+        require(g.get_axis(node) if node.op_type == "Gather" else row.ndim > 1, "rows are chosen")
+    return g.evaluate(node, [row, *map(g.get_computed_constant, node.inputs[1:])])[0]

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import op, require
+from onnxhone import NoMatch, op, require
 from onnxhone_ml import scores
 from onnxhone_ml.domain import Array
-from onnxhone_ml.trees.attributes import Ensemble, read
+from onnxhone_ml.trees.ensemble import Ensemble
 from onnxhone_ml.trees.forest import AT_MOST, BELOW, EQUAL, LEAF, Forest
+from onnxhone_ml.trees.reading import read
 
 _INDEX = ir.DataType.INT32
 
@@ -18,7 +19,9 @@ _INDEX = ir.DataType.INT32
 def tree_ensemble(x: Any, **attributes: Any) -> Any:
     ensemble = read("TreeEnsemble", attributes)
     require(x.dtype != ir.DataType.FLOAT16, "runtimes differ on the precision of its sums")
-    return scores.transformed(_aggregated(x, ensemble), ensemble.transform, ensemble.width)
+    is_swapped = ensemble.transform in ("SOFTMAX", "LOGISTIC")
+    require(not is_swapped, "ONNX Runtime takes each of SOFTMAX and LOGISTIC for the other")
+    return scores.transformed(_aggregated(x, ensemble), ensemble.transform, ensemble.width, x.dtype)
 
 
 def regressor(x: Any, **attributes: Any) -> Any:
@@ -30,27 +33,25 @@ def regressor(x: Any, **attributes: Any) -> Any:
 def classifier(x: Any, **attributes: Any) -> Any:
     ensemble = read("TreeEnsembleClassifier", attributes)
     labels, forest, transform = ensemble.labels, ensemble.forest, ensemble.transform
-    require(labels is not None, "it has no labels")
-    assert labels is not None
-    targets, weights = forest.votes
+    if labels is None:
+        raise NoMatch("it has no labels")
     if ensemble.is_binary:
-        raw, is_probability = _aggregated(x, replace(ensemble, width=1)), not (weights < 0).any()
+        raw, is_probability = _aggregated(x, replace(ensemble, width=1)), forest.votes[1].min() >= 0
         label = scores.second_if(labels, raw > (0.5 if is_probability else 0))
         return label, scores.both_classes(_in_float(x, raw), transform, is_probability)
     require(ensemble.width > 2, "runtimes differ on two classes with a score each")
-    # A class without a vote cannot win. That is of no account if it would not have won.
-    voters = np.nonzero(forest.targets[forest.leaves] >= 0)[0]
-    pairs = np.unique(voters * ensemble.width + targets)
-    trees = forest.tree[forest.leaves]
-    counts = np.zeros((len(forest.roots), ensemble.width), int)
-    np.add.at(counts, (trees[pairs // ensemble.width], pairs % ensemble.width), 1)
-    all_vote = (counts == np.bincount(trees)[:, None]).any(0).all()
-    wins = (weights >= 0).all() and forest.weights[forest.leaves].any(1).all()
-    require(ensemble.base.size or all_vote or wins, "a class may get no vote")
+    require(ensemble.base.size or _best_has_a_vote(ensemble), "a class may get no vote")
     raw = _aggregated(x, ensemble)
     return scores.best(labels, raw), scores.transformed(
         _in_float(x, raw), transform, ensemble.width
     )
+
+
+def _best_has_a_vote(ensemble: Ensemble) -> bool:
+    """In the runtime a class without a vote cannot win, though its score of 0 may be the best."""
+    forest = ensemble.forest
+    is_positive = forest.votes[1].min() >= 0 and forest.weights[forest.leaves].any(1).all()
+    return bool(is_positive) or ensemble.votes_for_all
 
 
 def _in_float(x: Any, raw: Any) -> Any:
@@ -58,12 +59,13 @@ def _in_float(x: Any, raw: Any) -> Any:
 
 
 def _aggregated(x: Any, ensemble: Ensemble) -> Any:
-    require(x.rank == 2 and isinstance(x.shape[1], int), "the number of features is not known")
-    require(ensemble.forest.feature.max() < x.shape[1], "a feature does not exist")
+    require(x.rank == 2, "its input is no matrix")
+    fits = not isinstance(x.shape[1], int) or ensemble.forest.feature.max() < x.shape[1]
+    require(fits, "a feature does not exist")
     is_double = x.dtype == ir.DataType.DOUBLE
     dtype, width = np.float64 if is_double else np.float32, ensemble.width
-    forest = _without_equality(ensemble.forest)
-    leaf = _leaves(x if is_double else scores.in_float(x), x.shape[1], forest, dtype)
+    forest = _with_closed_zeros(_without_equality(ensemble.forest))
+    leaf = _leaves(x if is_double else scores.in_float(x), forest, dtype)
     (targets, weights), trees = forest.votes, forest.tree[forest.leaves]
     is_summed = ensemble.aggregate in ("SUM", "AVERAGE")
     target_of = np.zeros(len(forest.roots), int)
@@ -73,10 +75,9 @@ def _aggregated(x: Any, ensemble: Ensemble) -> Any:
     if is_summed and is_own and width > 1:  # In boosting, each tree votes for one class.
         total = op.Gather(weights.astype(dtype), leaf) @ np.eye(width, dtype=dtype)[target_of]
     else:
-        each_once = (np.sort(forest.targets[forest.leaves]).tolist(), list(range(width)))
-        require(
-            is_summed or all(row == each_once[1] for row in each_once[0]), "a leaf lacks a vote"
-        )
+        voted = np.sort(forest.targets[forest.leaves])
+        each_once = voted.shape[1] == width and (voted == np.arange(width)).all()
+        require(is_summed or each_once, "a leaf lacks a vote")
         reduce = {"MIN": op.ReduceMin, "MAX": op.ReduceMax}.get(ensemble.aggregate, op.ReduceSum)
         # With the trees first, engines add them in their order, so ties fall as they did.
         votes = op.Gather(forest.table(width).astype(dtype), op.Transpose(leaf, perm=[1, 0]))
@@ -95,11 +96,30 @@ def _without_equality(forest: Forest) -> Forest:
     return grown
 
 
-def _leaves(x: Any, width: int, forest: Forest, dtype: Any) -> Any:
+def _with_closed_zeros(forest: Forest) -> Forest:
+    """x > 0 would be x >= a subnormal number, which engines read as 0. So NaN is split off."""
+    is_open = np.where(forest.missing, forest.test == AT_MOST, forest.test == BELOW)
+    tests = np.flatnonzero(is_open & (forest.threshold == 0))
+    grown, seconds = forest.grown(tests), len(forest.test) + np.arange(len(tests))
+    missing, yes, no = forest.missing[tests], forest.yes[tests], forest.no[tests]
+    own, other = np.where(missing, yes, no), np.where(missing, no, yes)
+    grown.missing[tests] = ~missing
+    grown.yes[tests], grown.no[tests] = (
+        np.where(missing, yes, seconds),
+        np.where(missing, seconds, no),
+    )
+    grown.test[seconds], grown.threshold[seconds], grown.missing[seconds] = AT_MOST, np.inf, False
+    grown.yes[seconds], grown.no[seconds] = other, own
+    return grown
+
+
+def _leaves(x: Any, forest: Forest, dtype: Any) -> Any:
     """For each row and tree, the place in `forest.leaves` of the leaf that it reaches."""
-    column, bound, failing, passing = _comparisons(forest, width, dtype)
-    if (column >= width).any():
-        x = op.Concat(x, -x, axis=1)
+    is_negated, bound, failing, passing = _comparisons(forest, dtype)
+    read, column = np.unique(2 * forest.feature + is_negated, return_inverse=True)
+    x = op.Gather(x, read // 2, axis=1)
+    if is_negated.any():
+        x = x * np.where(read % 2, -1, 1).astype(dtype)
     # A node is known by twice its number, to which the comparison adds 0 or 1.
     children = np.stack([failing, passing], 1).ravel()
     columns, bounds = column.repeat(2).astype(np.int32), bound.repeat(2)
@@ -123,8 +143,8 @@ def _once(table: Array) -> Any:
     return op.Constant(value=table)
 
 
-def _comparisons(forest: Forest, width: int, dtype: Any) -> tuple[Array, Array, Array, Array]:
-    """Each split as `x[column] >= bound`, which NaN fails. Columns from `width` on are those of -x."""
+def _comparisons(forest: Forest, dtype: Any) -> tuple[Array, Array, Array, Array]:
+    """Each split as `x >= bound` or, where it is negated, as `-x >= bound`. NaN fails both."""
     is_negated = ~forest.missing & (forest.test != LEAF)
     at = np.where(is_negated, -forest.threshold, forest.threshold).astype(dtype)
     is_strict = np.where(is_negated, forest.test == BELOW, forest.test == AT_MOST)
@@ -133,4 +153,4 @@ def _comparisons(forest: Forest, width: int, dtype: Any) -> tuple[Array, Array, 
     tiny = np.finfo(dtype).tiny
     bound = np.where((bound > 0) & (bound < tiny), tiny, bound).astype(dtype)
     turned = forest.turned(is_negated)
-    return forest.feature + width * is_negated, bound, turned.yes, turned.no
+    return is_negated, bound, turned.yes, turned.no

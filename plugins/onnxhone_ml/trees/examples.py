@@ -9,8 +9,9 @@ NEW_STUMP = """<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 5]> g (floa
 
 def stump(feature: int = 0, weights: str = "1.0, 2.0") -> str:
     """An operator and its attributes: one split, with a weight on each side."""
-    votes = f"target_treeids = [0, 0], target_nodeids = [1, 2], target_ids = [0, 0]"
-    return f"ml.TreeEnsembleRegressor<{_nodes(feature)}, n_targets = 1, {votes}, target_weights = [{weights}]>"
+    votes = "target_treeids = [0, 0], target_nodeids = [1, 2], target_ids = [0, 0]"
+    votes += f", target_weights = [{weights}]"
+    return f"ml.TreeEnsembleRegressor<{_nodes(feature)}, n_targets = 1, {votes}>"
 
 
 def voting_stump(weights: str = "0.5, 0.25, 0.25, 0.125, 0.75, 0.125") -> str:

@@ -78,6 +78,19 @@ class Forest:
             table[np.arange(len(table)), targets] += weights
         return table[:, :width]
 
+    def alike(self, a: Array, b: Array) -> Array:
+        """For each pair of subtrees, whether they are equal node by node."""
+        alike, pair = np.ones(len(a), bool), np.arange(len(a))
+        while pair.size:
+            for column in self.test, self.feature, self.threshold, self.missing:
+                alike[pair[column[a] != column[b]]] = False
+            for column in self.targets, self.weights:
+                alike[pair[(column[a] != column[b]).any(1)]] = False
+            going = alike[pair] & (self.test[a] != LEAF) & (a != b)
+            a, b = (np.concatenate([self.yes[x[going]], self.no[x[going]]]) for x in (a, b))
+            pair = np.tile(pair[going], 2)
+        return alike
+
     def with_table(self, table: Array) -> "Forest":
         weights = np.zeros((len(self.test), table.shape[1]))
         targets = np.full(weights.shape, -1)

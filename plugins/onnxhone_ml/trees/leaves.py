@@ -1,5 +1,6 @@
 """Arithmetic on the result of trees goes into their leaves."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +18,14 @@ from onnxhone import (
 )
 from onnxhone.analysis import flow_of, is_moderate
 from onnxhone_ml.domain import Array, example
-from onnxhone_ml.steps import scaling_before, width_of
-from onnxhone_ml.trees.attributes import make_ensemble
+from onnxhone_ml.steps import LARGEST_OFFSET, row_shape, scaling_before, width_of
+from onnxhone_ml.trees.ensemble import Ensemble
 from onnxhone_ml.trees.examples import stump
 from onnxhone_ml.trees.sums import REGRESSORS, decides, summing
+from onnxhone_ml.trees.writing import make_ensemble
 
 _MOST_COLUMNS = 4  # That a table may have, beyond those of the tree.
-_LARGEST_BASE = 256  # Over the largest weight. A sum beside a larger one has lost its digits.
+_WIDEST = 16  # A value on the way, over the widest table.
 
 
 class LeafTable(PatternOptimization):
@@ -61,7 +63,7 @@ class LeafTable(PatternOptimization):
 
 
 def _spread(g: Graph, start: ir.Value, table: Array) -> dict[ir.Value, Array]:
-    """The values that depend on the leaf alone, in order, as if each row had reached another leaf."""
+    """The values that depend on the leaf alone, in order, with a row for each leaf."""
     tables, reached = {start: table}, [start]
     for value in reached:
         for node in g.next_nodes(value):
@@ -75,30 +77,30 @@ def _spread(g: Graph, start: ir.Value, table: Array) -> dict[ir.Value, Array]:
 
 
 def _evaluated(g: Graph, node: ir.Node, tables: dict[ir.Value, Array], start: ir.Value) -> Array:
-    places = {i for i, value in enumerate(node.inputs) if value in tables}
-    require(all(i in places or not v or g.is_constant(v) for i, v in enumerate(node.inputs)))
-    inputs = [tables[v] if v and v in tables else g.get_computed_constant(v) for v in node.inputs]
-    # AdaBoost's converter makes its ones by the shape of the scores.
-    if node.op_type == "Shape":
-        require(g.next_node(node.outputs[0], "ConstantOfShape") and not node.attributes)
-    if node.op_type in ("Shape", "ConstantOfShape"):
-        source = g.node_before(node.inputs[0], "Shape")
-        require(source or node.op_type == "Shape")
-        return np.array(inputs[0].shape) if source is None else g.evaluate(node, inputs)[0]  # type: ignore[union-attr]
-    shape, count = g.get_shape(node.outputs[0]), len(tables[start])
-    require(shape[:1] == g.get_shape(start)[:1] and all(isinstance(n, int) for n in shape[1:]))
+    (rows, _), (count, width) = g.get_shape(start), tables[start].shape
+    y = node.outputs[0]
+    shape = count, *row_shape(g, y)
+    require(g.get_shape(y)[:1] == (rows,))
+    require(math.prod(shape[1:]) <= _WIDEST * (width + _MOST_COLUMNS))
     if node.op_type in ops.RESHAPING:
-        require(places == {0})
-        return np.reshape(inputs[0], (count, *shape[1:]))  # type: ignore[arg-type]
-    flow = flow_of(g, node, 0)
-    require(flow and not flow.counts)
-    assert flow is not None
-    axes = {**flow.equal, **flow.broadcast}
-    for place, value in enumerate(node.inputs):
+        require(node.inputs[0] in tables)
+        return next(tables[x] for x in node.inputs if x in tables).reshape(shape)
+    if not (flow := flow_of(g, node, 0)) or flow.counts:
+        raise NoMatch("it mixes rows")
+    axes, inputs = {**flow.equal, **flow.broadcast}, list[Array | None]()
+    for place, x in enumerate(node.inputs):
         axis = axes.get(place, -1)
-        require(axis == 0 if place in places else axis < 0 or g.get_shape(value)[axis] == 1)
+        if x in tables:
+            require(axis == 0)
+            inputs.append(tables[x])
+        elif axis == 0 and (number := g.get_uniform(x)) is not None:
+            # AdaBoost's converter makes its ones in the shape of the scores.
+            inputs.append(np.full((count, *row_shape(g, x)), number, g.get_type(x).numpy()))
+        else:
+            require((not x or g.is_constant(x)) and (axis < 0 or g.get_shape(x)[axis] == 1))
+            inputs.append(g.get_computed_constant(x))
     (table,) = g.evaluate(node, inputs)
-    require(table.shape == (count, *shape[1:]))
+    require(table.shape == shape)
     return table
 
 
@@ -112,7 +114,8 @@ def _region(g: Graph, last: ir.Value, tables: dict[ir.Value, Array]) -> list[ir.
             values += [v for v in node.inputs if v is not None and v in tables]
     for value in values[1:]:
         is_read = g.is_output(value) or g.is_used_by_subgraph(value)
-        if is_read or any(reader not in nodes for reader in g.next_nodes(value)):
+        readers = (reader for reader in g.next_nodes(value) if reader.op_type != "Shape")
+        if is_read or any(reader not in nodes for reader in readers):
             return None
     return list(nodes)[::-1]
 
@@ -134,11 +137,21 @@ class ScaledLeaves(PatternOptimization):
         y, forest = step.node.outputs[0], old.forest
         require(not decides(g, y), "the last bit of the result matters", rounding=True)
         require(is_moderate(step.scale), "a factor is extreme", rounding=True)
-        peak = np.abs(forest.weights).max() * len(forest.roots)
-        is_modest = not step.offset.any() or np.abs(old.bias).max() <= _LARGEST_BASE * peak
-        require(is_modest, "the base values would cancel", rounding=True)
+        is_small = abs(old.bias) + abs(step.offset) <= LARGEST_OFFSET * _reach(old, step.offset)
+        require(is_small.all(), "the base values would cancel the digits", rounding=True)
         base = (old.bias - step.offset) * step.scale
         prefer(node.op_type != "TreeEnsemble" or not base.any(), "it has no base values")
         forest = replace(forest, weights=forest.weights * step.scale[forest.targets])
         new, x = replace(old, forest=forest, base=base), node.inputs[0]
         return MatchResult(self, [node, reader], lambda g, *_: make_ensemble(g, node, x, new, [y]))
+
+
+def _reach(ensemble: Ensemble, offset: Array) -> Array:
+    """For each target, a bound on the size of its result less the offset."""
+    forest = ensemble.forest
+    table, trees = forest.table(ensemble.width), forest.tree[forest.leaves]
+    low, high = (np.full((len(forest.roots), ensemble.width), end) for end in (np.inf, -np.inf))
+    np.minimum.at(low, trees, table)
+    np.maximum.at(high, trees, table)
+    total = np.mean if ensemble.aggregate == "AVERAGE" else np.sum
+    return np.asarray(abs(total([low, high], 1) + ensemble.bias - offset).max(0))

@@ -14,14 +14,14 @@ from onnxhone import (
     build,
     op,
     ops,
-    prefer,
     require,
 )
 from onnxhone_ml.domain import example
-from onnxhone_ml.trees.attributes import Ensemble, make_ensemble
+from onnxhone_ml.trees.ensemble import Ensemble
 from onnxhone_ml.trees.examples import stump
 from onnxhone_ml.trees.forest import joined
 from onnxhone_ml.trees.sums import REGRESSORS, decides, summing
+from onnxhone_ml.trees.writing import make_ensemble
 
 _TWO = f"a = {stump(0)}(x) b = {stump(1, '4.0, -8.0')}(x)"
 
@@ -45,7 +45,9 @@ class SummedTrees(PatternOptimization):
             return self.none(node, "no other ensemble of its input is added to it")
         given = {part.outputs[0] for part in parts}
         others = [term for term in terms if term not in given]
-        in_order = given == set(terms[: len(parts)]) and all(map(_leans_left(additions), additions))
+        partial = {addition.outputs[0] for addition in additions}
+        leans_left = all(partial.isdisjoint(addition.inputs[1:]) for addition in additions)
+        in_order = leans_left and given == set(terms[: len(parts)])
         new = _merged(g, parts, total, in_order)
 
         def apply(g: Builder, *_: ir.Node) -> None:
@@ -56,7 +58,7 @@ class SummedTrees(PatternOptimization):
 
 
 class AveragedTrees(PatternOptimization):
-    """The mean or sum of Trees(x), Trees(x) and so on along a new axis = one ensemble of them all"""
+    """The mean or sum of several Trees(x) along a new axis = one ensemble of them all"""
 
     roots = REGRESSORS
     assumes = "no_overflow"
@@ -86,7 +88,11 @@ class AveragedTrees(PatternOptimization):
         found = [_like(g, v.inputs[0] if v else part, node) for v, part in zip(views, stack.inputs)]
         parts, y = [part for part in found if part], last.outputs[0]
         require(len(parts) == len(found), "another part is no ensemble of its input")
-        new, divides = _merged(g, parts, y, in_order=True), last.op_type != "ReduceSum"
+        is_alone = not any(map(g.is_used_more_than_once, stack.inputs))
+        require(is_alone, "something else reads a part")
+        # The runtime reduces a later axis in another order.
+        new = _merged(g, parts, y, in_order=last is stack or not g.get_axis(stack))
+        divides = last.op_type != "ReduceSum"
         if divides and len(new.forest.roots) == len(parts) and not new.base.any():
             new, divides = replace(new, aggregate="AVERAGE"), False
 
@@ -120,11 +126,6 @@ def _terms(g: Graph, total: ir.Value) -> tuple[list[ir.Node], list[ir.Value]]:
     return additions, terms
 
 
-def _leans_left(additions: list[ir.Node]) -> Any:
-    partial = {node.outputs[0] for node in additions}
-    return lambda node: partial.isdisjoint(node.inputs[1:])
-
-
 def _like(g: Graph, value: ir.Value | None, model: ir.Node) -> ir.Node | None:
     """The node that gives a value, if it can join `model` and nothing else reads it."""
     node = g.node_before(value, *REGRESSORS)
@@ -137,7 +138,8 @@ def _like(g: Graph, value: ir.Value | None, model: ir.Node) -> ir.Node | None:
 def _merged(g: Graph, nodes: list[ir.Node], y: ir.Value, in_order: bool) -> Ensemble:
     parts = [part for node in nodes if (part := summing(g, node))]
     # Then the ensemble does the same additions.
-    is_exact = in_order and all(len(part.forest.roots) == 1 for part in parts[1:])
+    is_exact = in_order and g.get_type(nodes[0].inputs[0]) == g.get_type(y)
+    is_exact = is_exact and all(len(part.forest.roots) == 1 for part in parts[1:])
     is_exact = is_exact and all(part.aggregate == "SUM" and not part.base.any() for part in parts)
     require(is_exact or not decides(g, y), "the last bit of the sum matters", rounding=True)
     forests = [
@@ -147,7 +149,4 @@ def _merged(g: Graph, nodes: list[ir.Node], y: ir.Value, in_order: bool) -> Ense
         for part in parts
     ]
     base = np.sum([part.bias for part in parts], 0)
-    in_double = any(part.in_double for part in parts)
-    return Ensemble(
-        joined(forests), parts[0].width, base if base.any() else base[:0], in_double=in_double
-    )
+    return Ensemble(joined(forests), parts[0].width, base if base.any() else base[:0])

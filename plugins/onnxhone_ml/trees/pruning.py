@@ -7,9 +7,11 @@ import onnx_ir as ir
 
 from onnxhone import Graph, MatchResult, PatternOptimization, Priority, prefer, require
 from onnxhone_ml.domain import Array, example
-from onnxhone_ml.trees.attributes import ENSEMBLES, Ensemble, ensemble_of, make_ensemble
+from onnxhone_ml.trees.ensemble import ENSEMBLES, Ensemble
 from onnxhone_ml.trees.examples import stump, voting_stump
 from onnxhone_ml.trees.forest import AT_MOST, BELOW, EQUAL, LEAF, Forest
+from onnxhone_ml.trees.reading import ensemble_of
+from onnxhone_ml.trees.writing import make_ensemble
 
 
 class IdleSplits(PatternOptimization):
@@ -39,6 +41,7 @@ class IdleVotes(PatternOptimization):
         idle = (forest.weights == 0) & (forest.targets >= 0) & forest.weights.any(1, keepdims=True)
         prefer(idle[forest.leaves].any(), "no vote is 0")
         require(old.aggregate in ("SUM", "AVERAGE"), "the votes are not summed")
+        prefer(old.labels is not None or not old.base.any(), "a base value needs a vote")
         # A class without a vote cannot win, even against negative scores.
         may_win = old.width < 3 or (weights < 0).any() or not weights.any(1).all()
         require(old.labels is None or not may_win, "a class might win by a vote of 0")
@@ -69,23 +72,9 @@ def _pruned(forest: Forest) -> Forest:
         splits = level[forest.test[level] != LEAF]
         yes, no = heir[forest.yes[splits]], heir[forest.no[splits]]
         pruned.yes[splits], pruned.no[splits] = yes, no
-        takes_yes = dead[forest.no[splits]] | _alike(pruned, yes, no)
+        takes_yes = dead[forest.no[splits]] | pruned.alike(yes, no)
         heir[splits] = np.where(takes_yes, yes, np.where(dead[forest.yes[splits]], no, splits))
     return replace(pruned, roots=heir[forest.roots])
-
-
-def _alike(forest: Forest, a: Array, b: Array) -> Array:
-    """For each pair of subtrees, whether they are equal node by node."""
-    alike, pair = np.ones(len(a), bool), np.arange(len(a))
-    while pair.size:
-        for column in forest.test, forest.feature, forest.threshold, forest.missing:
-            alike[pair[column[a] != column[b]]] = False
-        for column in forest.targets, forest.weights:
-            alike[pair[(column[a] != column[b]).any(1)]] = False
-        going = alike[pair] & (forest.test[a] != LEAF) & (a != b)
-        a, b = (np.concatenate([forest.yes[x[going]], forest.no[x[going]]]) for x in (a, b))
-        pair = np.tile(pair[going], 2)
-    return alike
 
 
 def _unreachable(forest: Forest) -> Array:

@@ -10,13 +10,15 @@ import onnx_ir as ir
 from onnxhone import Graph, MatchResult, PatternOptimization, Priority, require
 from onnxhone_ml.domain import Array, example
 from onnxhone_ml.steps import Picking, Scaling, picking_before, scaling_before, width_of
-from onnxhone_ml.trees.attributes import ENSEMBLES, ensemble_of, make_ensemble
+from onnxhone_ml.trees.ensemble import ENSEMBLES
 from onnxhone_ml.trees.examples import stump
 from onnxhone_ml.trees.forest import AT_MOST, BELOW, EQUAL, Forest
+from onnxhone_ml.trees.reading import ensemble_of
+from onnxhone_ml.trees.writing import make_ensemble
 
 
 class StepIntoSplits(PatternOptimization):
-    """Trees(Scaler(x)) = Trees(x) with other thresholds; and so for arithmetic and chosen columns"""
+    """Trees(Scaler(x)) = Trees(x) with other thresholds; so too for arithmetic and picking"""
 
     roots = ENSEMBLES
     priority = Priority.FUSE  # Ensembles have merged by then, so it is done once for all.
@@ -35,13 +37,13 @@ class StepIntoSplits(PatternOptimization):
         if isinstance(step, Picking):
             forest = replace(old.forest, feature=step.columns[old.forest.feature])
         else:
-            forest = _before(old.forest, step, g.get_type(y).numpy())
+            forest = unscaled(old.forest, step, g.get_type(y).numpy())
         new, x = replace(old, forest=forest), step.x
         # The step is not among the nodes: it may stay for other readers, at no cost.
         return MatchResult(self, [node], lambda g, _: make_ensemble(g, node, x, new, node.outputs))
 
 
-def _before(forest: Forest, step: Scaling, dtype: Any) -> Forest:
+def unscaled(forest: Forest, step: Scaling, dtype: Any) -> Forest:
     """Rounded arithmetic keeps the order of floats, so the inputs of a side are still a range."""
     splits = forest.splits
     test, at, columns = forest.test[splits], forest.threshold[splits], forest.feature[splits]
