@@ -56,7 +56,8 @@ def time_model(model: Path, work: Path, rounds: int) -> tuple[Timings, list[str]
         with timings.noting_failure(column):
             report = onnxhone.optimize_file(model, target := work / f"{column}.onnx", **options)
             sessions[column] = open_session(target)
-            worst = error(*(sessions[c].run(None, sets[-1]) for c in (ORIGINAL, column)))
+            # A session that has seen a large batch is slower on one row, so these are others.
+            worst = error(*(open_session(path).run(None, sets[-1]) for path in (model, target)))
             notes = [str(report.before.nodes), str(report.after.nodes), f"{worst:.0e}"]
     for feeds in sets:
         rows = len(next(iter(feeds.values())))

@@ -1,7 +1,9 @@
 """The `ml` pack: pipelines from scikit-learn, LightGBM and XGBoost, in the domain `ai.onnx.ml`."""
 
+from typing import Any
+
 import onnxhone
-from onnxhone_ml import operators
+from onnxhone_ml import distances, operators
 
 backend = "portable"
 
@@ -14,3 +16,8 @@ def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
 @onnxhone.hookimpl
 def onnxhone_operators() -> list[onnxhone.Operator]:
     return operators.OPERATORS
+
+
+@onnxhone.hookimpl
+def onnxhone_options() -> list[onnxhone.Option[Any]]:
+    return [distances.FLOAT64]

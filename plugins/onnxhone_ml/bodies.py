@@ -59,6 +59,7 @@ def binarizer(x: Any, threshold: float = 0) -> Any:
 
 def normalizer(x: Any, norm: str = "MAX") -> Any:
     require(x.rank in (1, 2), "its input is no matrix")
+    require(norm == "MAX" or x.dtype.is_floating_point(), "its integers may wrap around")
     axes, x = [x.rank - 1], in_float(x)
     if norm == "MAX":
         size = op.ReduceMax(x, axes=axes)

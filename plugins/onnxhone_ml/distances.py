@@ -11,6 +11,7 @@ from onnxhone import (
     Graph,
     MatchResult,
     NoMatch,
+    Option,
     PatternOptimization,
     Priority,
     build,
@@ -22,14 +23,16 @@ from onnxhone_ml.domain import Array, example
 from onnxhone_ml.steps import width_of
 
 _DOUBLE = ir.DataType.DOUBLE
-_MOST_ELEMENTS = (
-    1 << 20
-)  # Of the points, whose size each row takes once more if they are broadcast.
+# Of the points, whose size each row takes once more if they are broadcast.
+_MOST_ELEMENTS = 1 << 20
 _SAMPLE = 32
 # The square of the points' radius, over that of the gap to a neighbour. Within it, float64 keeps
 # all the digits of float32.
 _WIDEST = 2.0**29
+_WIDEST_IN_FLOAT = 2.0**10  # Within it, an engine that takes float64 for float32 keeps 14 bits.
 _FLATTEST = 2.0**14  # The same times the factor in an exponent, in float64.
+
+FLOAT64 = Option("float64", False, "whether the engine computes float64 in full, not as float32")
 
 _EXAMPLE = example(
     """same, y = Scan<num_scan_inputs = 1, body = step (float[2,2] state, float[2] point)
@@ -41,7 +44,7 @@ _EXAMPLE = example(
 
 @dataclass(frozen=True)
 class _Scan:
-    """`result[m, n]` is what `steps` make of `x[n] - points[m]`. One of them reduces the features."""
+    """`result[m, n]` is what `steps` make of `x[n] - points[m]`. One reduces the features."""
 
     x: ir.Value
     points: ir.Value
@@ -93,7 +96,7 @@ def _source(value: Any) -> Any:
 
 
 def squared_distances(x: Any, points: Any, centre: Array, factor: float = 1) -> Any:
-    """`factor * |x - p|²` by one product. Its error is that of the squared distance from the centre."""
+    """`factor * |x - p|²` by one product. It errs as the squared distance from the centre does."""
     x, points = op.Sub(x, centre), op.Sub(points, centre)
     lengths = op.ReduceSum(points * points, axes=[1], keepdims=0)
     product = op.Gemm(x, points, lengths, transB=1, alpha=-2.0 * factor, beta=float(factor))
@@ -126,7 +129,8 @@ class DistancesByProduct(PatternOptimization):
         if dtype == _DOUBLE:
             is_kept = radius * abs(_exponent(g, scan.result)) <= _FLATTEST
         else:
-            is_kept = radius <= _WIDEST * _least_gap(points)
+            widest = _WIDEST if g.get_option(FLOAT64) else _WIDEST_IN_FLOAT
+            is_kept = radius <= widest * _least_gap(points)
         require(is_kept, "the product would cancel the digits of a short distance", rounding=True)
         x, stored = (
             v if dtype == _DOUBLE else op.Cast(v, to=_DOUBLE) for v in (scan.x, scan.points)

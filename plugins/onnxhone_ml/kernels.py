@@ -17,6 +17,7 @@ from onnxhone import (
     prefer,
     require,
 )
+from onnxhone.analysis import is_rounded
 from onnxhone_ml.distances import spread, squared_distances
 from onnxhone_ml.domain import example
 from onnxhone_ml.layers import MACHINES, restate
@@ -48,7 +49,7 @@ def kernel(x: Any, machine: Machine) -> Any:
 
 
 class RadialKernel(PatternOptimization):
-    """An SVM with a radial kernel = a linear one on Exp(-gamma * distances), found by one product"""
+    """An SVM with a radial kernel = a linear one on Exp(-gamma * distances), by one product"""
 
     roots = MACHINES
     priority = Priority.ADAPT  # A lowering of the whole machine has come first.
@@ -56,17 +57,18 @@ class RadialKernel(PatternOptimization):
     assumes = "finite"
     examples = example(
         """y = ml.SVMRegressor<coefficients = [1.0, -2.0], kernel_params = [0.5, 0.0, 0.0],
-        kernel_type = "RBF", n_supports = 2, rho = [0.5], support_vectors = [1.0, 2.0, 0.5, -1.0]>(x)"""
+        kernel_type = "RBF", n_supports = 2, rho = [0.5],
+        support_vectors = [1.0, 2.0, 0.5, -1.0]>(x)"""
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if g.get_attribute(node, "kernel_type") != "RBF":
             return self.none(node, "its kernel is not radial")
         machine, x = read_machine(g.get_attributes(node)), node.inputs[0]
-        is_matrix = (
-            width_of(g, x) == machine.vectors.shape[1] and g.get_type(x) == ir.DataType.FLOAT
-        )
-        require(is_matrix and machine.kernel == "RBF", "it does not read a float32 matrix")
+        is_matrix = width_of(g, x) == machine.vectors.shape[1]
+        require(is_matrix and g.get_type(x) == ir.DataType.FLOAT, "it reads no float32 matrix")
+        require(machine.kernel == "RBF", "it has no support vectors")
+        require(not is_rounded(g, node.outputs[-1]), "the last bit matters", rounding=True)
         is_near = abs(machine.parameters[0]) * spread(machine.vectors)[1] <= _WIDEST
         require(is_near, "the product would cancel the digits of a short distance", rounding=True)
         prefer(

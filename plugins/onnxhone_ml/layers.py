@@ -1,5 +1,6 @@
 """Nodes that begin with `x @ weights + bias`: linear models, linear SVMs, and products."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Builder, Graph, NoMatch, require
+from onnxhone.analysis import is_rounded
 from onnxhone_ml.domain import Array, named
 from onnxhone_ml.steps import width_of
 from onnxhone_ml.vectors import linear_attributes, read_machine
 
 MACHINES = named("SVMClassifier", "SVMRegressor")
-MODELS = (*named("LinearClassifier", "LinearRegressor"), *MACHINES)
+CLASSIFIER, REGRESSOR = named("LinearClassifier", "LinearRegressor")
+MODELS = (CLASSIFIER, REGRESSOR, *MACHINES)
 PRODUCTS = ("Gemm", "MatMul")
 _MOST_WEIGHTS = 1 << 24
 
@@ -41,6 +44,12 @@ def read_layer(g: Graph, node: ir.Node | None) -> Layer | None:
     return Layer(node, x, weights, bias) if fits and is_finite else None
 
 
+def require_tolerance(g: Graph, layer: Layer) -> None:
+    """Ends the match if a reader would make a step of the last bit of the layer's scores."""
+    is_exact = is_rounded(g, layer.node.outputs[-1])
+    require(not is_exact, "the last bit of the result matters", rounding=True)
+
+
 def _of_model(g: Graph, node: ir.Node, width: int) -> tuple[Array, Array]:
     given = g.get_attributes(node)
     if node.op_type.startswith("SVM"):
@@ -48,7 +57,7 @@ def _of_model(g: Graph, node: ir.Node, width: int) -> tuple[Array, Array]:
         require(machine.kernel == "LINEAR")
         return machine.vectors.T @ machine.weights, machine.bias
     weights = np.array(given.get("coefficients", ()))
-    require(not weights.size % width)
+    require(weights.size and not weights.size % width)
     weights = weights.reshape(-1, width).T
     if node.op_type == "LinearRegressor":
         require(given.get("targets", 1) == weights.shape[1])
@@ -59,7 +68,7 @@ def _of_model(g: Graph, node: ir.Node, width: int) -> tuple[Array, Array]:
 def _of_product(g: Graph, node: ir.Node) -> tuple[Array, Array]:
     _, w, c = (*node.inputs, None)[:3]
     require(g.is_constant(w) and g.get_rank(w) in (1, 2) and not g.get_attribute(node, "transA"))
-    require(np.prod(np.array(g.get_shape(w))) <= _MOST_WEIGHTS and (c is None or g.is_constant(c)))
+    require(g.at_least(_MOST_WEIGHTS, math.prod(g.get_shape(w))) and (not c or g.is_constant(c)))
     weights = np.array(g.get_computed_constant(w), np.float64) * g.get_attribute(node, "alpha", 1)
     weights = weights.T if g.get_attribute(node, "transB") else weights
     weights = weights if weights.ndim == 2 else weights[:, None]

@@ -5,10 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, prefer, require
-from onnxhone.analysis import is_moderate, is_rounded
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, prefer
+from onnxhone.analysis import is_moderate
 from onnxhone_ml.domain import Array, example
-from onnxhone_ml.layers import MACHINES, MODELS, PRODUCTS, Layer, read_layer, restate
+from onnxhone_ml.layers import (
+    MACHINES,
+    MODELS,
+    PRODUCTS,
+    REGRESSOR,
+    Layer,
+    read_layer,
+    require_tolerance,
+    restate,
+)
 from onnxhone_ml.steps import LARGEST_OFFSET, SCALER, Scaling, scaling_before
 from onnxhone_ml.vectors import read_machine
 
@@ -49,9 +58,7 @@ class StepsIntoWeights(PatternOptimization):
         runs = (_folded(layer, steps[:length]) for length in range(len(steps), 0, -1))
         if (new := next(filter(None, runs), None)) is None:
             return self.none(node, "no step before it folds without a loss of digits")
-        is_classifier = len(layer.node.outputs) > 1
-        is_exact = not is_classifier and is_rounded(g, layer.node.outputs[0])
-        require(not is_exact, "the last bit of the result matters", rounding=True)
+        require_tolerance(g, layer)
 
         def apply(g: Builder, *_: ir.Node) -> None:
             x = new.x
@@ -80,7 +87,7 @@ def _steps_before(g: Graph, layer: Layer) -> list[Scaling | Layer]:
 
 
 def _plain_layer(g: Graph, y: ir.Value) -> Layer | None:
-    node = g.node_before(y, *PRODUCTS, MODELS[1])
+    node = g.node_before(y, *PRODUCTS, REGRESSOR)
     is_plain = node is not None and g.get_attribute(node, "post_transform", "NONE") == "NONE"
     return read_layer(g, node) if is_plain else None
 
@@ -111,6 +118,12 @@ def _folded(layer: Layer, steps: list[Scaling | Layer]) -> _Folded | None:
     return new
 
 
+def takes_whole(layer: Layer, step: Scaling) -> bool:
+    """Whether nothing of such a step before the layer would stay."""
+    new = _folded(layer, [step])
+    return new is not None and new.offset is None
+
+
 class LinearKernel(PatternOptimization):
     """An SVM with a linear kernel needs one support vector for each decision"""
 
@@ -126,6 +139,7 @@ class LinearKernel(PatternOptimization):
             return self.none(node, "its kernel is not linear")
         count = len(read_machine(g.get_attributes(node)).vectors)
         prefer(count > len(layer.bias) + 1, "it has few vectors")
+        require_tolerance(g, layer)
         return MatchResult(
             self, [node], lambda g, _: restate(g, node, layer.x, layer.weights, layer.bias)
         )

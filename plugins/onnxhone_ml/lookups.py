@@ -18,14 +18,13 @@ from onnxhone import (
     prefer,
     require,
 )
-from onnxhone.analysis import is_rounded
 from onnxhone_ml.domain import Array, example, ml, named
-from onnxhone_ml.layers import Layer, read_layer, restate
-from onnxhone_ml.steps import EXTRACTOR, width_of
+from onnxhone_ml.layers import Layer, read_layer, require_tolerance, restate
+from onnxhone_ml.steps import EXTRACTOR, picked, row_shape, width_of
 
 (_ENCODER,) = named("OneHotEncoder")
 _MOVING = ("Concat", "Gather", "Slice", EXTRACTOR, *ops.RESHAPING)
-_FEWEST_CATEGORIES = 8  # For each lookup and output, or the product is as fast.
+_FEWEST_CATEGORIES = 8  # For each lookup, or the product is as fast.
 _SPARSEST = 16  # The range of integer categories, over their number.
 _EXACT = 2**23  # Integers within it pass through float32.
 
@@ -40,33 +39,22 @@ class _Sources:
 
     def trace(self, g: Graph, value: Any) -> Array:
         """One row of a value, with the number of each element's source in its place."""
-        rows, *shape = g.get_shape(value)
-        require(all(isinstance(size, int) for size in shape), "a width is not known")
+        rows, shape = g.get_shape(value)[0], row_shape(g, value)
         node = g.node_before(value, *_MOVING) if _holds_one_hot(g, value) else None
         if node is None:
             if value not in self.numbers:
-                size = math.prod(map(int, shape))  # type: ignore[arg-type]
-                self.numbers[value] = self.count + np.arange(size).reshape(1, *shape)  # type: ignore[arg-type]
+                size = math.prod(shape)
+                self.numbers[value] = self.count + np.arange(size).reshape(1, *shape)
                 self.count += size
             return self.numbers[value]
         self.nodes.append(node)
         require(g.get_shape(node.inputs[0])[:1] == (rows,), "rows are mixed")
         if node.op_type in ops.RESHAPING:
-            return self.trace(g, node.inputs[0]).reshape(1, *shape)  # type: ignore[arg-type]
+            return self.trace(g, node.inputs[0]).reshape(1, *shape)
         if node.op_type == "Concat":
             require(g.get_axis(node), "rows are joined")
             return np.concatenate([self.trace(g, x) for x in node.inputs], g.get_axis(node))
-        require(all(not x or g.is_constant(x) for x in node.inputs[1:]), "the columns are computed")
-        by_rows = (
-            0 in g.get_slices(node)
-            if node.op_type == "Slice"
-            else not g.get_axis(node)
-            if node.op_type == "Gather"
-            else False
-        )
-        require(not by_rows, "rows are chosen")
-        operands = map(g.get_computed_constant, node.inputs[1:])
-        return g.evaluate(node, [self.trace(g, node.inputs[0]), *operands])[0]
+        return picked(g, node, self.trace(g, node.inputs[0]))
 
 
 def _holds_one_hot(g: Graph, value: ir.Value | None) -> bool:
@@ -88,7 +76,8 @@ class OneHotLookup(PatternOptimization):
     min_opset = 9
     assumes = "finite"
     examples = example(
-        """h = ml.OneHotEncoder<cats_int64s = [1, 2, 4]>(c) f = Flatten(h) j = Concat<axis = 1>(x, f)
+        """h = ml.OneHotEncoder<cats_int64s = [1, 2, 4]>(c) f = Flatten(h)
+        j = Concat<axis = 1>(x, f)
         y = ml.LinearRegressor<coefficients = [1.5, -0.5, 1.0, 2.0, 4.0]>(j)""",
         "float[2,2] x, int64[2,1] c",
     )
@@ -102,8 +91,7 @@ class OneHotLookup(PatternOptimization):
         layer = None if g.is_used_more_than_once(x) else read_layer(g, g.next_node(x))
         if layer is None:
             return self.none(node, "its columns do not go to one linear layer alone")
-        is_exact = len(layer.node.outputs) == 1 and is_rounded(g, layer.node.outputs[0])
-        require(not is_exact, "the last bit of the result matters", rounding=True)
+        require_tolerance(g, layer)
         sources = _Sources()
         columns = sources.trace(g, x)[0]
         weights = np.zeros((sources.count, len(layer.bias)))
@@ -123,10 +111,8 @@ class OneHotLookup(PatternOptimization):
                 )
                 dense[value] = weights[numbers[0]]
         lookups, categories = (sum(math.prod(t.shape[:n]) for t in tables.values()) for n in (1, 2))
-        prefer(
-            categories >= max(_FEWEST_CATEGORIES * lookups, 2 * len(layer.bias)),
-            "there are few categories",
-        )
+        fewest = max(_FEWEST_CATEGORIES, 2 * len(layer.bias))
+        prefer(categories >= fewest * lookups, "there are few categories")
         nodes = [*tables, *reversed(sources.nodes), layer.node]
         return MatchResult(self, nodes, lambda g, *_: _apply(g, layer, tables, dense))
 
@@ -134,7 +120,7 @@ class OneHotLookup(PatternOptimization):
 def _apply(
     g: Builder, layer: Layer, tables: dict[ir.Node, Array], dense: dict[ir.Value, Array]
 ) -> None:
-    """The layer stays, for its labels and its transform. It passes the sum of the rows through."""
+    """The layer stays, for its labels and its transform. It adds the rows, too."""
     outputs = len(layer.bias)
     # Row 0 is for unknown categories.
     table = np.concatenate(
@@ -167,8 +153,9 @@ def _apply(
                 (x if is_whole else op.Cast(x, to=ir.DataType.INT64), np.array(keys), rows, unknown)
             )
     chosen = op.Gather(table.astype(np.float32), _beside([*words, *_rows_of_codes(codes)]), axis=0)
-    x = build(g, _beside([*dense, op.ReduceSum(chosen, axes=[1], keepdims=0)]))
-    restate(g, layer.node, x, np.concatenate([*dense.values(), np.eye(outputs)]), layer.bias)
+    x = build(g, _beside([*dense, op.Flatten(chosen, axis=1)]))
+    sums = np.tile(np.eye(outputs), (sum(map(len, tables.values())), 1))
+    restate(g, layer.node, x, np.concatenate([*dense.values(), sums]), layer.bias)
 
 
 def _rows_of_codes(codes: list[tuple[Any, Array, Array, int]]) -> list[Any]:

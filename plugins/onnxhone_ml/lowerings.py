@@ -12,9 +12,12 @@ from onnxhone_ml.trees.examples import NEW_STUMP, stump, voting_stump
 _LINEAR = "coefficients = [1.5, -0.5, 1.0, 2.0], intercepts = [0.25, 1.0]"
 _VECTORS = """coefficients = [1.0, -2.0], kernel_params = [0.5, 1.0, 2.0], rho = [0.5],
     support_vectors = [1.0, 2.0, 0.5, -1.0]"""
+_CLASSES = "vectors_per_class = [1, 1], classlabels_ints = [3, 5]"
 
 
-def _lowering(op_type: str, spelling: str, *examples: str) -> PatternOptimization:
+def _lowering(
+    op_type: str, spelling: str, *examples: str, assumes: Any = ()
+) -> PatternOptimization:
     body: Callable[..., Any] = BODIES[op_type]
 
     def spell(*inputs: Tensor, **attributes: Any) -> Any:
@@ -26,6 +29,7 @@ def _lowering(op_type: str, spelling: str, *examples: str) -> PatternOptimizatio
         priority=Priority.LOWER,
         min_opset=12,
         name=f"Lower{op_type}",
+        assumes=assumes,
         examples=examples,
     )(spell)
 
@@ -78,15 +82,14 @@ lower_one_hot = _lowering(
 lower_svm_classifier = _lowering(
     "SVMClassifier",
     "a Gemm of its kernel, and the votes of each pair of classes",
-    example(
-        f"y, p = ml.SVMClassifier<{_VECTORS}, vectors_per_class = [1, 1], classlabels_ints = [3, 5]>(x)",
-        results="y, p",
-    ),
+    example(f"y, p = ml.SVMClassifier<{_VECTORS}, {_CLASSES}>(x)", results="y, p"),
+    assumes="finite",
 )
 lower_svm_regressor = _lowering(
     "SVMRegressor",
     "a Gemm of its kernel",
     example(f"y = ml.SVMRegressor<{_VECTORS}, n_supports = 2>(x)"),
+    assumes="finite",
 )
 lower_scaler = _lowering(
     "Scaler",

@@ -8,6 +8,9 @@ from onnxhone import Graph, Priority, op, require, rule
 from onnxhone.captures import Constant, Tensor, reshaped
 from onnxhone_ml.domain import example, ml, named
 
+_INDICES = (ir.DataType.INT32, ir.DataType.INT64)
+_EXACT = 2**24  # Integers within it pass through float32.
+
 
 @rule(
     lambda p: ml.Normalizer(p, norm="L1"),
@@ -38,14 +41,15 @@ def normalized_softmax(g: Graph, p: Tensor) -> Tensor | None:
     examples=example('y = ml.Normalizer<norm = "L2">(x)'),
 )
 def standard_norm(x: Tensor) -> Tensor:
-    """Normalizer(x) = LpNormalization(x), which takes one root for a row, not one for each element"""
+    """Normalizer(x) = LpNormalization(x), which takes one root for a row, not for each element"""
     require(x.rank == 2 and x.dtype == ir.DataType.FLOAT, "it is no float32 matrix")
     return op.LpNormalization(x, axis=1, p=2)
 
 
-def _looked_up(labels: Any, x: Any, axis: Any, keep: Any, to: Any, shape: Any) -> Any:
+def _looked_up(labels: Any, x: Any, axis: Any, keep: Any, inner: Any, shape: Any, to: Any) -> Any:
     picked = ml.ArrayFeatureExtractor(labels, op.ArgMax(x, axis=axis, keepdims=keep))
-    return reshaped(op.optional(op.Cast(picked, to=to)), shape)
+    flat = reshaped(op.optional(op.Cast(picked, to=inner)), shape)
+    return op.either(op.Cast(flat, to=to), flat)
 
 
 @rule(
@@ -55,14 +59,16 @@ def _looked_up(labels: Any, x: Any, axis: Any, keep: Any, to: Any, shape: Any) -
         constants="int64[2] labels = {3, 5}, int64[1] flat = {-1}",
     ),
 )
-def label_of_best(g: Graph, labels: Constant, x: Tensor, axis: int, out: Tensor) -> Any:
+def label_of_best(
+    g: Graph, labels: Constant, x: Tensor, axis: int, inner: int | None, out: Tensor
+) -> Any:
     """Reshape(ArrayFeatureExtractor(labels, ArgMax(x))) = labels[ArgMax(x)], or just the ArgMax"""
     require(labels.ndim == 1 and x.rank == 2 and out.rank == 1, "it is not one label for each row")
     require(g.at_least(len(labels), x.shape[axis]), "a position may have no label")
-    require(labels.dtype.kind == "i" and out.dtype.is_integer(), "the labels are no integers")
+    require(labels.dtype.kind == "i" and out.dtype in _INDICES, "the labels are no integers")
+    is_small = labels.size and max(-int(labels.min()), int(labels.max())) <= _EXACT
+    require(is_small and inner in (None, *_INDICES, ir.DataType.FLOAT), "a Cast may change a label")
     best = op.ArgMax(x, axis=axis, keepdims=0)
-    if labels.tolist() == list(range(len(labels))) and out.dtype == ir.DataType.INT64:
-        return best
     if labels.tolist() == list(range(len(labels))):
-        return op.Cast(best, to=out.dtype)
+        return best if out.dtype == ir.DataType.INT64 else op.Cast(best, to=out.dtype)
     return op.Gather(labels.astype(out.dtype.numpy()), best, axis=0)

@@ -8,11 +8,22 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
 from onnxhone.analysis import is_moderate, is_rounded
 from onnxhone_ml.domain import DOMAIN, Array, example
-from onnxhone_ml.layers import MODELS, PRODUCTS, read_layer
-from onnxhone_ml.steps import LARGEST_OFFSET, SCALER, picking_before, scaling_before, width_of
-from onnxhone_ml.trees.attributes import ENSEMBLES
+from onnxhone_ml.layers import MODELS, read_layer
+from onnxhone_ml.linear import takes_whole
+from onnxhone_ml.steps import (
+    LARGEST_OFFSET,
+    SCALER,
+    Scaling,
+    picking_before,
+    scaling_before,
+    width_of,
+)
+from onnxhone_ml.trees.ensemble import ENSEMBLES
+from onnxhone_ml.trees.reading import ensemble_of
+from onnxhone_ml.trees.thresholds import unscaled
 
 _SCALER = "s = ml.Scaler<offset = [1.0, -2.0], scale = [2.0, 0.5]>(x)"
+_SCALED = "float[2,2] s"  # ONNX infers no shape behind a Scaler.
 _ROUNDING = 2.0**-24
 
 
@@ -26,7 +37,7 @@ class MergedScaler(PatternOptimization):
     roots = (SCALER,)
     priority = Priority.FINISH  # Whatever a model can take in has gone by then.
     assumes = "finite"
-    examples = example(f"{_SCALER} y = Sub(s, m)", constants="float[2] m = {3, 1}")
+    examples = example(f"{_SCALER} y = Sub(s, m)", constants=f"{_SCALED}, float[2] m = {{3, 1}}")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         reader = g.next_node(y := node.outputs[0])
@@ -54,7 +65,7 @@ class ScalerAfterPicking(PatternOptimization):
 
     roots = (SCALER,)
     examples = example(
-        f"{_SCALER} y = ml.ArrayFeatureExtractor(s, i)", constants="int64[1] i = {1}"
+        f"{_SCALER} y = ml.ArrayFeatureExtractor(s, i)", constants=f"{_SCALED}, int64[1] i = {{1}}"
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
@@ -75,31 +86,48 @@ class ScalerAfterPicking(PatternOptimization):
 class ScalerAfterConcat(PatternOptimization):
     """Model(Concat(Scaler(a), b)) = Model(Scaler(Concat(a, b))), whose Scaler the model takes in"""
 
-    roots = (SCALER,)
+    roots = (*MODELS, *ENSEMBLES, SCALER)
     priority = Priority.FUSE  # One-hot columns have become lookups by then.
     examples = example(
         f"""{_SCALER} c = Concat<axis = 1>(s, x)
-        y = ml.LinearRegressor<coefficients = [1.5, -0.5, 1.0, 2.0]>(c)"""
+        y = ml.LinearRegressor<coefficients = [1.5, -0.5, 1.0, 2.0]>(c)""",
+        constants=_SCALED,
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
-        concat = g.next_node(node.outputs[0], "Concat")
+        # A product is reached from a Scaler, so that those of a network cost no time.
+        is_scaler = node.op_type == "Scaler"
+        concat = g.next_node(node.outputs[0], "Concat") if is_scaler else None
+        concat = concat or g.node_before(node.inputs[0], "Concat")
         if concat is None or g.get_axis(concat) != 1 or not width_of(g, y := concat.outputs[0]):
-            return self.none(node, "its columns are not joined to others")
-        steps = [scaling_before(g, x) if g.node_before(x, SCALER) else None for x in concat.inputs]
-        require(steps[concat.inputs.index(node.outputs[0])], "it does not scale a float32 matrix")
-        model = (
-            None if g.is_used_more_than_once(y) else g.next_node(y, *MODELS, *PRODUCTS, *ENSEMBLES)
-        )
-        prefer(g.next_node(y, *ENSEMBLES) or read_layer(g, model), "no model would take it in")
+            return self.none(node, "no columns are joined")
+        require(g.get_type(y) == ir.DataType.FLOAT, "they are not float32")
+        # A Scaler multiplies, and would round a quotient otherwise.
+        steps = [scaling_before(g, x) for x in concat.inputs]
+        steps = [step if step and (step.divisor == 1).all() else None for step in steps]
+        require(any(steps), "no part is scaled")
         inputs, offsets, scales = [], [], []
         for x, step in zip(concat.inputs, steps):
             inputs.append(step.x if step else x)
             offsets.append(step.offset if step else np.zeros(width_of(g, x)))
             scales.append(step.scale if step else np.ones(width_of(g, x)))
+        offset, scale = np.concatenate(offsets), np.concatenate(scales)
+        require(len(offset) == width_of(g, y), "the width of a part is not known")
+        whole = Scaling(node, y, offset, scale, np.ones(len(scale)))
+        prefer(_is_taken_in(g, whole), "no model would take it in")
 
         def apply(g: Builder, *_: ir.Node) -> None:
-            x = g.remake(concat, inputs).outputs[0]
-            _scaler(g, x, np.concatenate(offsets), np.concatenate(scales), y)
+            _scaler(g, g.remake(concat, inputs).outputs[0], offset, scale, y)
 
         return MatchResult(self, [*(step.node for step in steps if step), concat], apply)
+
+
+def _is_taken_in(g: Graph, step: Scaling) -> bool:
+    """By the one reader of `step.x`. If it stayed, it would scale more columns than before."""
+    if g.is_used_more_than_once(step.x):
+        return False
+    if trees := g.next_node(step.x, *ENSEMBLES):
+        forest = ensemble_of(g, trees).forest
+        return forest.feature.max() < len(step.offset) and bool(unscaled(forest, step, np.float32))
+    layer = read_layer(g, g.next_node(step.x))
+    return bool(layer and takes_whole(layer, step) and not is_rounded(g, layer.node.outputs[-1]))

@@ -13,7 +13,7 @@ from onnxhone_ml.domain import Array
 
 @dataclass(frozen=True)
 class Machine:
-    """Its decisions are `kernel(x, vectors) @ weights + bias`; a classifier's, one for each pair."""
+    """Its decisions are `kernel(x, vectors) @ weights + bias`; a classifier has one a pair."""
 
     kernel: str
     parameters: tuple[float, ...]  # gamma, coef0 and degree.
