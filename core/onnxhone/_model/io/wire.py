@@ -17,6 +17,7 @@ _LEADS_TO_TENSORS: dict[str, dict[int, str]] = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
 _ONE_TENSOR, _ATTRIBUTE_TYPE = 5, 20
+_LISTS = {7, 8, 9}  # An attribute's floats, ints and strings
 _HOLDING_TYPES = {4, 5, 9, 10}  # TENSOR, GRAPH, TENSORS and GRAPHS
 _DATA_TYPE, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 2, 9, 13, 14
 # Packed float_data and double_data hold the same bytes as raw_data: field number by data type.
@@ -70,6 +71,9 @@ def without_weights(file: BinaryIO, size: int, location: str, least: int) -> byt
             raise Error(TOO_DEEP)
         if kind == "tensor":
             return tensor(start, end)
+        # Each item of a list is a field, and a tree ensemble has millions.
+        if kind == "attribute" and any(f.number in _LISTS for f in _fields(file, start, end)):
+            return read(start, end)
         inner, parts = _LEADS_TO_TENSORS[kind], []
         fields = list(_fields(file, start, end))
         if kind == "attribute" and not _is_plain_holder(fields):
