@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 import onnx_ir as ir
 
 from onnxhone import ops
-from onnxhone._errors import one_line
+from onnxhone._errors import NoMatch, one_line
 from onnxhone._graph import commit, links
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.commit import Change
@@ -181,6 +181,8 @@ class Steps:
             return folding.fold(call, function, inputs, known)
         try:
             return folding.fold(call, function, inputs, known)
+        except NoMatch:
+            return None
         except Exception as error:
             inference.on_fault(operator, f"raised on {traversal.describe(node)}: {one_line(error)}")
             return None
