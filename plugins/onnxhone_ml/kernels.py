@@ -17,7 +17,6 @@ from onnxhone import (
     prefer,
     require,
 )
-from onnxhone.analysis import is_rounded
 from onnxhone_ml.distances import spread, squared_distances
 from onnxhone_ml.domain import example
 from onnxhone_ml.layers import MACHINES, restate
@@ -68,7 +67,6 @@ class RadialKernel(PatternOptimization):
         is_matrix = width_of(g, x) == machine.vectors.shape[1]
         require(is_matrix and g.get_type(x) == ir.DataType.FLOAT, "it reads no float32 matrix")
         require(machine.kernel == "RBF", "it has no support vectors")
-        require(not is_rounded(g, node.outputs[-1]), "the last bit matters", rounding=True)
         is_near = abs(machine.parameters[0]) * spread(machine.vectors)[1] <= _WIDEST
         require(is_near, "the product would cancel the digits of a short distance", rounding=True)
         prefer(

@@ -46,7 +46,8 @@ def read_layer(g: Graph, node: ir.Node | None) -> Layer | None:
 
 def require_tolerance(g: Graph, layer: Layer) -> None:
     """Ends the match if a reader would make a step of the last bit of the layer's scores."""
-    is_exact = is_rounded(g, layer.node.outputs[-1])
+    # Converters count a machine's votes again from its scores. That step is the label's own.
+    is_exact = layer.node.op_type != "SVMClassifier" and is_rounded(g, layer.node.outputs[-1])
     require(not is_exact, "the last bit of the result matters", rounding=True)
 
 

@@ -24,7 +24,10 @@ from onnxhone_ml.steps import EXTRACTOR, picked, row_shape, width_of
 
 (_ENCODER,) = named("OneHotEncoder")
 _MOVING = ("Concat", "Gather", "Slice", EXTRACTOR, *ops.RESHAPING)
-_FEWEST_CATEGORIES = 8  # For each lookup, or the product is as fast.
+_FEWEST_WORDS, _FEWEST_CODES = 8, 32  # Categories for each lookup, or the product is as fast.
+# Finding the rows of integers takes this many nodes. One row is slower for them, unless as many
+# encoders go, or many categories.
+_CODING_NODES, _MANY_CODES = 4, 4096
 _SPARSEST = 16  # The range of integer categories, over their number.
 _EXACT = 2**23  # Integers within it pass through float32.
 
@@ -110,11 +113,17 @@ class OneHotLookup(PatternOptimization):
                     width_of(g, value) and np.isin(numbers, columns).all(), "a column is left out"
                 )
                 dense[value] = weights[numbers[0]]
-        lookups, categories = (sum(math.prod(t.shape[:n]) for t in tables.values()) for n in (1, 2))
-        fewest = max(_FEWEST_CATEGORIES, 2 * len(layer.bias))
-        prefer(categories >= fewest * lookups, "there are few categories")
+        prefer(_pays(g, tables, len(layer.bias)), "there are few categories")
         nodes = [*tables, *reversed(sources.nodes), layer.node]
         return MatchResult(self, nodes, lambda g, *_: _apply(g, layer, tables, dense))
+
+
+def _pays(g: Graph, tables: dict[ir.Node, Array], outputs: int) -> bool:
+    lookups, categories = (sum(math.prod(t.shape[:n]) for t in tables.values()) for n in (1, 2))
+    coded = sum(not g.get_attribute(encoder, "cats_strings") for encoder in tables)
+    fewest = max(_FEWEST_CODES if coded else _FEWEST_WORDS, 2 * outputs)
+    is_shorter = not coded or coded >= _CODING_NODES or categories >= _MANY_CODES
+    return is_shorter and categories >= fewest * lookups
 
 
 def _apply(

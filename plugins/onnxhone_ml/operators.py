@@ -1,4 +1,7 @@
-"""The bodies of the operators, what folds them, and the tokenizer that converters of text use."""
+"""The bodies of the operators, what folds them, and the tokenizer that converters of text use.
+
+The prover reads the bodies, and the lowerings build them. A guard ends one that has no meaning.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,23 +10,23 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Operator, TensorInfo, require
-from onnxhone_ml import bodies
+from onnxhone_ml import predictors, preprocessing
 from onnxhone_ml.domain import DOMAIN, Array
 from onnxhone_ml.trees import bodies as trees
 
 BODIES: dict[str, Callable[..., Any]] = {
-    "ArrayFeatureExtractor": bodies.array_feature_extractor,
-    "Binarizer": bodies.binarizer,
-    "FeatureVectorizer": bodies.feature_vectorizer,
-    "Imputer": bodies.imputer,
-    "LabelEncoder": bodies.label_encoder,
-    "LinearClassifier": bodies.linear_classifier,
-    "LinearRegressor": bodies.linear_regressor,
-    "Normalizer": bodies.normalizer,
-    "OneHotEncoder": bodies.one_hot_encoder,
-    "SVMClassifier": bodies.svm_classifier,
-    "SVMRegressor": bodies.svm_regressor,
-    "Scaler": bodies.scaler,
+    "ArrayFeatureExtractor": preprocessing.array_feature_extractor,
+    "Binarizer": preprocessing.binarizer,
+    "FeatureVectorizer": preprocessing.feature_vectorizer,
+    "Imputer": preprocessing.imputer,
+    "LabelEncoder": preprocessing.label_encoder,
+    "LinearClassifier": predictors.linear_classifier,
+    "LinearRegressor": predictors.linear_regressor,
+    "Normalizer": preprocessing.normalizer,
+    "OneHotEncoder": preprocessing.one_hot_encoder,
+    "SVMClassifier": predictors.svm_classifier,
+    "SVMRegressor": predictors.svm_regressor,
+    "Scaler": preprocessing.scaler,
     "TreeEnsemble": trees.tree_ensemble,
     "TreeEnsembleClassifier": trees.classifier,
     "TreeEnsembleRegressor": trees.regressor,
@@ -37,7 +40,7 @@ def _extracted(arrays: list[Array], attributes: Mapping[str, Any]) -> list[Array
 
 
 def _encoded(arrays: list[Array], attributes: Mapping[str, Any]) -> list[Array]:
-    keys, values = bodies.mapping(dict(attributes))
+    keys, values = preprocessing.mapping(attributes)
     require(keys.size and len(np.unique(keys)) == len(keys), "runtimes differ on a repeated key")
     order = np.argsort(keys)
     places = order[np.searchsorted(keys[order], arrays[0]).clip(max=len(keys) - 1)]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
 from onnxhone.analysis import is_moderate, is_rounded
 from onnxhone_ml.domain import DOMAIN, Array, example
-from onnxhone_ml.layers import MODELS, read_layer
+from onnxhone_ml.layers import MODELS, read_layer, require_tolerance
 from onnxhone_ml.linear import takes_whole
 from onnxhone_ml.steps import (
     LARGEST_OFFSET,
@@ -129,5 +129,6 @@ def _is_taken_in(g: Graph, step: Scaling) -> bool:
     if trees := g.next_node(step.x, *ENSEMBLES):
         forest = ensemble_of(g, trees).forest
         return forest.feature.max() < len(step.offset) and bool(unscaled(forest, step, np.float32))
-    layer = read_layer(g, g.next_node(step.x))
-    return bool(layer and takes_whole(layer, step) and not is_rounded(g, layer.node.outputs[-1]))
+    if layer := read_layer(g, g.next_node(step.x)):
+        require_tolerance(g, layer)
+    return layer is not None and takes_whole(layer, step)

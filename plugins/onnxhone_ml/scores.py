@@ -18,6 +18,15 @@ def in_float(x: Any) -> Any:
     return x if x.dtype == FLOAT else op.Cast(x, to=FLOAT)
 
 
+def at_least(x: Any, bound: Any) -> Any:
+    """False for NaN on every engine. In OpenVINO, NaN is greater than any number."""
+    return op.LessOrEqual(bound, x)
+
+
+def above(x: Any, bound: Any) -> Any:
+    return op.Less(bound, x)
+
+
 def matrix(x: Any) -> Any:
     """The rows of a model's input in float32. A vector is one row."""
     require(x.rank in (1, 2), "its input is no matrix")

@@ -128,12 +128,13 @@ def _leaves(x: Any, forest: Forest, dtype: Any) -> Any:
         np.searchsorted(forest.leaves, children).clip(max=len(forest.leaves) - 1).astype(np.int32)
     )
     roots = forest.roots
-    passes = op.Gather(x, column[roots], axis=1) >= bound[roots]
+    passes = scores.at_least(op.Gather(x, column[roots], axis=1), bound[roots])
     way = op.Cast(passes, to=_INDEX) + (2 * roots).astype(np.int32)
     columns, bounds, onward = map(_once, (columns, bounds, onward))
     for _ in forest.levels[2:]:
         node = op.Gather(onward, way)
-        passes = op.GatherElements(x, op.Gather(columns, node), axis=1) >= op.Gather(bounds, node)
+        feature = op.GatherElements(x, op.Gather(columns, node), axis=1)
+        passes = scores.at_least(feature, op.Gather(bounds, node))
         way = op.Cast(passes, to=_INDEX) + node
     return op.Gather(last, way)
 
