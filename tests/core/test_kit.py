@@ -100,7 +100,8 @@ def test_the_plain_checks():
 
 def without_a_test_of_their_own():
     tested = {"RecurrenceByTime"}  # ONNX Runtime lacks that layout; onnx's evaluator judges it.
-    for path in (Path(__file__).parents[1] / "plugins").rglob("test_*.py"):
+    tests = Path(__file__).parents[1]
+    for path in (*tests.glob("plugins/**/test_*.py"), *tests.glob("ml/test_*.py")):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "assert_rewrites":
                 first = ast.unparse(call.args[0]).partition("(")[0].strip("'")

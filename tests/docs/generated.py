@@ -9,6 +9,7 @@ import onnxhone_cleanup
 import onnxhone_demand
 import onnxhone_fusions
 import onnxhone_lowering
+import onnxhone_ml
 import onnxhone_ort.cpu
 from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone._rewrite.patterns.syntax import TABLE
@@ -18,6 +19,7 @@ PACKS = {
     "cleanup": onnxhone_cleanup,
     "fusions": onnxhone_fusions,
     "demand": onnxhone_demand,
+    "ml": onnxhone_ml,
     "onnxruntime": onnxhone_ort,
     "onnxruntime-cpu": onnxhone_ort.cpu,
     "lowering": onnxhone_lowering,
