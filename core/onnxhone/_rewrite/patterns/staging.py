@@ -69,8 +69,7 @@ class Stager:
             value = expr.value
             return g.get_computed_constant(value) if g._inference.stands_in(value) else value
         if isinstance(expr, Output):
-            if expr.application not in self._made:
-                self._made[expr.application] = self._make(expr.application)
+            self._make_with_operands(expr.application)
             return self._made[expr.application][expr.position]
         if isinstance(expr, Weight):
             if expr.value is not None:
@@ -89,6 +88,18 @@ class Stager:
                 "not its replacement"
             )
         return expr
+
+    def _make_with_operands(self, last: Application) -> None:
+        """Without recursion, since a lowered tree is an expression as deep as the tree."""
+        pending = [last]
+        while pending:
+            if (a := pending.pop()) in self._made:
+                continue
+            operands = (x.application for x in reversed(a.inputs) if isinstance(x, Output))
+            if unmade := [operand for operand in operands if operand not in self._made]:
+                pending += [a, *unmade]
+            else:
+                self._made[a] = self._make(a)
 
     def _make(self, a: Application) -> Sequence[Any]:
         g, inputs = self._g, [self.build(operand) for operand in a.inputs]
