@@ -36,6 +36,19 @@ def measure_nodes(graphs: Path, sizes: Sequence[int], work: Path) -> list[str]:
     return failures
 
 
+def measure_trees(sizes: Sequence[int], work: Path) -> list[str]:
+    """Print the cost of an ensemble at each size, and return the failures."""
+    rows, failures = [], []
+    for size in sizes:
+        run_or_exit(module("bench.build_forest", source := work / "forest.onnx", str(size)))
+        run = optimize("onnxhone", source, work / f"forest_{size}.onnx")
+        megabytes = source.stat().st_size / 1e6
+        rows.append([f"{size:,}", f"{megabytes:.0f}", f"{run.seconds:.1f}", f"{run.peak_mb:.0f}"])
+        failures += [f"{size} nodes of trees: {run.failure}"] if run.failure else []
+    print_table("A tree ensemble", ["nodes", "file, MB", "CPU time, s", "peak MB"], rows)
+    return failures
+
+
 def measure_weights(gigabytes: float, work: Path) -> list[str]:
     """Print the cost of a model with external data, and return the failures."""
     source, target = work / "large" / "large.onnx", work / "optimized" / "large.onnx"
@@ -63,16 +76,18 @@ def main() -> int:
     )
     parser.add_argument("--sizes", nargs=2, type=int, default=(10_000, 100_000), metavar="N")
     parser.add_argument("--gigabytes", type=float, default=3, help="of weights (default 3)")
-    parser.add_argument("--only", choices=("nodes", "weights"))
+    parser.add_argument("--only", choices=("nodes", "trees", "weights"))
     arguments = parser.parse_args()
 
     compile_onnxhone()
     failures = []
     with tempfile.TemporaryDirectory(prefix="onnxhone-bench-") as folder:
         work = Path(folder)
-        if arguments.only != "weights":
+        if arguments.only in (None, "nodes"):
             failures += measure_nodes(arguments.graphs or work, arguments.sizes, work)
-        if arguments.only != "nodes":
+        if arguments.only in (None, "trees"):
+            failures += measure_trees([10 * size for size in arguments.sizes], work)
+        if arguments.only in (None, "weights"):
             failures += measure_weights(arguments.gigabytes, work)
     print_list("Failures", failures)
     return int(bool(failures))
