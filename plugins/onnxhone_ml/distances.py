@@ -56,12 +56,12 @@ def _read(g: Graph, node: ir.Node) -> _Scan:
     require(len(node.inputs) == len(node.outputs) == 2, "it has not one state and one sequence")
     given = g.get_attributes(node)
     is_plain = not any(any(given[name]) for name in given if name.startswith("scan_"))
-    require(
-        given["num_scan_inputs"] == 1 and is_plain, "it does not run forwards along the first axis"
-    )
+    is_plain = is_plain and given["num_scan_inputs"] == 1
+    require(is_plain, "it does not run forwards along the first axis")
     (x, points), body = node.inputs, node.attributes["body"].value
     require(width_of(g, x) and width_of(g, x) == width_of(g, points), "it is not of two matrices")
     require(not g.is_used(node.outputs[0]), "its state is read")
+    require(len(body.inputs) == len(body.outputs) == 2, "its body does not fit it")
     (state, point), (kept, far) = body.inputs, body.outputs
     require(_source(kept) is state, "its state changes")
     steps: list[ir.Node] = []
@@ -69,24 +69,22 @@ def _read(g: Graph, node: ir.Node) -> _Scan:
         steps.insert(0, step)
         if {_source(value) for value in step.inputs} == {state, point}:
             break
-        is_whole = step.op_type in ops.REDUCTIONS and not g.get_attribute(step, "keepdims")
-        is_whole = is_whole and g.get_constant_or_attribute(step, "axes") in ([1], [-1])
-        is_power = (
-            step.op_type == "Pow"
-            and g.is_constant_scalar(step.inputs[1])
-            and g.get_rank(step.inputs[1]) < 2
-        )
-        require(
-            is_whole or is_power or step.op_type in ("Abs", "Sqrt"), "its body measures no distance"
-        )
+        require(_treats_rows_alike(g, step), "its body measures no distance")
         far = step.inputs[0]
     is_gap = steps and steps[0].op_type == "Sub" and _source(steps[0].inputs[0]) is state
-    require(
-        is_gap and sum(step.op_type in ops.REDUCTIONS for step in steps) == 1,
-        "its body measures no distance",
-    )
+    reductions = sum(step.op_type in ops.REDUCTIONS for step in steps)
+    require(is_gap and reductions == 1, "its body measures no distance")
     assert x is not None and points is not None
     return _Scan(x, points, node.outputs[1], steps[1:])
+
+
+def _treats_rows_alike(g: Graph, step: ir.Node) -> bool:
+    if step.op_type in ops.REDUCTIONS:
+        axes = g.get_constant_or_attribute(step, "axes")
+        return axes in ([1], [-1]) and not g.get_attribute(step, "keepdims")
+    if step.op_type == "Pow":
+        return g.is_constant_scalar(step.inputs[1]) and g.get_rank(step.inputs[1]) < 2
+    return step.op_type in ("Abs", "Sqrt")
 
 
 def _source(value: Any) -> Any:
@@ -95,13 +93,14 @@ def _source(value: Any) -> Any:
     return value
 
 
-def squared_distances(x: Any, points: Any, centre: Array, factor: float = 1) -> Any:
-    """`factor * |x - p|²` by one product. It errs as the squared distance from the centre does."""
+def _squared_distances(x: Any, points: Any, centre: Array) -> Any:
+    """`|x - p|²` by one product. It errs as the squared distance from the centre does."""
     x, points = op.Sub(x, centre), op.Sub(points, centre)
-    lengths = op.ReduceSum(points * points, axes=[1], keepdims=0)
-    product = op.Gemm(x, points, lengths, transB=1, alpha=-2.0 * factor, beta=float(factor))
-    own = op.ReduceSum(x * x, axes=[1])
-    return product + (own if factor == 1 else own * factor)
+    # Both lengths are further columns, since tract has no Gemm with a bias in float64.
+    left = op.Concat(op.Pad(x, [0, 0, 0, 1], 1), op.ReduceSum(x * x, axes=[1]), axis=1)
+    right = op.Concat(points * -2, op.ReduceSum(points * points, axes=[1]), axis=1)
+    right = op.Pad(right, [0, 0, 0, 1], 1)
+    return op.MatMul(left, op.Transpose(right, perm=[1, 0]))
 
 
 def spread(points: Array) -> tuple[Array, float]:
@@ -135,7 +134,7 @@ class DistancesByProduct(PatternOptimization):
         x, stored = (
             v if dtype == _DOUBLE else op.Cast(v, to=_DOUBLE) for v in (scan.x, scan.points)
         )
-        squares = squared_distances(x, stored, centre.astype(np.float64))
+        squares = _squared_distances(x, stored, centre.astype(np.float64))
         squares = abs(squares if dtype == _DOUBLE else op.Cast(squares, to=dtype))
         result = op.Transpose(squares, perm=[1, 0])
         return MatchResult(self, [node], lambda g, _: g.replace(scan.result, build(g, result)))

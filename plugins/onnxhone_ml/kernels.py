@@ -17,7 +17,8 @@ from onnxhone import (
     prefer,
     require,
 )
-from onnxhone_ml.distances import spread, squared_distances
+from onnxhone.analysis import is_moderate
+from onnxhone_ml.distances import spread
 from onnxhone_ml.domain import example
 from onnxhone_ml.layers import MACHINES, restate
 from onnxhone_ml.steps import width_of
@@ -25,6 +26,7 @@ from onnxhone_ml.vectors import Machine, read_machine
 
 # gamma times the vectors' squared radius. A product's error in the exponent is that many roundings.
 _WIDEST = 16
+_FARTHEST = 1e15  # An infinite input would cancel to NaN. From here on the kernel is 0 as well.
 _FEWEST_NUMBERS = 6000  # In the vectors. With fewer, one row is faster in one node.
 
 
@@ -34,7 +36,9 @@ def kernel(x: Any, machine: Machine) -> Any:
     if machine.kernel == "RBF":
         centre, radius = spread(vectors)
         if abs(gamma) * radius <= _WIDEST:
-            return op.Exp(squared_distances(x, vectors, centre, -gamma))
+            x, vectors = op.Sub(x, centre), vectors - centre
+            product = op.Gemm(x, 2 * gamma * vectors.T, -gamma * np.square(vectors).sum(1))
+            return op.Exp(product - op.ReduceSum(x * x, axes=[1]) * gamma)
         gaps = op.Sub(op.Unsqueeze(x, axes=[1]), vectors)
         return op.Exp(op.ReduceSum(gaps * gaps, axes=[2], keepdims=0) * -gamma)
     product = op.MatMul(x, vectors.T)
@@ -67,7 +71,10 @@ class RadialKernel(PatternOptimization):
         is_matrix = width_of(g, x) == machine.vectors.shape[1]
         require(is_matrix and g.get_type(x) == ir.DataType.FLOAT, "it reads no float32 matrix")
         require(machine.kernel == "RBF", "it has no support vectors")
-        is_near = abs(machine.parameters[0]) * spread(machine.vectors)[1] <= _WIDEST
+        gamma, (centre, radius) = machine.parameters[0], spread(machine.vectors)
+        is_ordinary = gamma > 0 and is_moderate(gamma) and abs(centre).max() < _FARTHEST / 2
+        require(is_ordinary, "the kernel does not vanish far away")
+        is_near = gamma * radius <= _WIDEST
         require(is_near, "the product would cancel the digits of a short distance", rounding=True)
         prefer(
             machine.vectors.size >= max(_FEWEST_NUMBERS, machine.weights.size),
@@ -75,6 +82,7 @@ class RadialKernel(PatternOptimization):
         )
 
         def apply(g: Builder, _: ir.Node) -> None:
-            restate(g, node, build(g, kernel(x, machine)), machine.weights, machine.bias)
+            near = op.Clip(x, -_FARTHEST, _FARTHEST)
+            restate(g, node, build(g, kernel(near, machine)), machine.weights, machine.bias)
 
         return MatchResult(self, [node], apply)

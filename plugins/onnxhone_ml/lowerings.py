@@ -46,6 +46,7 @@ lower_vectorizer = _lowering(
     "FeatureVectorizer",
     "a Concat",
     example("y = ml.FeatureVectorizer<inputdimensions = [2, 2]>(x, x)"),
+    assumes="non_empty",  # On no rows, ONNX Runtime's kernel ends the process.
 )
 lower_imputer = _lowering(
     "Imputer",
@@ -73,6 +74,7 @@ lower_normalizer = _lowering(
     "Normalizer",
     "x over the norm of its row, unless that is 0",
     example('y = ml.Normalizer<norm = "L1">(x)'),
+    assumes="finite",
 )
 lower_one_hot = _lowering(
     "OneHotEncoder",

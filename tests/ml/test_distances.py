@@ -25,7 +25,7 @@ def scan(points=POINTS, measure=SQUARES, state="Identity(state)", more=""):
 
 def test_euclidean_distances_are_a_product():
     result = assert_rewrites("ml:DistancesByProduct", scan())
-    assert "Scan" not in ops(result) and "Gemm" in ops(result)
+    assert "Scan" not in ops(result) and "MatMul" in ops(result)
 
 
 def test_short_distances_far_from_the_origin_keep_their_digits():

@@ -95,7 +95,9 @@ def test_a_radial_kernel_is_a_product():
     def radial(gamma, each=100):
         return model(f"y = {machine('RBF', None, each, 64, gamma)}(x)", "float[N,64] x")
 
-    assert "Exp" in ops(assert_rewrites("ml:RadialKernel", radial(0.01)))
+    x = normal(4, 64)
+    x[:3, 0] = np.inf, -np.inf, np.nan
+    assert_agree(radial(0.01), assert_rewrites("ml:RadialKernel", radial(0.01)), 2e-5, x=x)
     assert_unchanged("ml:RadialKernel", radial(10.0))
     assert_unchanged("ml:RadialKernel", radial(0.01, each=4))
 

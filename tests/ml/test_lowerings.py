@@ -43,6 +43,7 @@ def check(original, x, tolerance=2e-5):
 
 def test_the_kit_passes_each_kind_of_model():
     assert_rewrites("ml:LowerScaler", alone(scaler()), ["Sub", "Mul"])
+    assert_rewrites("ml:LowerImputer", alone(node("Imputer", imputed_value_floats=[7.0])))
     assert_rewrites("ml:LowerLinearRegressor", alone(linear()), ["Gemm"])
     assert_rewrites("ml:LowerSVMRegressor", alone(machine()), ["MatMul", "Gemm"])
     assert_rewrites("ml:LowerTreeEnsembleRegressor", alone(trees(grow(depth=2))))
@@ -119,6 +120,13 @@ def test_each_kernel(kernel, gamma):
 def test_each_input_reaches_its_leaf(mode, dtype):
     forest = grow(count=4, modes=[mode], votes=(0, 1, 2))
     check(alone(trees(forest, labels=[0, 1, 2]), dtype, [0]), edges(dtype), 0)
+
+
+def test_a_tree_deeper_than_python_recurses():
+    tree = {0: 0}
+    for level in range(120):
+        tree = level % 3, "LEQ", -level / 40, 0, {0: level}, tree
+    check(alone(trees([tree])), X, 0)
 
 
 @pytest.mark.parametrize("aggregate", ["AVERAGE", "MIN", "MAX"])

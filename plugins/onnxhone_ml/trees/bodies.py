@@ -59,13 +59,14 @@ def _in_float(x: Any, raw: Any) -> Any:
 
 
 def _aggregated(x: Any, ensemble: Ensemble) -> Any:
-    require(x.rank == 2, "its input is no matrix")
-    fits = not isinstance(x.shape[1], int) or ensemble.forest.feature.max() < x.shape[1]
+    require(x.rank in (1, 2), "its input is no matrix")
+    fits = not isinstance(x.shape[-1], int) or ensemble.forest.feature.max() < x.shape[-1]
     require(fits, "a feature does not exist")
     is_double = x.dtype == ir.DataType.DOUBLE
     dtype, width = np.float64 if is_double else np.float32, ensemble.width
     forest = _with_closed_zeros(_without_equality(ensemble.forest))
-    leaf = _leaves(x if is_double else scores.in_float(x), forest, dtype)
+    rows = x if is_double else scores.in_float(x)
+    leaf = _leaves(rows if x.rank == 2 else op.Unsqueeze(rows, axes=[0]), forest, dtype)
     (targets, weights), trees = forest.votes, forest.tree[forest.leaves]
     is_summed = ensemble.aggregate in ("SUM", "AVERAGE")
     target_of = np.zeros(len(forest.roots), int)

@@ -24,14 +24,16 @@ from onnxhone_ml.trees.sums import REGRESSORS, decides, summing
 from onnxhone_ml.trees.writing import make_ensemble
 
 _TWO = f"a = {stump(0)}(x) b = {stump(1, '4.0, -8.0')}(x)"
+_ROW = "float[1,2] x"
 
 
 class SummedTrees(PatternOptimization):
     """Trees(x) + Trees(x) = one ensemble of all the trees"""
 
     roots = REGRESSORS
+    min_opset = 8
     assumes = "no_overflow"
-    examples = example(f"{_TWO} y = Add(a, b)"), example(f"{_TWO} y = Sum(a, x, b)")
+    examples = example(f"{_TWO} y = Add(a, b)", _ROW), example(f"{_TWO} y = Sum(a, x, b)", _ROW)
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         if matched and node in matched[-1].nodes:
@@ -63,9 +65,11 @@ class AveragedTrees(PatternOptimization):
     roots = REGRESSORS
     assumes = "no_overflow"
     examples = (
-        example(f"{_TWO} y = Mean(a, b)"),
+        example(f"{_TWO} y = Mean(a, b)", _ROW),
         example(
-            f"{_TWO} c = Concat<axis = 1>(a, b) y = ReduceMean(c, i)", constants="int64[1] i = {1}"
+            f"{_TWO} c = Concat<axis = 1>(a, b) y = ReduceMean(c, i)",
+            _ROW,
+            constants="int64[1] i = {1}",
         ),
     )
 
