@@ -15,21 +15,23 @@ ENTRIES = {str(entry): entry for entry in select(list(PACKS), (), INSTALLED).pat
 
 VERDICTS = verdicts()
 UNPROVED = """
-    ExpandLast LowerAttention LowerFunction LowerMaskedUpdate LowerQuantizer LowerScan
-    RecurrenceAsLoop RecurrenceAsScan RecurrenceByDirection RecurrenceByTime RecurrenceForwards
-    RecurrenceWithoutLengths SplitToKnownSequence UnrolledRecurrence WrittenOutputs WrittenState
-    ZeroState gather_by_rising_range guard_the_mask lower_celu lower_clip lower_contrib_rotary
-    lower_dynamic_product lower_embed_norm lower_grid_sample lower_group_query_attention
-    lower_integer_convolution lower_integer_product lower_integer_product_in_int32
-    lower_log_sum_exp lower_long_integer_convolution lower_long_integer_product lower_mod
-    lower_mod_by_power_of_two lower_mod_of_floats lower_multi_head_attention lower_non_zero
-    lower_non_zero_by_top_k lower_projecting_attention lower_quantized_concat
-    lower_quantized_convolution lower_quantized_gemm lower_quantized_lstm lower_quantized_pair
-    lower_quantized_product lower_quantized_unary lower_reduce_mean lower_reduce_min
-    lower_scaled_product lower_scatter_elements lower_simplified_norm lower_skip_norm
-    lower_softplus lower_sum_of_powers norm_with_full_weights pool_as_image
-    pool_without_idle_padding resize_every_axis round_by_floor stft_as_conv
-    unsigned_integer_convolution unstated_type
+    DistancesByProduct ExpandLast IdleSplits IdleVotes LeafTable LowerAttention LowerDistances
+    LowerFunction LowerLinearClassifier LowerMaskedUpdate LowerQuantizer LowerSVMClassifier
+    LowerScan LowerTreeEnsembleClassifier OneHotLookup RadialKernel RecurrenceAsLoop
+    RecurrenceAsScan RecurrenceByDirection RecurrenceByTime RecurrenceForwards
+    RecurrenceWithoutLengths ScoresAlone SplitToKnownSequence UnrolledRecurrence WrittenOutputs
+    WrittenState ZeroState gather_by_rising_range guard_the_mask label_of_best lower_celu lower_clip
+    lower_contrib_rotary lower_dynamic_product lower_embed_norm lower_grid_sample
+    lower_group_query_attention lower_integer_convolution lower_integer_product
+    lower_integer_product_in_int32 lower_log_sum_exp lower_long_integer_convolution
+    lower_long_integer_product lower_mod lower_mod_by_power_of_two lower_mod_of_floats
+    lower_multi_head_attention lower_non_zero lower_non_zero_by_top_k lower_projecting_attention
+    lower_quantized_concat lower_quantized_convolution lower_quantized_gemm lower_quantized_lstm
+    lower_quantized_pair lower_quantized_product lower_quantized_unary lower_reduce_mean
+    lower_reduce_min lower_scaled_product lower_scatter_elements lower_simplified_norm
+    lower_skip_norm lower_softplus lower_sum_of_powers norm_with_full_weights normalized_softmax
+    pool_as_image pool_without_idle_padding resize_every_axis round_by_floor standard_norm
+    stft_as_conv unsigned_integer_convolution unstated_type weighted_counts
 """
 
 
