@@ -16,8 +16,9 @@ from onnxhone._rewrite.run import Run
 from onnxhone._target.backends.backend import Backend
 from onnxhone._target.passes.fitting import FitOpset, FitTypes, FitVersion
 from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.maps import TensorOutputs
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
-from onnxhone._target.passes.opsets import ConvertOpset
+from onnxhone._target.passes.opsets import ConvertOpset, RaiseForLowerings
 from onnxhone._target.passes.pipeline import Pass, apply_all, load
 from onnxhone._target.passes.rewriting import Prepare, Rewrite, Rewriting
 from onnxhone._target.passes.shapes import FixShapes
@@ -52,6 +53,7 @@ class Keywords(TypedDict, total=False):
     input_value: Mapping[str, Any] | Names
     slice_output: Names
     freeze_defaults: bool
+    tensor_outputs: bool
     inputs: Names
     outputs: Names
     max_float_type: Any
@@ -147,6 +149,7 @@ def plan(settings: Settings, run: Run) -> RunPlan:
     )
     rewriting, opset = rewrite.resolved(run), settings["target_opset"]
     interface: list[Pass] = [FreezeDefaults()] if settings["freeze_defaults"] else []
+    interface += [TensorOutputs()] if settings["tensor_outputs"] else []
     for kind, names in _INTERFACE:
         if chosen := {name: value for name, value in settings.pick(*names).items() if value}:
             interface.append(kind(**chosen))
@@ -154,6 +157,8 @@ def plan(settings: Settings, run: Run) -> RunPlan:
     chosen = settings.pick("keep_wide", "narrow_io", "feeds", "rtol", "atol")
     narrowing = functools.partial(NarrowTypes, **chosen)
     least, rest = settings["min_float_type"], list[Pass]()
+    if opset is None and rewriting.target.backend:
+        rest.append(RaiseForLowerings(rewriting))
     if opset is not None or rewriting.target.backend:
         rest.append(FitOpset(rewriting, None if opset is None else ConvertOpset(opset).target))
     if rewriting.target.key("types") is None or any(limits) or least:
