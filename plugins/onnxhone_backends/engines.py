@@ -47,7 +47,7 @@ class OnnxRuntimeWebGpu(Driven):
 
 class OpenVino(Driven):
     libraries = ("openvino",)
-    file, faults = _HERE / "openvino.toml", (openvino.FAULTS,)
+    file, faults = _HERE / "openvino.toml", (openvino.FAULTS, openvino.NAN_FAULTS)
     driver = drivers.open_openvino
 
 

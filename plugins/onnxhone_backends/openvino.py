@@ -6,6 +6,12 @@ from onnxhone import Graph
 from onnxhone_backends.faults import Faults, operand, squeezes_free_sizes
 
 FAULTS = Faults()
+NAN_FAULTS = Faults()  # The portable default cannot heed these: MNN gets the mirrored form wrong.
+
+
+@NAN_FAULTS.wrong("Greater GreaterOrEqual", "OpenVINO takes it to be true of NaN")
+def _of_floats(g: Graph, node: ir.Node) -> bool:
+    return g.get_type(node.inputs[0]).is_floating_point()
 
 
 @FAULTS.wrong("LSTM", "OpenVINO ignores the peepholes")

@@ -80,7 +80,7 @@ def concat_empty(g: Graph, axis: int, *parts: Tensor) -> Tensor:
     kept = [x for x in parts if not g.has_shape(x) or x.shape[axis:][:1] != (0,)]
     prefer(len(kept) < len(parts), "no part is empty")
     require(kept, "all parts are empty")
-    return _joined(kept, axis)
+    return op.Concat(*kept, axis=axis) if kept[1:] else kept[0]
 
 
 class ConcatConcat(PatternOptimization):
@@ -104,7 +104,7 @@ class ConcatConcat(PatternOptimization):
         if len(nodes) == 1:
             return self.none(node, "no part is a Concat of its own along the same axis")
         axis = g.get_attribute(node, "axis")
-        return MatchResult(self, nodes, lambda g, *_: build(g, _joined(parts, axis)))
+        return MatchResult(self, nodes, lambda g, *_: build(g, op.Concat(*parts, axis=axis)))
 
     def _dissolves(self, g: Graph, inner: ir.Node, outer: ir.Node | None) -> bool:
         if outer is None or g.is_used_more_than_once(joined := inner.outputs[0]):

@@ -194,7 +194,7 @@ def _bias(g: Graph, layer: Op, b: Any) -> Numbers:
     numbers = analysis.read_numbers(g, b)
     if numbers is None:
         raise NoMatch("the bias is large, or not finite")
-    return numbers * float(g.get_attribute(layer.node, "beta", 1))
+    return numbers * g.get_attribute(layer.node, "beta", 1)  # type: ignore[no-any-return]
 
 
 def _output_layout(layer: Op, x: Tensor, w: Weight) -> tuple[int, int]:

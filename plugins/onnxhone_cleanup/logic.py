@@ -80,7 +80,10 @@ def decided_where(g: Graph, c: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return chosen
 
 
-@rule(lambda c, x, y: op.Where(c, x, y))
+@rule(
+    lambda c, x, y: op.Where(c, x, y),
+    examples="g (bool[2] c) => (y) <bool no = {0}, bool yes = {1}> { y = Where(c, no, yes) }",
+)
 def where_as_cast(g: Graph, c: Tensor, x: Uniform, y: Uniform) -> Tensor:
     """Where(c, 1, 0) = Cast(c), and Where(c, false, true) = Not(c)"""
     branches = g.get_uniform(x), g.get_uniform(y)

@@ -104,6 +104,5 @@ def resize_no_op(g: Graph, f: Resizing, x: Tensor, out: Tensor) -> Tensor:
     else:
         scales = g.get_constant_or_attribute(f.node, "scales", 1 if g.main_opset < 11 else 2)
         require(set(scales or ()) == {1}, "a scale is not 1")
-    mode = f["coordinate_transformation_mode"] or ""
-    require(not mode.startswith("tf_"), "it shifts or crops")
+    require("tf_" not in str(f["coordinate_transformation_mode"]), "it shifts or crops")
     return x

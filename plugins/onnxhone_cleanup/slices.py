@@ -50,7 +50,12 @@ def _composed(first: Bounds, second: Bounds) -> Bounds:
     return Bounds(min(start, END), stop, step)
 
 
-@rule(lambda x, a, b: bounded(op.alone(bounded(x, a)), b), name="SliceSlice")
+@rule(
+    lambda x, a, b: bounded(op.alone(bounded(x, a)), b),
+    name="SliceSlice",
+    examples="""g (float[N] x) => (y) <int64[1] a = {1}, int64[1] b = {-1}>
+    { t = Slice(x, a, b) y = Slice(t, a, b) }""",
+)
 def slice_slice(x: Tensor, a: dict[int, Bounds], b: dict[int, Bounds]) -> Tensor:
     """x[a:b][c:d] = one Slice of x"""
     merged = a | b | {axis: _composed(a[axis], b[axis]) for axis in a if axis in b}
@@ -59,7 +64,12 @@ def slice_slice(x: Tensor, a: dict[int, Bounds], b: dict[int, Bounds]) -> Tensor
     return op.Slice(x, starts, stops, list(merged), steps)
 
 
-@rule(lambda x, cuts, axes: op.Squeeze(op.alone(bounded(x, cuts)), axes=axes), name="SqueezeSlice")
+@rule(
+    lambda x, cuts, axes: op.Squeeze(op.alone(bounded(x, cuts)), axes=axes),
+    name="SqueezeSlice",
+    examples="""g (float[N] x) => (y) <int64[1] a = {-2}, int64[1] b = {-1}, int64[1] c = {0}>
+    { t = Slice(x, a, b) y = Squeeze(t, c) }""",
+)
 def squeeze_slice(g: Graph, x: Tensor, cuts: dict[int, Bounds], axes: list[int]) -> Tensor:
     """Squeeze(x[i:i+1]) = Gather(x, i)"""
     require(len(cuts) == 1, "the Slice cuts several axes")

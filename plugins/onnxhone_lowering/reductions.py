@@ -28,7 +28,7 @@ def _axes(f: Op) -> list[int]:
     return list(f["axes"])
 
 
-@lowering(lambda f, x: f(x))
+@lowering(lambda f, x: f(x), assumes="no_overflow")
 def lower_sum_of_powers(f: Annotated[Op, one_of(_SUMS)], x: Real) -> Any:
     """ReduceL2(x) = Sqrt(ReduceSum(x * x)), and likewise for its kin"""
     (each, last), wide = _SUMS[f.name], widened(x.dtype)

@@ -143,5 +143,6 @@ def lower_scatter_elements(
     g: Graph, x: Tensor, at: Integral, updates: Tensor, axis: Any, how: str
 ) -> Tensor:
     """ScatterElements takes each element from the last update that names it, or from the data"""
+    require(0 not in at.shape, "nothing is updated")
     targets = op.Reshape(element_numbers(g, x, at, axis), [-1])
     return _scattered(x, x.rank, targets, updates, how)

@@ -48,11 +48,26 @@ def verdicts():
 
 def proved(rows):
     """The verdicts in the output of `onnxhone prove --json`."""
-    return {
-        f"{row['pack']}:{row['name']}": row["verdict"]
-        + (row["verdict"] != "proved") * f": {row['reason'].splitlines()[0]}"
-        for row in rows
+
+    def cell(row):
+        """Of what was left out, only the kinds: lines and instances change with every edit."""
+        reason = row["reason"].splitlines()[0]
+        if row["verdict"] == "tested":
+            reason = ", ".join(dict.fromkeys(filter(None, map(_gap, reason.split("; ")))))
+        return row["verdict"] + (row["verdict"] != "proved") * f": {reason}"
+
+    return {f"{row['pack']}:{row['name']}": cell(row) for row in rows}
+
+
+def _gap(text):
+    kinds = {
+        "never ran": "lines",
+        "never tried": "choices",
+        "no schema": "choices",
+        "inputs": "inputs",
     }
+    kinds |= {"constants": "constants", "it is exact": "tolerance", "the solver cannot": "inputs"}
+    return next((kind for start, kind in kinds.items() if text.startswith(start)), None)
 
 
 def catalogue(found):

@@ -11,6 +11,7 @@ import onnxhone
 from onnxhone import op, prove, require, rule
 from onnxhone.captures import Floating, Scalar, Tensor
 from onnxhone.testing import assert_rewrites
+from tests.models import ops, parse
 
 
 @rule(lambda x: op.Where(x > 0, x, 0))
@@ -77,7 +78,7 @@ def test_the_prover_refutes_it_with_inputs_that_replay(wrong):
     assert proof.verdict == "refuted"
     before = run(proof.model, proof.feeds)[0]
     if wrong is forgets_other_ranks:  # A rewrite that changes a shape is never applied.
-        with pytest.raises(onnxhone.Error, match="would change the shape"):
+        with pytest.raises(onnxhone.Error, match="was rejected"):
             onnxhone.optimize(proof.model, wrong, strict=True)
         return
     after = run(onnxhone.optimize(proof.model, wrong), proof.feeds)[0]
@@ -87,7 +88,12 @@ def test_the_prover_refutes_it_with_inputs_that_replay(wrong):
 def test_a_right_rule_is_proved_and_the_verdict_states_its_bounds():
     proof = prove(minds_the_sign)
     assert proof.verdict == "proved" and proof.instances > 10
-    assert f"for all input values, on {proof.instances} small instances" in proof.reason
+    assert f"for all inputs and constants, on {proof.instances} small instances" in proof.reason
+    assert (
+        "ranks 0 to 5" in proof.reason
+        and "opsets 7 to" in proof.reason
+        and "double" in proof.reason
+    )
 
 
 def test_only_what_is_declared_is_assumed():
@@ -124,7 +130,8 @@ def test_an_operator_without_semantics_gives_unknown():
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
-    monkeypatch.delitem(sys.modules, "onnxhone._check.prove.solver", raising=False)
+    for module in ("deciding", "constants"):
+        monkeypatch.delitem(sys.modules, f"onnxhone._check.prove.{module}", raising=False)
     with pytest.raises(onnxhone.Error, match=r"onnxhone\[prove\]"):
         prove(minds_the_sign)
 
@@ -172,3 +179,10 @@ def test_a_pattern_that_ends_its_process_takes_no_other_with_it(install, command
     _, output, _ = command("prove", "mortal", "--json", "--jobs", 2)
     found = {row["name"]: row["verdict"] for row in json.loads(output)}
     assert found == {"dies": "unknown", "twice": "refuted"}
+
+
+def test_the_kit_and_verifying_run_a_custom_operator_by_its_body(install):
+    install("doubling", PACK.replace("FACTOR", "2"))
+    text = "g (float[2] x) => (float[2] y) { y = Add(x, x) }"
+    assert_rewrites("twice", text, ["com.example::Twice"])
+    assert ops(onnxhone.optimize(parse(text), "twice", verify=True)) == ["Twice"]

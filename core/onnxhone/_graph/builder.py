@@ -389,7 +389,12 @@ class Builder(Graph):
                 self._facts[value] = self._inference.completed(value, known)
             return
         outcome = self._inference.outcome(node)
-        axis = node.attributes.get("axis") if standard else None
+        # A quantizer with one scale ignores its axis.
+        axis = (
+            node.attributes.get("axis")
+            if standard and node.op_type not in ops.QUANTIZATION
+            else None
+        )
         shape = self._facts.get(node.inputs[0], UNKNOWN).shape if node.inputs else None
         # Some operators take the place after the last axis, too.
         if axis and shape is not None and not -len(shape) - 1 <= axis.value <= len(shape):

@@ -116,7 +116,8 @@ def _read_new(given: Attributes) -> Ensemble:
         return np.concatenate([np.broadcast_to(splits, count), np.broadcast_to(leaves, len(votes))])
 
     yes, no = (
-        _integers(given, f"nodes_{side}nodeids") + count * _integers(given, f"nodes_{side}leafs")
+        _integers(given, f"nodes_{side}nodeids")
+        + count * (_integers(given, f"nodes_{side}leafs") != 0)
         for side in ("true", "false")
     )
     modes = extended(_integers(given, "nodes_modes"), _LEAF_MODE)

@@ -79,6 +79,7 @@ def activation_after_conv(
 @rule(
     lambda x, residual: x + residual,
     priority=Priority.ADAPT + 1,
+    assumes="non_empty",
     examples=_example("b = Add(a, x)"),
 )
 def residual_through_conv(g: Graph, out: Tensor, x: Image, residual: Image) -> Tensor:

@@ -87,7 +87,7 @@ def _comes_first(g: Graph, out: ir.Value, bias: ir.Value) -> bool:
     return node is not None and node.inputs[0] is bias
 
 
-@_mend(lambda x, w, product, bias: op.bind(product, x @ w) + bias, examples=_LINEAR)
+@_mend(lambda x, w, product, bias: op.bind(product, x @ w) + bias, min_opset=8, examples=_LINEAR)
 def bias_by_sum(g: Graph, out: Tensor, product: Floating, bias: Tensor) -> Tensor:
     """x @ w + bias = Sum(x @ w, bias), of which the runtime makes no Gemm between Reshapes"""
     prefer(requantized_in_gemm(g, product, bias), "the runtime does not quantize it wrongly")
@@ -100,6 +100,7 @@ def bias_by_sum(g: Graph, out: Tensor, product: Floating, bias: Tensor) -> Tenso
         + bias
     ),
     quantized=True,
+    assumes="non_empty",
     examples=_LINEAR,
 )
 def pair_of_rows(

@@ -105,7 +105,7 @@ class KeyLengths(PatternOptimization):
         mask, *rest = [*node.inputs[3:], None]
         require(mask, "it has no mask")
         require(not any(rest) and len(node.outputs) == 1, "it has a cache or lengths")
-        require(not g.get_attribute(node, "is_causal"), "lengths would move the diagonal")
+        require(not masks.hides_keys(g, node), "lengths would move the diagonal")
         shape, _ = _sizes(g, node, None)
         require(g.get_shape(mask)[-1:] == shape[3:], "the mask may be shorter than the keys")
         lengths = next(_of_each_sample(g, mask, shape[0]), None)

@@ -22,7 +22,8 @@ from onnxhone._check.search.choices import held
 from onnxhone._check.search.edits import Edit
 
 _EXACT = 1e-13  # In conditions, nearly equal numbers are not taken for one.
-_SECONDS = 1
+_SECONDS = 0.3
+_LONGEST_PATH = 60
 _LOGIC = ("And", "Or", "Not")
 _ORDERING = ops.COMPARISONS | {"Max", "Min"}
 _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
@@ -122,7 +123,7 @@ class Constants:
 
     def forks(self, is_wanted: Any) -> Iterator[list[Edit]]:
         """For each test that `is_wanted`, constants that get there and take the other side."""
-        branches = self._trace.path.branches
+        branches = self._trace.path.branches[:_LONGEST_PATH]
         for count, branch in enumerate(branches):
             if not is_wanted(branch):
                 continue
@@ -155,6 +156,8 @@ class Constants:
 
     @functools.cached_property
     def _determined(self) -> set[str]:
+        if self._trace.path.branches[_LONGEST_PATH:]:
+            raise UndecidedError("it tests them too often")
         return set(filter(self._is_determined, self._tested))
 
     @functools.cached_property

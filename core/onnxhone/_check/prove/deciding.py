@@ -24,7 +24,7 @@ from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._check.search.trial import Difference, Trial
 
 _MOST_REPLAYS = 4
-_MOST_FORKS = 2  # At one test.
+_MOST_FORKS, _ALL_FORKS = 2, 120  # At one test, and at all.
 _MOST_FAILURES = 3  # After so many, the solver is not asked that kind of question again.
 _PATIENCE = 5  # A pattern gets as much time as so many instances.
 _ONLY_MOVING = ops.MOVING | {"Concat", "If", "Pad", "Shape", "Size", "Trilu"}
@@ -44,7 +44,7 @@ class Decider:
         self._traces: dict[Instance, Trace] = {}
         self._failures, self._sampled = list[UndecidedError](), dict[str, None]()
         self._unsolved, self._symbols_failed = dict[Instance, str](), 0
-        self._gave_up = False
+        self._gave_up, self._forks_left = False, _ALL_FORKS
         self.solved: list[Offer] = []
 
     def sizes(self, trial: Trial) -> list[Mapping[str, int]]:
@@ -79,7 +79,9 @@ class Decider:
 
         def is_wanted(branch: Branch) -> bool:
             self._forked[other := (site(branch), not branch.holds)] += 1
-            return other not in self._taken and self._forked[other] <= _MOST_FORKS
+            is_due = other not in self._taken and self._forked[other] <= _MOST_FORKS
+            self._forks_left -= is_due
+            return is_due and self._forks_left >= 0
 
         forks = Constants(trace, self._solver).forks(is_wanted)
         return [*filter(None, (edits.changed(offer.instance, *fork) for fork in forks))]
@@ -122,7 +124,8 @@ class Decider:
     def doubt(self) -> str:
         """Why nothing can be said, if that is so."""
         lacks = (error for error in self._failures if isinstance(error, MeaninglessError))
-        return "" if self.solved else str(next(lacks, ""))
+        shapes = (one.instance.input_shapes().values() for one in self.solved)
+        return "" if any(all(map(math.prod, some)) for some in shapes) else str(next(lacks, ""))
 
     def gaps(self, fired: Sequence[Offer]) -> Iterator[str]:
         if reason := self._inexact():
@@ -138,7 +141,8 @@ class Decider:
             titles = (f" where {title}" for title in failed.titles if title not in settled)
             if failed.instance in self._unsolved or not self._gave_up:
                 yield f"inputs only sampled{next(titles, '')}: {cause}"
-        yield from (f"constants only sampled: {cause}" for cause in list(self._sampled)[:2])
+        causes = [*self._sampled, *["it tests them too often"] * (self._forks_left < 0)]
+        yield from (f"constants only sampled: {cause}" for cause in causes[:2])
 
     def _solve(self, offer: Offer) -> Difference | None:
         """Raises `UndecidedError` unless there is a difference that replays, or surely none."""

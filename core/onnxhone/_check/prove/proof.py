@@ -25,6 +25,7 @@ from onnxhone._target.passes.pipeline import load
 from onnxhone._target.selecting import select
 
 VERDICTS = ("proved", "tested", "unknown", "refuted")
+_MAGNIFICATION = 2.0**40  # Of the outputs, where they differ only near 0.
 _MOST_NAMED = 4  # Of the lines and choices that were not reached.
 
 
@@ -158,7 +159,11 @@ class Prover:
         proof = self._verdict(
             "refuted", instances, f"{shown.text}\n{as_test(shown, self._entry.name)}"
         )
-        return dataclasses.replace(proof, model=shown.instance.declared(), feeds=dict(shown.feeds))
+        larger = (
+            None if shown.plain else edits.changed(shown.instance, edits.magnifying(_MAGNIFICATION))
+        )
+        model = (larger if larger and self.search.trial(larger) else shown.instance).declared()
+        return dataclasses.replace(proof, model=model, feeds=dict(shown.feeds))
 
     def _verdict(self, verdict: Any, instances: int, reason: str) -> Proof:
         entry, assumes = self._entry, tuple(sorted(self.search.assumes))

@@ -28,7 +28,6 @@ _MOST_SHRUNK = 8  # Large instances of which smaller ones are tried, for the sol
 _RETRIES = 16
 _THOROUGH = 6  # The first instances get all edge values, as do those that take a new path.
 _READERS = ("Identity", "If")  # Those that variants add.
-_MAGNIFICATION = 2.0**40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -254,11 +253,6 @@ class Search:
         return trial.difference(is_thorough) if trial else None
 
     def smallest(self, found: Difference) -> Difference:
-        if not found.plain and (
-            larger := edits.changed(found.instance, edits.magnifying(_MAGNIFICATION))
-        ):
-            shown = trial.on(found.feeds) if (trial := self.trial(larger)) else None
-            larger.title, found = found.instance.title, shown if shown and shown.plain else found
         for _ in range(_SHRINKING_STEPS):
             size = found.instance.bulk, len(found.instance.sizes)
             made = (edits.changed(found.instance, edit) for edit in edits.smaller(found.instance))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from onnxhone._graph import inference
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
 from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization
@@ -79,15 +80,17 @@ class Tracer:
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         is_generated = frame.f_code.co_filename == "<string>" and frame.f_code.co_name[:2] == "__"
-        if is_generated or not self.is_own(frame) or self._is_for_profit(frame):
+        if is_generated or not self.is_own(frame) or self._is_aside(frame):
             return None
 
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
         return self._step
 
-    def _is_for_profit(self, frame: Any) -> bool:
+    def _is_aside(self, frame: Any) -> bool:
+        """Whether it only serves a guard that is aside, or is an operator's shape rule."""
         while (frame := frame.f_back) and frame.f_globals is not globals():
-            if self.is_own(frame) and frame.f_lineno in _aside(frame.f_code.co_filename):
+            is_aside = self.is_own(frame) and frame.f_lineno in _aside(frame.f_code.co_filename)
+            if is_aside or frame.f_globals is vars(inference):
                 return True
         return False
 
@@ -164,6 +167,6 @@ def _loads(code: CodeType) -> dict[int, tuple[int, str]]:
         line = starts.get(step.offset) or line
         start = step.offset if start is None else start
         if step.opname.startswith("LOAD_") and step.argval is not None and line not in aside:
-            found[start] = line, step.argrepr
+            found[start] = line, f"{step.argrepr} {getattr(step, 'positions', '')}"
         start = start if step.opname == "EXTENDED_ARG" else None  # Only a prefix is reported.
     return found

@@ -205,6 +205,17 @@ def swapping(index: int) -> Edit:
     return edit
 
 
+def repeating(index: int) -> Edit:
+    """The last operand becomes the one before it."""
+
+    def edit(made: Instance) -> None:
+        inputs = made.model.graph.node[index].input
+        inputs[-1] = inputs[-2]
+        _drop_unread(made)
+
+    return edit
+
+
 def renaming(index: int, op_type: str) -> Edit:
     return lambda made: setattr(made.model.graph.node[index], "op_type", op_type)
 

@@ -148,7 +148,8 @@ class Instance:
         context.opset_imports = {one.domain: one.version for one in self.model.opset_import}
         try:
             for node in self.model.graph.node:
-                if all(attribute.type != attribute.GRAPH for attribute in node.attribute):
+                is_flat = all(attribute.type != attribute.GRAPH for attribute in node.attribute)
+                if is_flat and onnx.defs.has(node.op_type, node.domain):
                     onnx.checker.check_node(node, context)
         except onnx.checker.ValidationError:
             return False

@@ -166,6 +166,7 @@ class _Near:
             yield Variant(f"{result} is read by a subgraph", (edits.reading_in_branch(name),))
             if node.op_type in ops.BROADCASTING | {"Concat", "MatMul"}:
                 yield Variant(f"the operands of {label} are swapped", (edits.swapping(index),))
+                yield Variant(f"the operands of {label} are the same", (edits.repeating(index),))
 
     def _inputs(self) -> dict[str, tuple[int, ...]]:
         """Those of a declared rank that a node reads."""
@@ -368,6 +369,7 @@ class _Near:
                 yield Variant(f"{where} is no constant", (edits.thawing(name),))
                 for number in _FLOATS if array.size == 1 else (0, -1, np.inf) if array.size else ():
                     others[f"holds {number:g}"] = self._holding(array, number)
+                others |= {"is all 0": np.zeros_like(array), "is all 1": np.ones_like(array)}
             yield from (
                 Variant(f"{where} {how}", (edits.setting(name, a),)) for how, a in others.items()
             )
