@@ -36,11 +36,8 @@ def cast_like(g: Graph, x: Tensor, like: Tensor, **rest: Any) -> Tensor:
     """CastLike(x, y) = Cast(x), when the type of y is known"""
     to = like.dtype
     idle = g.has_type(x) and x.dtype == to != _T.FLOAT8E5M2  # Its infinities may saturate.
-    return (
-        x
-        if idle
-        else op.Cast(x, to=int(to), **(rest if to.bitwidth <= 8 and to.is_floating_point() else {}))
-    )
+    kept = {key: held for key, held in rest.items() if key != "round_mode" or "E8M0" in to.name}
+    return x if idle else op.Cast(x, to=int(to), **kept)
 
 
 @rule(lambda x, via, to: op.Cast(op.Cast(x, to=via), to=to))

@@ -95,7 +95,7 @@ def needless_expand(g: Graph, f: Broadcasting, e: Tensor, x: Tensor, out: Tensor
     name="NeedlessLeadingAxes",
     priority=Priority.FINISH,  # Fused operators want their masks and tables in full rank.
     min_opset=8,
-    examples="""g (float[2] x, int64[2] s) => (y) <int64[1] a = {0}>
+    examples="""g (float[2] x) => (y) <int64[1] a = {0}, int64[2] s = {3, 1}>
     { t = Unsqueeze(x, a) y = Expand(t, s) }""",
 )
 def needless_leading_axes(g: Graph, f: Batched, h: Lifting, x: Tensor, y: Tensor) -> Tensor:

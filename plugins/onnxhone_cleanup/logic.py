@@ -82,7 +82,10 @@ def decided_where(g: Graph, c: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @rule(
     lambda c, x, y: op.Where(c, x, y),
-    examples="g (bool[2] c) => (y) <bool no = {0}, bool yes = {1}> { y = Where(c, no, yes) }",
+    examples=(
+        "g (bool[2] c) => (y) <bool no = {0}, bool yes = {1}> { y = Where(c, no, yes) }",
+        "g (bool[2] c) => (y) <float one = {1}, float zero = {0}> { y = Where(c, one, zero) }",
+    ),
 )
 def where_as_cast(g: Graph, c: Tensor, x: Uniform, y: Uniform) -> Tensor:
     """Where(c, 1, 0) = Cast(c), and Where(c, false, true) = Not(c)"""

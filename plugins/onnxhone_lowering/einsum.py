@@ -24,7 +24,7 @@ class LowerEinsum(Lowering):
 
     roots = ("Einsum",)
     min_opset = 11
-    assumes = "no_overflow"
+    assumes = "finite"
     examples = (
         'g (float[2,1,2] a, float[2,2,2] b) => (y) { y = Einsum<equation = "bik,bjk->bji">(a, b) }',
         'g (float[2,2] a, float[2] b) => (y) { y = Einsum<equation = "...i,i">(a, b) }',

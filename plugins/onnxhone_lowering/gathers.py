@@ -9,7 +9,10 @@ from onnxhone_lowering.stage import lowering
 
 
 @lowering(
-    lambda x, at, batch: op.GatherND(x, at, batch_dims=batch), min_opset=11, assumes="non_empty"
+    lambda x, at, batch: op.GatherND(x, at, batch_dims=batch),
+    min_opset=11,
+    assumes="non_empty",
+    examples="g (float[N,3] x, int64[N,1] i) => (y) { y = GatherND<batch_dims = 1>(x, i) }",
 )
 def lower_gather_nd(g: Graph, x: Tensor, at: Integral, batch: Any) -> Tensor:
     """GatherND(x, at) = Gather(the rows of x, Sum(at * strides))
@@ -25,7 +28,11 @@ def lower_gather_nd(g: Graph, x: Tensor, at: Integral, batch: Any) -> Tensor:
     return op.Gather(rows_of(x, x.shape, leading), numbers)
 
 
-@lowering(lambda x, at, axis: op.GatherElements(x, at, axis=axis), min_opset=11)
+@lowering(
+    lambda x, at, axis: op.GatherElements(x, at, axis=axis),
+    min_opset=11,
+    examples="g (float[N,M] x, int64[N,M] i) => (y) { y = GatherElements<axis = 1>(x, i) }",
+)
 def lower_gather_elements(g: Graph, x: Tensor, at: Integral, axis: Any) -> Tensor:
     """GatherElements(x, at) = Gather(flat x, at * stride + the place along the other axes)"""
     if x.rank == 1:

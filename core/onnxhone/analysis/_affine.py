@@ -135,7 +135,7 @@ def is_modest(terms: Any) -> bool:
 
 
 def _peak(numbers: Numbers) -> float:
-    return np.abs(numbers).max().item()  # type: ignore[no-any-return]
+    return np.abs(numbers).max(initial=0).item()  # type: ignore[no-any-return]
 
 
 def _combined(operation: np.ufunc, a: Numbers, b: Numbers) -> Numbers:

@@ -54,7 +54,7 @@ def _shows(number: Any) -> bool:
 
 
 class CausalFlag(PatternOptimization):
-    """Attention(Q, K, V, a mask that hides just the later keys) = Attention(Q, K, V, is_causal=1)"""
+    """Attention(Q, K, V, a mask of just the later keys) = Attention(Q, K, V, is_causal=1)"""
 
     roots = ("Attention", f"{DOMAIN}::MultiHeadAttention")
     priority = Priority.FUSE + 3

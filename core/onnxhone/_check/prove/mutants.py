@@ -43,7 +43,7 @@ _ASIDE = {"annotation", "benefit", "decorator_list", "defaults", "kw_defaults", 
 
 
 class Mutant(NamedTuple):
-    """`lines` are those of its statement. `steps` lead from the module's tree to the changed node."""
+    """`lines` are those of its statement. `steps` lead from the module to the changed node."""
 
     place: Line
     column: int

@@ -69,7 +69,7 @@ class Solver:
         sizes: Mapping[str, int],
         constants: Callable[[World], Symbols] | None = None,
     ) -> Iterator[tuple[Feeds, list[Edit], bool]]:
-        """Inputs and constants on which the models may differ. If there are none, they agree on all.
+        """Inputs and constants on which the models may differ. If there are none, they agree.
 
         Each comes with whether the difference is more than the rounding of constants explains.
         """

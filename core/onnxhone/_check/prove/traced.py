@@ -17,7 +17,7 @@ _array = np.array  # While a pattern is traced, numpy's own name leads to `conve
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Term:
-    """An elementwise ONNX operator on terms and numbers; or, with none, a constant's name and place."""
+    """An elementwise operator on terms and numbers; or, with none, a constant's name and place."""
 
     op_type: str
     operands: tuple[Any, ...]

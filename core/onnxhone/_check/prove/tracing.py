@@ -19,12 +19,13 @@ from onnxhone._check.search.choices import held
 from onnxhone._check.search.instance import Instance
 from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._errors import Error
-from onnxhone._graph import builder, operands
+from onnxhone._graph import builder, inference, operands
 from onnxhone._graph.inference import Inference
 from onnxhone._graph.queries import Graph
 from onnxhone._model.io import tensors
 from onnxhone._model.io.tensors import Array
 from onnxhone._model.io.to_proto import to_proto
+from onnxhone._model.operators.facts import of_tensor
 
 _FLOATS = (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS)
 _FIRST_TAG = 0x3F1D_7A01  # The bits of a float32 that no model holds.
@@ -158,6 +159,11 @@ class Trace:
             (Inference, "stand_in", lambda *given: self._stand_in(stand_in, *given)),
             (Graph, "get_symbolic_value", lambda *given: self._sizes(sizes, *given)),
             (operands, "uniform", _uniform),
+            (
+                inference,
+                "of_tensor",
+                lambda tensor: of_tensor(tensors.Tensor(tensor.dtype, tensor.dims, tensor.compute)),
+            ),
             (Inference, "attribute_key", lambda *given: self._key(key, *given)),
             (tensors, "from_array", partial(self._written, from_array)),
             (

@@ -1,6 +1,7 @@
 """Which instances say something about a pattern."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -39,12 +40,20 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     """By the specification, though neither the checker nor the runtime objects."""
     if node.op_type == "Concat":
         return instance.opset < 11 and any(attribute.i < 0 for attribute in node.attribute)
+    stated = {a.name: a.ints for a in node.attribute}
+    shape: Any = instance.types.get(node.input[0], (0, ()))[1] if node.input else None
+    if shape and None not in shape and "nodes_featureids" in stated:
+        return any(not 0 <= column < shape[-1] for column in stated["nodes_featureids"])
+    if shape and None not in shape and node.op_type in ops.POOLS and "pads" in stated:
+        room = np.add(shape[2:], np.reshape(stated["pads"], (2, -1)).sum(0))
+        return bool((room < stated["kernel_shape"]).any())
     if node.op_type == "GatherND" and node.attribute:
         batches = (instance.types.get(name, (0, ()))[1] or () for name in node.input)
         return len({tuple(shape[: node.attribute[0].i]) for shape in batches}) > 1
     if node.op_type == "Attention" and not node.domain:
+        query, key, value = (instance.types.get(name, (0, ()))[1] or () for name in node.input[:3])
         is_counted = any("heads" in attribute.name for attribute in node.attribute)
-        return is_counted and len(instance.types.get(node.input[0], (0, ()))[1] or ()) == 4
+        return (is_counted and len(query) == 4) or bool(key and value and key[:-1] != value[:-1])
     return False
 
 
@@ -57,8 +66,6 @@ def _is_assumed_away(
         return False
     if np.isnan(array).any():
         return "finite" in assumes or "no_nan" in assumes
-    is_fill = array.size == 1 and all(
-        node.input[:1] != [name] for node in instance.model.graph.node
-    )
+    is_fill = array.size == 1 and all(node.input[0] != name and node.op_type in ops.ELEMENTWISE | {"Pad"} for node in instance.model.graph.node if name in node.input)
     is_given = any(np.isinf(one.constants.get(name, 0)).any() for one in examples)
     return "finite" in assumes and not is_fill and not is_given

@@ -1,4 +1,4 @@
-"""Seeded draws that favour edge values, and the numbers and words that a pattern's own code mentions."""
+"""Seeded draws that favour edge values, and the literals in a pattern's own code."""
 
 import math
 import random

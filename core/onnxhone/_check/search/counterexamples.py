@@ -171,6 +171,11 @@ class Search:
             return None
         result = self._rewriter.rewritten(instance, self.tracer)
         offer = Offer(instance, result, self.tracer.take())
+        is_sure = instance in self._examples or all(
+            edits.schema_of(instance, n) for n in instance.model.graph.node
+        )
+        if isinstance(result, str) and not is_sure:
+            return None  # The runtime takes more for its own operators than they are defined for.
         nodes = list(all_nodes(instance.model.graph))
         operators = frozenset(f"{n.domain}::{n.op_type}".removeprefix("::") for n in nodes)
         self._rng.lacking -= operators

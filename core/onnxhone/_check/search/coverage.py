@@ -129,7 +129,7 @@ def lines(steps: Steps) -> set[Line]:
 
 
 def unreached(steps: Steps, file: str) -> list[Line]:
-    """The lines that never ran, in the functions that did. In this `file`, each expression counts."""
+    """The lines that never ran, in the functions that did. In `file`, each expression counts."""
 
     def part(code: CodeType, load: tuple[int, str]) -> tuple[Any, ...]:
         return (

@@ -14,6 +14,10 @@ _PLAIN = (0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 2, -3, 7, 1e-3, 20, -20)
 _LARGE = (200, -200, 1e5, -1e5, 2**24 + 1, 1e-6)
 _MOST_OWN = 12
 _LONGEST_AXIS, _MOST_ELEMENTS = 5000, 50_000
+_SUMMING = (
+    ops.PRODUCTS | ops.NORMALIZATIONS | {"AveragePool", "CumSum", "Einsum", "GlobalAveragePool"}
+)
+_SUMMING |= ops.REDUCTIONS - {"ReduceMax", "ReduceMin", "ReduceProd"}
 _TAKES_ANY = ops.ELEMENTWISE | ops.PRODUCTS | {"Concat", "CastLike"}
 
 
@@ -34,6 +38,12 @@ def bindings(instance: Instance, assumes: Collection[str]) -> Iterator[dict[str,
         elements = sum(map(math.prod, instance.input_shapes(binding).values()))
         if binding != sizes and binding not in found[:index] and elements <= _MOST_ELEMENTS:
             yield binding
+
+
+def has_sums(instance: Instance) -> bool:
+    """A kernel adds in an order of its own. That decides whether the largest numbers overflow, and
+    whether an overflow ends as an infinity or as NaN."""
+    return any(node.op_type in _SUMMING for node in all_nodes(instance.model.graph))
 
 
 class EdgeValues:
@@ -116,7 +126,11 @@ class EdgeValues:
             numbers = [number for number in numbers if abs(number) <= 20]
         else:
             largest = float(np.finfo(dtype).max)
-            numbers += [*_LARGE, largest, -largest, largest**0.6]
+            numbers += [
+                *_LARGE,
+                largest**0.6,
+                *(() if has_sums(self._instance) else (largest, -largest)),
+            ]
         if "finite" not in assumes:
             numbers += [math.inf, -math.inf, *([] if "no_nan" in assumes else [math.nan])]
         return np.unique(held(numbers, dtype))

@@ -118,7 +118,7 @@ def _state_input(made: Instance, node: Any, position: int, value: Any, defined: 
 
 
 def redrawing(indices: Sequence[int], rng: Choices, wanted: dict[str, Any]) -> Edit:
-    """The operands that some nodes state, drawn anew. A `wanted` one that is None is left to chance.
+    """The operands that some nodes state, drawn anew. A `wanted` None is left to chance.
 
     At first only the wanted ones change. If that is no model, so do those that must follow.
     """

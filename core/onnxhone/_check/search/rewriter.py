@@ -23,7 +23,7 @@ from onnxhone._target.passes import bodies
 from onnxhone._target.passes.rewriting import Prepare, Rewriting
 
 _T = onnx.TensorProto
-# The commit rejects an operator or type that the opset lacks. For others than these, that is no fault.
+# The commit rejects an operator or type that the opset lacks. For rarer types, that is no fault.
 _COMMON_TYPES = {_T.FLOAT, _T.FLOAT16, _T.DOUBLE, _T.INT32, _T.INT64, _T.BOOL}
 Context = Callable[[], Any]
 

@@ -18,10 +18,11 @@ from onnxhone._target.backends.runtime import import_runtime
 Reference = Mapping[str, Callable[..., Any]]
 _NEEDS_ELEMENTS = {"Einsum", "GridSample", "GRU", "InstanceNormalization", "LSTM", "Resize", "RNN"}
 _NEEDS_ELEMENTS |= {"ConcatFromSequence"}  # It lets an empty part of any shape pass.
+_NEEDS_ELEMENTS |= {"ConvInteger", "QLinearConv"}  # They leave an empty sum unwritten.
 
 
 class Session:
-    """A model in ONNX Runtime; in onnx's reference evaluator if it holds an operator of `reference`."""
+    """A model in ONNX Runtime; in onnx's evaluator if it holds an operator of `reference`."""
 
     def __init__(self, model: onnx.ModelProto, reference: Reference | None = None) -> None:
         custom = {(node.domain, node.op_type) for node in all_nodes(model.graph) if node.domain}

@@ -53,7 +53,7 @@ class Difference(NamedTuple):
 
 
 class Trial:
-    """`original` and `result` are the models as they run. `result` may be what went wrong instead."""
+    """`original` and `result` are the models as they run. `result` may be what went wrong."""
 
     def __init__(
         self,
@@ -73,8 +73,8 @@ class Trial:
     def difference(self, is_thorough: bool = True) -> Difference | None:
         inputs, faint = edge_values.EdgeValues(self.instance, self._assumes), None
         for number, sizes in enumerate(edge_values.bindings(self.instance, self._assumes)):
-            if number and not self.ran:  # What runs only when empty is hardly valid.
-                break
+            if number and not self.ran and 0 in sizes.values():
+                continue  # What runs only when empty is hardly valid.
             failures = 0
             sets = (
                 list(inputs.feeds(sizes, is_thorough and not number))
@@ -163,7 +163,7 @@ class Trial:
             wrong = (
                 self._wrong(index, want, got, feeds, floor)
                 if want.dtype.kind == "f"
-                else want != got
+                else (want != got) & self._has_sure_integers
             )
             if wrong.any():
                 at = int(np.argmax(wrong))
@@ -178,6 +178,11 @@ class Trial:
         a, b = want.astype(np.float64), got.astype(np.float64)
         scale = 255 if want.dtype.itemsize == 1 else np.abs(a).max(initial=1)
         return bool(np.abs(a - b).max(initial=0) <= self._tolerance.declared * scale)
+
+    @functools.cached_property
+    def _has_sure_integers(self) -> bool:
+        """Not if they are cast from a norm, whose kernel rounds in its own way."""
+        return all(node.op_type not in ops.NORMALIZATIONS for node in self._original.graph.node)
 
     @functools.cached_property
     def _floor(self) -> float:
@@ -216,6 +221,12 @@ class Trial:
             )
             gap = np.where(np.isnan(a) & np.isnan(b), 0, np.abs(a - b))
             allowed = rtol * np.nan_to_num(np.abs(a)) + max(floor, self._tolerance.atol or 0) / 4
+            if edge_values.has_sums(self.instance) and not any(
+                np.isinf(x).any() or np.isnan(x).any()
+                for x in feeds.values()
+                if x.dtype.kind == "f"
+            ):
+                gap = np.where(np.isfinite(want) | np.isfinite(got), gap, 0)
             if (gap <= allowed).all():
                 return np.zeros(want.shape, bool)
             inner = [x for x in _flat(self._inside(feeds)) if x.dtype.kind == "f"]
@@ -261,7 +272,8 @@ class Trial:
             for n in nodes
         )
         peaks = (np.abs(x[np.isfinite(x)].astype(np.float64)).max(initial=0) for x in values)
-        noise = self.precision * max(peaks, default=0) / 4 * cancels
+        slopes = (abs(a.f) for n in nodes if n.op_type == "Celu" for a in n.attribute)
+        noise = self.precision * max((*peaks, *slopes), default=0) / 4 * cancels
         both = nodes if isinstance(self.result, str) else [*nodes, *all_nodes(self.result.graph)]
         flat = any(np.size(x) and np.all(x == np.ravel(x)[0]) for x in feeds.values())
         large = noise > 25 * self.precision

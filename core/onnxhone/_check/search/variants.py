@@ -1,4 +1,4 @@
-"""The instances next to one: each differs in one choice that the schemas or the graph leave open."""
+"""The instances next to one: each differs in one choice that its schemas leave open."""
 
 import enum
 import functools

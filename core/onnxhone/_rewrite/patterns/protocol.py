@@ -36,7 +36,7 @@ ASSUMPTIONS = {
     "non_empty": "no size of an input is 0",
     "finite": "the inputs hold no infinity or NaN, and nothing overflows",
     "no_nan": "no input holds a NaN",
-    "small_scores": "the inputs are finite, and attention's scores lie within 1,000 of 0",
+    "small_scores": "attention's scores lie within 1,000 of 0",
     "no_overflow": "nothing overflows or vanishes on the way to the original's result",
 }
 
