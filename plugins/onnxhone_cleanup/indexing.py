@@ -57,7 +57,11 @@ def scatter_concat(g: Graph, x: Tensor, i: Tensor, updates: Tensor) -> Tensor:
     return op.if_smaller(op.Concat(*before, block, *after, axis=axis), when=not pays)
 
 
-@rule(lambda x, i, old, new: op.ScatterND(op.ScatterND(x, i, old), i, new))
+@rule(
+    lambda x, i, old, new: op.ScatterND(op.ScatterND(x, i, old), i, new),
+    examples="""g (float[3] x, float[2] a, float[2] b) => (y) <int64[2,1] i = {2, 0}>
+    { t = ScatterND(x, i, a) y = ScatterND(t, i, b) }""",
+)
 def scatter_scatter(x: Tensor, i: Tensor, new: Tensor) -> Tensor:
     """Of two ScatterNDs to the same positions, only the later one counts"""
     return op.ScatterND(x, i, new)

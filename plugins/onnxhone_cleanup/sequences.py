@@ -122,6 +122,11 @@ def sequence_length(*xs: Tensor) -> int:
         op.bind(s, op.shared(op.SequenceConstruct(*xs))), axis=axis, new_axis=stacks
     ),
     name="ConcatFromConstruct",
+    examples=[
+        f"""g (float[2,2] a, float[2,2] b) => (y)
+        {{ s = SequenceConstruct(a, b) y = ConcatFromSequence<axis = 1, new_axis = {new}>(s) }}"""
+        for new in (0, 1)
+    ],
 )
 def concat_from_construct(g: Graph, s: Tensor, axis: int, stacks: int, *xs: Tensor) -> Tensor:
     """ConcatFromSequence(SequenceConstruct(xs)) = Concat(xs), reshaped if it adds an axis"""

@@ -77,7 +77,7 @@ def softmax_of_matrix(g: Graph, f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tens
 def softmax_of_any_matrix(g: Graph, f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:
     """The same, where a Reshape without allowzero must be taken to mean its sizes"""
     require(g.main_opset < 13 and f["axis"] != -1, "it works on one axis")
-    return op.Reshape(f(op.Flatten(x, axis=f["axis"]), axis=-1), op.Shape(x))
+    return op.Reshape(f(op.Flatten(x, axis=g.get_axis(f.node)), axis=-1), op.Shape(x))
 
 
 @rule(

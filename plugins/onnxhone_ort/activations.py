@@ -61,4 +61,4 @@ def quick_gelu(x: Narrow, gate: Gate) -> Any:
     """x * Sigmoid(alpha * x) = QuickGelu(x), which is SiLU for an alpha of 1"""
     require(gate.terms.keys() == {1}, "the argument is no multiple of a tensor")
     require(not gate.offset, "a number is added")
-    return gate.product(ms.QuickGelu(x, alpha=gate.terms[1]))
+    return gate.product(ms.QuickGelu(x, alpha=1.0 * gate.terms[1]))

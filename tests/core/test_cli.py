@@ -125,7 +125,7 @@ def test_inspect(command, transformer, tmp_path):
 
 def test_a_pack_can_still_use_sympy_through_onnx_ir():
     code = (
-        "from onnxhone._driver.cli import deferring; deferring.import_onnx_ir(); import onnx_ir as ir;"
+        "from onnxhone._model import deferring; deferring.import_onnx_ir(); import onnx_ir as ir;"
         "print((ir.SymbolicDim('n + 1') * 2).simplify()); import sympy.abc; print(sympy.abc.x)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

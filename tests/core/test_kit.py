@@ -1,12 +1,13 @@
 """The test kit must reject patterns that are plausible but wrong."""
 
 import ast
-import itertools
+import contextlib
 from pathlib import Path
 
 import pytest
 
 from onnxhone import op, require, rule
+from onnxhone._check.running.runner import CannotRunError
 from onnxhone._check.search.counterexamples import Effort, Search
 from onnxhone._check.search.edge_values import EdgeValues
 from onnxhone._check.search.instance import Instance, parse
@@ -52,7 +53,7 @@ def about_one(x):
             times_ones,
             "<float[3] c = {1, 1, 1}>",
             "t = Mul(x, c) y = Tanh(t)",
-            "axis 1 of 'x' is dynamic",
+            "where each size has a name of its own",
         ),
         (times_ones, "<float c = {1}>", "t = Mul(x, c) y = Tanh(t)", "higher rank"),
         (cast_cast, "", "t = Cast<to=11>(x) y = Cast<to=1>(t)", "is cast to"),
@@ -61,12 +62,15 @@ def about_one(x):
         (about_one, "<float c = {1}>", "t = Mul(x, c) y = Tanh(t)", "slightly off"),
     ],
 )
-def test_wrong_patterns_are_rejected(pattern, constants, body, variant):
+def test_wrong_patterns_are_rejected(pattern, constants, body, variant, monkeypatch):
+    monkeypatch.delenv("ONNXHONE_VARIANTS")
     with pytest.raises(AssertionError, match=variant):
         assert_rewrites(pattern, f"g (float[2,3] x) => (float[2,3] y) {constants} {{ {body} }}")
 
 
-def test_a_pattern_that_peeks_at_a_default_is_rejected():
+def test_a_pattern_that_peeks_at_a_default_is_rejected(monkeypatch):
+    monkeypatch.delenv("ONNXHONE_VARIANTS")
+
     @rule(lambda x, c: x + c)
     def peeking(x, c):
         stored = c.value.const_value
@@ -126,10 +130,14 @@ def pays(name):
 @pytest.mark.parametrize("name", without_a_test_of_their_own())
 def test_every_other_bundled_pattern_passes_the_kit(name, pays):
     """On its first example, or else on the first model that the search finds for it."""
-    entry = ENTRIES[name]
-    search = Search(Rewriter(entry, select(name, (), INSTALLED), INSTALLED), Effort(0, 20, 600))
+    selection = select(name, (), INSTALLED)
+    (entry,) = selection.patterns
+    search = Search(Rewriter(entry, selection, INSTALLED), Effort(0, 20, 600))
     offers = search.offers([Instance.of(parse(text)) for text in listed(entry.item.examples)])
-    trial = next(o.trial for o in offers if o.trial and o.trial.ran and not o.difference)
-    sizes, inputs = trial.instance.sizes, EdgeValues(trial.instance, search.assumes)
-    feeds = list(itertools.islice(inputs.feeds(sizes, thorough=False), 1, 2))
-    assert_rewrites(name, trial.instance.declared(), feeds=feeds)
+    for trial in (o.trial for o in offers if o.trial and search.trial(o.instance, once=False)):
+        for feeds in EdgeValues(trial.instance, search.assumes).feeds(trial.instance.sizes, False):
+            with contextlib.suppress(CannotRunError):
+                trial.on(feeds)
+                assert_rewrites(name, trial.instance.declared(), feeds=[feeds])
+                return
+    pytest.fail("it fired on no model that runs")

@@ -105,9 +105,7 @@ def test_code_that_never_ran_is_named_by_its_line():
 
     line = inspect.getsourcelines(unless_named._body)[1] + 2
     proof = briefly(unless_named, ONE + "{ t = Abs(x) y = Abs(t) }")
-    assert proof.verdict == "tested" and proof.reason.startswith(
-        f"never ran: test_honesty.py:{line}\n"
-    )
+    assert proof.verdict == "tested" and f"never ran: test_honesty.py:{line};" in proof.reason
 
 
 @rule(lambda x, p, q, m: op.Pad(op.Pad(x, p, mode=m), q, mode=m))
@@ -213,7 +211,8 @@ def test_a_reference_serves_a_custom_operator_of_any_name(name):
     )
 
 
-def test_the_kit_varies_lists_in_attributes():
+def test_the_kit_varies_lists_in_attributes(monkeypatch):
+    monkeypatch.delenv("ONNXHONE_VARIANTS")
     ml = op.domain("ai.onnx.ml")
 
     @rule(lambda x, o, s: op.Relu(ml.Scaler(x, offset=o, scale=s)), assumes="finite")

@@ -129,7 +129,7 @@ class _Trial:
         for entry in self._entries:
             others = [other for other in self._beside.patterns if other.name != entry.name]
             selection = dataclasses.replace(self._beside, patterns=[entry, *others])
-            effort = Effort(variants=40 + 3 * count, instances=count, tries=4 * count)
+            effort = Effort(variants=7 * count // 2, instances=count, tries=4 * count)
             search = Search(Rewriter(entry, selection, self._packs), effort, tolerance, reference)
             for offer in search.offers([example]):
                 found, trial = offer.difference, offer.trial if offer.instance is example else None

@@ -102,6 +102,8 @@ def _padded(g: Builder, mask: ir.Value, batch: Any, total: Any) -> Any:
     "Attention",
     """g (float[1,2,1] x, float[1,3] w, float[3] b) => (y) <int32[1] n = {1}>
     { y = com.microsoft.Attention<num_heads = 1>(x, w, b, n) }""",
+    """g (float[1,3,1] x, float[1,3] w, float[3] b) => (y) <int32[2] n = {3, 1}>
+    { y = com.microsoft.Attention<num_heads = 1>(x, w, b, n) }""",
     assumes=_ORDINARY,
 )
 def lower_projecting_attention(g: Builder, node: ir.Node, x: Any, w: Any, *rest: Any) -> Any:
@@ -109,7 +111,11 @@ def lower_projecting_attention(g: Builder, node: ir.Node, x: Any, w: Any, *rest:
     packed, padding, past, bias = filled(rest, 4)
     stated, sizes = g.get_attributes(node), () if padding is None else g.get_shape(padding)
     require(sizes[1:] != (1,), "its mask has one column, which the kernel ignores")
-    require(len(sizes) != 1 or sizes[0] == g.get_shape(x)[0], "its mask may hold both ends")
+    batch, length, _ = g.get_shape(x)
+    if len(sizes) == 1 and sizes[0] != batch:  # MultiHeadAttention takes no starts.
+        total = length if past is None else length + g.get_shape(past)[3]
+        is_shown = ~op.Squeeze(_padded(g, padding, batch, total), axes=[1, 2])
+        padding = op.Cast(is_shown, to=ir.DataType.INT32)
     is_plain = not stated.pop("do_rotary", 0) and not stated.pop("past_present_share_buffer", 0)
     require(is_plain, "it rotates, or shares a buffer")
     stated.pop("rotary_embedding_dim", None)

@@ -54,6 +54,7 @@ def _example(nodes: str, constants: str = "") -> str:
 @rule(
     lambda x, scale, shift: op.either(op.alone(x * scale) + shift, x + shift, x * scale),
     priority=Priority.ADAPT + 1,
+    assumes="non_empty",
     examples=_example("m = Mul(a, s) b = Add(m, t)", ", float s = {2}, float t = {3}"),
 )
 def affine_as_conv(g: Graph, out: Tensor, x: Image, scale: Constant, shift: Constant) -> Tensor:
@@ -65,6 +66,7 @@ def affine_as_conv(g: Graph, out: Tensor, x: Image, scale: Constant, shift: Cons
 @rule(
     lambda x, f: f(x),
     priority=Priority.ADAPT + 1,
+    assumes="non_empty",
     examples=_example("s = Add(a, a) b = LeakyRelu(s)"),
 )
 def activation_after_conv(

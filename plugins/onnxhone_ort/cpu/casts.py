@@ -30,7 +30,7 @@ def _crashes(g: Graph, factor: ir.Value) -> bool:
 def factors_of_one_rank(g: Graph, a: Tensor, b: Tensor) -> Tensor:
     """a @ b = Unsqueeze(a) @ Unsqueeze(b), with both factors of one rank"""
     prefer(a.rank != b.rank and (_crashes(g, a) or _crashes(g, b)), "the runtime loads it")
-    rank = max(a.rank, b.rank)
+    rank = max(a.rank, b.rank, 2)
     # A vector stands for a row on the left, and for a column on the right.
     axes = (
         [*range(rank - a.rank)],

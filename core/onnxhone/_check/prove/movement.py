@@ -46,10 +46,9 @@ def _run(use: Use, arrays: Sequence[Any], **changes: Any) -> list[Any]:
     kinds = tuple(
         (name, onnx.helper.np_dtype_to_tensor_dtype(a.dtype)) for name, a in feeds.items()
     )
+    opset = 23 if use.opset == NEWEST_OPSET else use.opset
     try:
-        return _session(
-            node.SerializeToString(), kinds, 23 if use.opset == NEWEST_OPSET else use.opset
-        )(feeds)  # type: ignore[no-any-return]
+        return list(_session(node.SerializeToString(), kinds, opset)(feeds))
     except CannotRunError as error:
         raise UncoveredError(f"{use.op_type} does not run: {error}") from error
 

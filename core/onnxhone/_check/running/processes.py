@@ -129,9 +129,11 @@ class Engine:
 
     def _setup(self) -> bytes:
         blocked = [name for name, module in list(sys.modules.items()) if module is None]
+        owner = getattr(self._functions[0], "__self__", None)
         try:
-            with _by_value(getattr(self._functions[0], "__self__", None)):
-                return pickle.dumps((sys.path, blocked, cloudpickle.dumps(self._functions)))
+            with _by_value(owner):
+                functions = cloudpickle.dumps(self._functions)
+            return pickle.dumps((sys.path, blocked, isinstance(owner, Backend), functions))
         except (pickle.PicklingError, TypeError) as error:
             cause = one_line(error)
             raise Error(f"{self.name} cannot be sent to a process of its own: {cause}") from error

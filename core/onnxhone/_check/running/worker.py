@@ -1,4 +1,4 @@
-"""The program that loads and runs models for a `Runner`. It imports nothing of onnxhone.
+"""The program that loads and runs models for a `Runner`.
 
 It imports an engine once, and forks a process for each model. Where it cannot fork safely, it
 serves one model and ends. Requests and replies are pickles, on what were stdin and stdout.
@@ -23,9 +23,13 @@ class _Worker:
         os.dup2(2, 1)
 
     def serve(self) -> None:
-        sys.path[:], blocked, engine = pickle.load(self._requests)
+        sys.path[:], blocked, is_backend, engine = pickle.load(self._requests)
         sys.modules.update(dict.fromkeys(blocked))
         try:
+            if is_backend:  # Its class imports onnx-ir.
+                from onnxhone._model import deferring
+
+                deferring.import_onnx_ir()
             opener, version = pickle.loads(engine)
             self._reply(DONE, version())
         except BaseException as error:

@@ -66,6 +66,10 @@ def _is_assumed_away(
         return False
     if np.isnan(array).any():
         return "finite" in assumes or "no_nan" in assumes
-    is_fill = array.size == 1 and all(node.input[0] != name and node.op_type in ops.ELEMENTWISE | {"Pad"} for node in instance.model.graph.node if name in node.input)
+    is_fill = array.size == 1 and all(
+        node.input[0] != name and node.op_type in ops.ELEMENTWISE | {"Pad"}
+        for node in instance.model.graph.node
+        if name in node.input
+    )
     is_given = any(np.isinf(one.constants.get(name, 0)).any() for one in examples)
     return "finite" in assumes and not is_fill and not is_given

@@ -77,9 +77,7 @@ class Search:
         self.extra = deque[Instance]()  # A caller may add instances as the search goes on.
         self._novel, self._redrawn = list[Instance](), deque[tuple[Instance, Variant]]()
         self._retried = Counter[Any]()
-        self._near = list[
-            Instance
-        ]()  # They got further into the code than others, but did not fire.
+        self._near = list[Instance]()  # They got further into the code than others, in vain.
         self._examples: Sequence[Instance] = ()
         self._offers: dict[bytes, Offer | None] = {}
         self._pool, self._paths = list[Instance](), set[Any]()
@@ -157,7 +155,8 @@ class Search:
     def _random(self, turn: int) -> Instance | None:
         rng, pattern = self._rng, self._pattern
         if self._near and rng.chance(0.15):
-            return edits.changed(parent := rng.choice(self._near), *any_edit(parent, rng))
+            parent = rng.choice(self._near)
+            return edits.changed(parent, *any_edit(parent, rng))
         if self._pool and (turn % 3 or not pattern.roots):
             parent = rng.choice(self._novel if self._novel and rng.chance(0.4) else self._pool)
             return edits.changed(parent, *any_edit(parent, rng))

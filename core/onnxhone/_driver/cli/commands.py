@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from onnxhone import __version__
-from onnxhone._driver.cli import deferring, options, progress, proving
+from onnxhone._driver.cli import options, progress, proving
+from onnxhone._model import deferring
 
 _EXAMPLES = """\b
 Examples:
