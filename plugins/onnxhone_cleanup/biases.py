@@ -98,7 +98,11 @@ def _keeps_rows(g: Graph, step: Op) -> bool:
     priority=Priority.FINISH,
     min_opset=23,
     assumes="finite",
-    examples=examples(f"t = Add(k, b) y = {_ATTEND}(q, t, v)", opset=23),
+    examples=examples(
+        f"t = Add(k, b) y = {_ATTEND}(q, t, v)",
+        f"t = Add(k, b) u = Mul(t, s) r = Reshape(u, same) y = {_ATTEND}(q, r, v)",
+        opset=23,
+    ),
 )
 def attention_key_bias(
     g: Graph, attend: _Attention, q: Tensor, moves: _Moves, k: Tensor, b: Affine
@@ -154,6 +158,7 @@ def value_bias(
         f"t = Add(v, b) z = Less(m, s) o = {_ATTEND}(q, k, t, z) {_PROJECT}",
         f"t = Add(v, c) z = {_ATTEND}(q, k, t) o = Transpose<perm=[0,2,1]>(z) {_PROJECT}",
         f"t = Add(v, b) o, l, r = {_ATTEND}(q, k, t, , past, past) {_PROJECT}",
+        f"t = Add(v, b) z = Mul(t, s) r = Reshape(z, same) o = {_ATTEND}(q, k, r) {_PROJECT}",
         opset=23,
     ),
 )

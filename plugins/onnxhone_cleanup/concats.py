@@ -41,6 +41,9 @@ class Piece(NamedTuple):
     def is_whole(self, g: Graph, axis: int) -> bool:
         return self.start == 0 and self.stop == g.get_shape(self.source)[axis]
 
+    def taken(self, axis: int) -> Tensor:
+        return sliced(self.source, {axis: Cut(self.start, self.stop)})
+
 
 @extractor("Concat")
 def concatenated(g: Graph, node: ir.Node) -> tuple[Parts, int]:
@@ -50,9 +53,7 @@ def concatenated(g: Graph, node: ir.Node) -> tuple[Parts, int]:
 
 
 def _joined(parts: Parts, axis: int) -> Tensor:
-    """Values and pieces, end to end."""
-    made = [sliced(p.source, {axis: Cut(*p[1:])}) if isinstance(p, Piece) else p for p in parts]
-    return made[0] if len(made) == 1 else op.Concat(*made, axis=axis)
+    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
 
 
 def _pieces_within(g: Graph, parts: Parts, axis: int, cut: Cut) -> list[Piece]:
@@ -147,11 +148,12 @@ class ConcatAdjacent(PatternOptimization):
             previous = piece
         merged = [run for run in runs if isinstance(run, Piece)]
         require(merged, "no part starts where the one before it stops")
+        parts = [run.taken(axis) if isinstance(run, Piece) else run for run in runs]
         cuts_anew = not all(piece.is_whole(g, axis) for piece in merged)
         return MatchResult(
             self,
             [node],
-            lambda g, _: build(g, _joined(runs, axis)),
+            lambda g, _: build(g, _joined(parts, axis)),
             benefit=len(node.inputs),
             only_if_smaller=cuts_anew,
         )
@@ -186,7 +188,7 @@ def slice_concat(g: Graph, x: Tensor, parts: Parts, axis: int, cuts: dict[int, C
     cut = [piece for piece in pieces if not piece.is_whole(g, axis)]
     # One Slice with constant bounds takes the place of the old one.
     free = len(cut) <= 1 and all(slices_freely(Cut(a, b), g.get_shape(y)[axis]) for y, a, b in cut)
-    return op.if_smaller(_joined(pieces, axis), when=not free)
+    return op.if_smaller(_joined([piece.taken(axis) for piece in pieces], axis), when=not free)
 
 
 class SplitConcat(PatternOptimization):
@@ -208,7 +210,7 @@ class SplitConcat(PatternOptimization):
 
         def apply(g: Builder, node: ir.Node) -> None:
             for output, pieces in taken.items():
-                g.replace(output, build(g, _joined(pieces, axis)))
+                g.replace(output, build(g, _joined([piece.taken(axis) for piece in pieces], axis)))
 
         pieces = list(itertools.chain(*taken.values()))
         free = len(pieces) == len(taken) and all(piece.is_whole(g, axis) for piece in pieces)

@@ -42,7 +42,11 @@ def _has_few_users(g: Graph, value: ir.Value) -> bool:
     return len(users) <= _FEW_SCATTERS and all(user.op_type == "ScatterND" for user in users)
 
 
-@rule(lambda x, i, updates: op.ScatterND(x, i, updates), name="ScatterConcat")
+@rule(
+    lambda x, i, updates: op.ScatterND(x, i, updates),
+    name="ScatterConcat",
+    examples=layout_examples.SCATTER_CONCAT,
+)
 def scatter_concat(g: Graph, x: Tensor, i: Tensor, updates: Tensor) -> Tensor:
     """ScatterND into x[a:b] = Concat(x[:a], updates, x[b:]); into all of x, the updates"""
     if not (cuts := _shortening(x, box_of(g, i, x.shape))):

@@ -31,6 +31,7 @@ _INNER = (
     "s = Mul(a, c) r = Relu(s)",
     "s = Mul(a, c) r = Concat<axis=-1>(a, s)",
     "s = Mul(a, c) m = ReduceSum(s, i) r = Sub(a, m)",
+    "s = Mul(a, c) m = ReduceMean(s, i) r = Sub(a, m)",
     "s = Slice(c, j, i) t = Pad(a, p) u = Softmax(t) r = Add(u, s)",
 )
 _OPERANDS = "float[2] c = {1,-2}, int64[1] i = {-1}, int64[1] j = {0}, int64[6] p = {0,0,1,0,0,0}"
@@ -60,8 +61,28 @@ EXPAND_LAST = (
     "(float[2] x, float b) => (y) <int64[1] s = {1}> { e = Expand(b, s) y = Clip(x, e) }",
 )
 
-GATHER_SLICE = """(float[2,2,2] x) => (y) <int64[2,1] i = {0,1}>
-    { y = GatherND<batch_dims=1>(x, i) }"""
+# Indices that are computed from a size.
+_FIRST_ROWS = """(float[N,2] x, float[N,2] u) => (y)
+    <int64 zero = {{0}}, int64 one = {{1}}, int64[1] last = {{1}}> {{ t = Concat<axis=0>(x, x)
+    s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) i = Unsqueeze(r, last) {} }}"""
+GATHER_SLICE = (
+    "(float[2,2,2] x) => (y) <int64[2,1] i = {0,1}> { y = GatherND<batch_dims=1>(x, i) }",
+    _FIRST_ROWS.format("y = GatherND(t, i)"),
+    """(float[N,2] x) => (y) <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
+    s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) a = Unsqueeze(r, last)
+    b = Mul(a, zero) i = Concat<axis=1>(a, b) y = GatherND(x, i) }""",
+)
+SCATTER_CONCAT = (
+    _FIRST_ROWS.format("y = ScatterND(t, i, u)"),
+    "(float[3] x, float[1] u) => (y) <int64[1,1] i = {1}> { y = ScatterND(x, i, u) }",
+    *(
+        f"""(float[N,3] x, float[N] u) => (y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64[1] last = {{1}}, int64[1] at = {{{at}}}> {{
+        s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) a = Unsqueeze(r, last)
+        z = Shape(a) b = Expand(at, z) i = Concat<axis=1>(a, b) y = ScatterND(x, i, u) }}"""
+        for at in (0, 1)
+    ),
+)
 GATHER_ONE_ROW = tuple(
     f"""(float[N,2] x) => (y) <float[3,2] table = {{1,2,3,4,5,6}}> {{ s = Shape(x)
     i = ConstantOfShape<value=int64[1]{{-2}}>(s) y = Gather<axis={axis}>(table, i) }}"""
@@ -85,6 +106,10 @@ GATHER_CONCAT = tuple(
     f"(float[N] a, float[2] b) => (y) <{i}> {{ t = Concat<axis=0>(a, b) y = Gather(t, i) }}"
     for i in ("int64[2] i = {-1,-2}", "int64[0] i = {}")
 )
+GATHER_CONCAT += (
+    """(float[N] a, float[2] b) => (y) <int64 i = {-1}>
+    { c = Concat<axis=0>(a, b) t = Concat<axis=0>(b, c) y = Gather(t, i) }""",
+)
 SPLIT_CONCAT = """(float[N,2] a, float[N,3] b) => (y, z) <int64[2] s = {2,3}>
     { t = Concat<axis=1>(a, b) y, z = Split<axis=-1>(t, s) }"""
 SHUFFLE_GATHER = (
@@ -94,6 +119,8 @@ SHUFFLE_GATHER = (
     <int64[1] i = {0}, int64[1] j = {1}, int64[1] k = {2}, int64[1] n = {4}>
     { a = Slice(x, i, n, j, k) b = Slice(x, j, n, j, k) t = Concat<axis=1>(b, a)
     y = Transpose<perm=[0,1,2]>(t) }""",
+    """(float[N,2,2] x) => (y) { a, b = Split<axis=1, num_outputs=2>(x)
+    t = Concat<axis=1>(b, a) y = Flatten<axis=2>(t) }""",
 )
 SLICES_SPLIT = """(float[N,4] x) => (y, z)
     <int64[1] i = {0}, int64[1] j = {1}, int64[1] k = {-3}, int64[1] l = {9}, int64[1] a = {1}>

@@ -47,7 +47,12 @@ def constant_reshape(g: Graph, x: Tensor, given: Computed, out: Tensor, **rest: 
     return op.if_smaller(op.Reshape(x, target), when=not is_static(target))
 
 
-@rule(lambda x, run: op.chain(run, x, least=2), name="ReshapeReshape")
+@rule(
+    lambda x, run: op.chain(run, x, least=2),
+    name="ReshapeReshape",
+    examples="""(float[N,M] x) => (y) <int64[2] s = {1, -1}>
+    { t = Squeeze(x) y = Reshape(t, s) }""",
+)
 def reshape_reshape(g: Graph, x: Tensor, run: Reshaping, out: Tensor) -> Tensor:
     """A run of Reshape, Squeeze, Unsqueeze and Flatten = one of them, or none"""
     if g.has_shape(x) and g.has_shape(out) and reshapes_freely(g, x.shape, out.shape):

@@ -27,6 +27,8 @@ class SizeArithmetic(PatternOptimization):
         *("Shape", "Size", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Cast"),
         *("Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "ReduceProd", "Abs", "Mod", "Expand"),
     )
+    examples = """(float[N,M] x) => (y) <int64 i = {1}>
+    { t = Transpose(x) s = Shape(t) c = Cast<to = 6>(s) y = Gather(c, i) }"""
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         sizes = g.get_symbolic_value(node.outputs[0])

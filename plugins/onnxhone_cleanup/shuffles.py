@@ -137,8 +137,8 @@ class ShuffleGather(PatternOptimization):
 
     def _items(self, g: Graph, *values: ir.Value) -> dims.Size:
         """The least of the leading sizes, which the others must be multiples of."""
-        a, b = (g.get_shape(value)[:1] or (1,) for value in values)
-        return b[0] if g.at_least(a[0], b[0]) else a[0]
+        a, b = (math.prod(g.get_shape(value)[:1]) for value in values)
+        return b if g.at_least(a, b) else a
 
     def _rows(self, g: Graph, nodes: list[ir.Node], x: ir.Value, items: dims.Size) -> Any:
         """Which row of x each row of the result is, found by moving the elements' numbers."""

@@ -15,14 +15,19 @@ GELU = (
     _of_x("r={1.41421356} o={1} h={0.5}", "t=Div(x,r) e=Erf(t) a=Add(e,o) m=Mul(x,a) y=Mul(m,h)"),
     _of_x("n={3} c={0.044715} r={0.79788456} o={1}",
           "p=Pow(x,n) q=Mul(p,c) s=Add(x,q) t=Mul(s,r) e=Tanh(t) a=Add(e,o) y=Mul(x,a)"),
+    _of_x("n={3} c={0.044715} r={1.59576912}",
+          "p=Pow(x,n) q=Mul(p,c) s=Add(x,q) t=Mul(s,r) e=Sigmoid(t) y=Mul(x,e)"),
+    _of_x("r={-0.70710678} o={1}", "t=Mul(x,r) e=Erf(t) a=Sub(o,e) y=Mul(x,a)"),
+    _of_x("o={1}", "u=Add(x,o) t=Sub(u,o) e=Erf(t) a=Add(e,o) y=Mul(x,a)"),
 )  # fmt: skip
 HARD_SIGMOID = (
     _of_x("b={2} l={0} h={4}", "t=Add(x,b) c=Clip(t,l,h) y=Div(c,h)"),
     _of_x("l={-1} h={1} a={0.5}", "c=Clip(x,l,h) m=Mul(c,a) y=Add(m,a)"),
+    _of_x("b={2} l={0} h={4}", "u=Add(x,h) t=Sub(u,b) c=Clip(t,l,h) y=Div(c,h)"),
 )
 HARD_GATE = tuple(
     _of_x("b={2} l={0} h={4}", f"{argument} c=Clip(t,l,h) m=Mul(x,c) y=Div(m,h)")
-    for argument in ("t=Add(x,b)", "q=Mul(x,x) t=Add(q,x)")
+    for argument in ("t=Add(x,b)", "q=Mul(x,x) t=Add(q,x)", "u=Add(x,h) t=Sub(u,b)")
 )
 HARD_SWISH = _model("float[2] x", 1, "", "h=HardSigmoid<alpha=0.16666667>(x) y=Mul(x,h)")
 
@@ -31,11 +36,15 @@ def _of_rows(nodes: str, constants: str = "") -> str:
     return _model("float[1,2,2] x", 3, "int64[1] a={2}" + constants, nodes)
 
 
-_SHIFT, _SUM = "m=ReduceMax(x,a) d=Sub(x,m)", "t=ReduceSum(e,a)"
-SOFTMAX = _of_rows(f"{_SHIFT} e=Exp(d) {_SUM} y=Div(e,t)")
-UNSHIFTED = _of_rows(f"e=Exp(x) {_SUM} y=Div(e,t)")
-LOG_SOFTMAX = _of_rows(f"{_SHIFT} e=Exp(d) {_SUM} l=Log(t) y=Sub(d,l)")
-SHIFT = _of_rows(f"{_SHIFT} y=Softmax(d)")
+_SHIFTS = (
+    "m=ReduceMax(x,a) d=Sub(x,m)",
+    "k=ReduceMax<keepdims=0>(x,a) m=Unsqueeze(k,a) d=Sub(x,m)",
+)
+_SUMS = ("t=ReduceSum(e,a)", "s=ReduceSum<keepdims=0>(e,a) t=Unsqueeze(s,a)")
+SOFTMAX = [_of_rows(f"{d} e=Exp(d) {t} y=Div(e,t)") for d, t in zip(_SHIFTS, _SUMS)]
+UNSHIFTED = [_of_rows(f"e=Exp(x) {t} y=Div(e,t)") for t in _SUMS]
+LOG_SOFTMAX = [_of_rows(f"{d} e=Exp(d) {t} l=Log(t) y=Sub(d,l)") for d, t in zip(_SHIFTS, _SUMS)]
+SHIFT = [_of_rows(f"{d} y=Softmax(d)") for d in _SHIFTS]
 MASKED = _model("float[2] x, bool[2] k", 1, "float c={-8}",
     """f=Cast<to=1>(k) n=Not(k) h=Cast<to=1>(n) a=Mul(x,f) b=Mul(h,c) s=Add(a,b)
     y=Softmax(s)""")  # fmt: skip
@@ -72,7 +81,10 @@ SCALED, SHIFTED = (
     )
     for name in ("Mul", "Add")
 )
-SHARED = _normed(f"{_LAYER} p=Mul(n,w) q=Mul(n,b) y=Sub(p,q)")
+SHARED = [
+    _normed(f"{_LAYER} p=Mul(n,w) {second} y=Sub(p,q)", ", int64[3] s={1,1,2}")
+    for second in ("q=Mul(n,b)", "c=Neg(b) q=Mul(n,c)", "c=Reshape(b,s) q=Mul(n,c)")
+]
 RESHAPED = tuple(
     _model("float[1,4] x", 2, f"int64[3] s={{1,2,2}}, int64[2] t={{1,4}}, {weight}",
            "r=Reshape(x,s) n=LayerNormalization<axis=1>(r,w) y=Reshape(n,t)")
@@ -80,8 +92,12 @@ RESHAPED = tuple(
 )  # fmt: skip
 TRANSPOSED = _model("float[1,2,1,2] x", 4, _WEIGHTS[2:],
     "t=Transpose<perm=[0,1,3,2]>(x) n=InstanceNormalization(t,w,b) y=Transpose(n)")  # fmt: skip
-HALF = _model("float16[1,2] x", 2, _WEIGHTS[2:],
-    "c=Cast<to=1>(x) n=LayerNormalization(c,w,b) h=Cast<to=10>(n) y=Cast<to=1>(h)")  # fmt: skip
+HALF = (
+    _model("float16[1,2] x", 2, _WEIGHTS[2:],
+        "c=Cast<to=1>(x) n=LayerNormalization(c,w,b) h=Cast<to=10>(n) y=Cast<to=1>(h)"),
+    _model("float16[1,2] x, float16[2] v", 2, "", """c=Cast<to=1>(x) w=Cast<to=1>(v)
+        n=LayerNormalization(c,w) h=Cast<to=10>(n) y=Cast<to=1>(h)"""),
+)  # fmt: skip
 
 
 def _block(mask: str, constants: str, nodes: str) -> str:

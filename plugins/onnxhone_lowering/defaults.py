@@ -41,6 +41,9 @@ class WrittenDefault(PatternOptimization):
     examples = (
         "g (float[1,1,3] x) => (float[1,1,2] y) { y = MaxPool<kernel_shape = [2]>(x) }",
         "g (float[2,3] x) => (float[2,3] y) { y = LogSoftmax(x) }",
+        "g (float[N] x) => (y) { s = Shape(x) y = ConstantOfShape(s) }",
+        """g (float[1,1,2,2] x) => (y) <float[1,4] r = {0, 0, 1, 1}, int64[1] i = {0}>
+        { y = RoiAlign(x, r, i) }""",
     )
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:

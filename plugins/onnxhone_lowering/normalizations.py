@@ -14,15 +14,19 @@ from onnxhone_lowering.stage import lowering
 _LEAST_EPSILON = 1e-9
 
 
+def _by_root_mean_square(x: Any, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor]:
+    root = op.Sqrt(op.ReduceMean(op.Mul(x, x), axes=list(axes)) + epsilon)
+    return op.Div(x, root), root
+
+
 def standardized(
-    x: Any, dtype: ir.DataType, axes: Sequence[int], epsilon: float, centred: bool = True
+    x: Any, dtype: ir.DataType, axes: Sequence[int], epsilon: float
 ) -> tuple[Any, Tensor, Tensor]:
     """(x - mean) / deviation in the type of x; and the mean and the deviation in the wide type."""
     wide = cast(x, dtype, widened(dtype))
     mean = op.ReduceMean(wide, axes=list(axes))
-    rest = op.Sub(wide, mean) if centred else wide
-    deviation = op.Sqrt(op.ReduceMean(op.Mul(rest, rest), axes=list(axes)) + epsilon)
-    return cast(op.Div(rest, deviation), widened(dtype), dtype), mean, deviation
+    y, deviation = _by_root_mean_square(op.Sub(wide, mean), axes, epsilon)
+    return cast(y, widened(dtype), dtype), mean, deviation
 
 
 def last_axes(g: Graph, x: Any, axis: int) -> range:
@@ -59,8 +63,9 @@ def lower_layer_normalization(
 )
 def lower_rms_normalization(g: Graph, x: Real, scale: Real, axis: Any, epsilon: Any) -> Any:
     """RMSNormalization(x, scale) = x / Sqrt(Mean(x * x) + epsilon) * scale"""
-    y, _, _ = standardized(x, x.dtype, last_axes(g, x, axis), epsilon, centred=False)
-    return cast(y, x.dtype, scale.dtype) * scale
+    wide = widened(x.dtype)
+    y, _ = _by_root_mean_square(cast(x, x.dtype, wide), last_axes(g, x, axis), epsilon)
+    return cast(cast(y, wide, x.dtype), x.dtype, scale.dtype) * scale
 
 
 def _per_channel(vector: Tensor, rank: int) -> Any:

@@ -19,7 +19,11 @@ from onnxhone.captures import Floating, Integral, Op, Scalar, Tensor, one_of, re
 _LOWER = Priority.LOWER
 
 
-@rule(lambda x, *more: op.Mean(x, *more), priority=_LOWER)
+@rule(
+    lambda x, *more: op.Mean(x, *more),
+    priority=_LOWER,
+    examples="g (float[2] x) => (y) { y = Mean(x) }",
+)
 def mean_as_sum(x: Floating, more: Any) -> Tensor:
     """Mean(xs) = Sum(xs) / len(xs)"""
     return op.Sum(x, *more) / (1 + len(more)) if more else x

@@ -112,7 +112,13 @@ def _fixed_rows(tuples: Any, sizes: Sequence[Any]) -> Any:
     return np.ravel(tuples % np.maximum(sizes, 1) @ strides(sizes))
 
 
-@lowering(_scatter_nd, min_opset=11, benefit=SECOND_CHOICE)
+@lowering(
+    _scatter_nd,
+    min_opset=11,
+    benefit=SECOND_CHOICE,
+    examples="""g (int32[2] x, int32[2] u) => (y) <int64[2,1] i = {1, 1}>
+    { y = ScatterND<reduction = "max">(x, i, u) }""",
+)
 def lower_scatter_nd(g: Graph, x: Tensor, at: Integral, updates: Tensor, how: str) -> Tensor:
     """ScatterND takes each row from the last update that names it, or else from the data"""
     numbers, leading = row_numbers(g, x, at)
@@ -138,7 +144,13 @@ def lower_scatter_slices(
     return _written(x, x.shape, {axis: line_of(g, at, axis, x.shape[axis])}, updates, how)
 
 
-@lowering(_scatter_elements, min_opset=11, benefit=SECOND_CHOICE)
+@lowering(
+    _scatter_elements,
+    min_opset=11,
+    benefit=SECOND_CHOICE,
+    examples="""g (int32[2] x, int32[2] u) => (y) <int64[2] i = {1, 1}>
+    { y = ScatterElements<reduction = "max">(x, i, u) }""",
+)
 def lower_scatter_elements(
     g: Graph, x: Tensor, at: Integral, updates: Tensor, axis: Any, how: str
 ) -> Tensor:

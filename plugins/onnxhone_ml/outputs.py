@@ -14,7 +14,14 @@ _EXACT = 2**24  # Integers within it pass through float32.
 
 @rule(
     lambda p: ml.Normalizer(p, norm="L1"),
-    examples=example('p = Softmax(x) y = ml.Normalizer<norm = "L1">(p)'),
+    examples=(
+        example('p = Softmax(x) y = ml.Normalizer<norm = "L1">(p)'),
+        example(
+            """l, p = ml.LinearClassifier<coefficients = [1.0, 2.0, -1.0, 0.5],
+            intercepts = [0.0, 1.0], classlabels_ints = [0, 1], post_transform = "SOFTMAX">(x)
+            y = ml.Normalizer<norm = "L1">(p)"""
+        ),
+    ),
 )
 def normalized_softmax(g: Graph, p: Tensor) -> Tensor | None:
     """Normalizer(Softmax(x)) = Softmax(x), for the L1 norm"""

@@ -16,9 +16,16 @@ _BIASED = """<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
     name="ContribGelu",
     priority=Priority.FUSE,
     assumes="no_overflow",
-    examples="""g (float[2] x) => (float[2] y)
+    examples=(
+        """g (float[2] x) => (float[2] y)
         <float r = {1.4142135}, float o = {1}, float h = {0.5}>
         { t = Div(x, r) e = Erf(t) s = Add(e, o) p = Mul(x, s) y = Mul(p, h) }""",
+        """g (float[2] x) => (y) <float c = {0.044715}, float r = {0.79788456}, float o = {1}>
+        { p = Mul(x, x) q = Mul(p, x) k = Mul(q, c) s = Add(x, k) t = Mul(s, r) e = Tanh(t)
+          a = Add(e, o) y = Mul(x, a) }""",
+        """g (float[2] x) => (y) <float o = {1}>
+        { u = Add(x, o) t = Sub(u, o) e = Erf(t) a = Add(e, o) y = Mul(x, a) }""",
+    ),
 )
 def contrib_gelu(g: Graph, x: Narrow, f: GeluCurve, gate: Gate) -> Any:
     """x / 2 * (1 + erf(x / sqrt(2))) = Gelu(x), and FastGelu(x) by tanh, before opset 20"""
@@ -54,8 +61,13 @@ def bias_fast_gelu(g: Graph, x: Tensor, bias: Tensor) -> Any:
     lambda x, t, gate: gated("Sigmoid")(x, op.Sigmoid(t), gate),
     name="QuickGelu",
     priority=Priority.FUSE,
-    examples="""g (float[2] x) => (float[2] y) <float a = {1.5}>
+    examples=(
+        """g (float[2] x) => (float[2] y) <float a = {1.5}>
         { t = Mul(x, a) s = Sigmoid(t) y = Mul(x, s) }""",
+        "g (float[2] x) => (y) { s = Sigmoid(x) y = Mul(x, s) }",
+        """g (float[2] x) => (y) <float a = {1.5}>
+        { u = Add(x, a) t = Sub(u, a) s = Sigmoid(t) y = Mul(x, s) }""",
+    ),
 )
 def quick_gelu(x: Narrow, gate: Gate) -> Any:
     """x * Sigmoid(alpha * x) = QuickGelu(x), which is SiLU for an alpha of 1"""

@@ -32,5 +32,5 @@ def fused_conv(
     numbers = [f[name] for name in ACTIVATIONS[f.name]]
     require(None not in numbers, "a parameter of the activation is not constant")
     require(f.name != "Clip" or numbers[0] <= numbers[1], "the bounds cross")
-    parameters = [float(number) for number in numbers] or None
+    parameters = [1.0 * number for number in numbers] or None
     return ms.FusedConv(x, w, b, z, activation=f.name, activation_params=parameters, **window)

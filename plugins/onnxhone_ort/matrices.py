@@ -59,7 +59,7 @@ def fused_matmul(
     for x, perm in (a, p), (b, q):
         swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
         require(perm in (None, swap), "a Transpose moves other axes than the last two")
-    alpha = float(math.prod(factors))
+    alpha = math.prod(factors, start=1.0)
     require(alpha, "the kernel need not read what it multiplies by 0")
     require(is_moderate(alpha), "the scale is extreme", rounding=True)
     return ms.FusedMatMul(a, b, alpha=alpha, transA=int(bool(p)), transB=int(bool(q)))

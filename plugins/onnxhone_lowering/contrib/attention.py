@@ -153,6 +153,8 @@ def lower_contrib_rotary(g: Builder, node: ir.Node, x: Any, positions: Any, *tab
     require(stated.get("scale", 1) == 1 and not stated.get("is_packed_batching"), "it is packed")
     require(stated.get("rotary_embedding_dim", 0) in (0, 2 * pairs), "its tables are wider")
     heads = _split(g, x, stated.get("num_heads") or g.get_shape(x)[-1] // (2 * pairs))  # type: ignore[arg-type]
+    is_whole = g.get_shape(heads)[3] == 2 * pairs
+    require(is_whole or stated.get("rotary_embedding_dim"), "its tables are narrower than a head")
     if g.get_rank(positions) < 2:  # It holds the first one.
         positions = op.Unsqueeze(_count(g, g.get_shape(heads)[2]) + positions, axes=[0])
     y = _rotated(g, heads, tables, positions, stated.get("interleaved"))

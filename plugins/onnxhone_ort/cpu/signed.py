@@ -124,7 +124,8 @@ def pair_of_rows(
     prefer(requantized_in_gemm(g, product, bias), "the runtime does not quantize it wrongly")
     prefer(is_made_unsigned(g, steps) and wide_factor(g, w), "no kernel could saturate")
     prefer(not gets_integer_gemm(g, out, w, bias), "the Gemm would be an integer kernel too")
-    require(g.is_constant_scalar(s), "the scale differs along an axis")
+    require(g.is_constant_scalar(s) and g.is_constant_scalar(t), "a scale differs along an axis")
+    require(w.rank == 2 and bias.shape[:-1] in ((), (1,)), "a weight or the bias differs by row")
     require(all(x.shape) and all(out.shape), "a Reshape takes a size of 0 from its input")
     rows = op.Reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
     flat = op.DequantizeLinear(op.QuantizeLinear(rows, s, z), t, u) @ w

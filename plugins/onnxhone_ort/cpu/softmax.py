@@ -46,10 +46,15 @@ Finite = Annotated[Tensor, where("integers times a moderate constant", _is_from_
     lambda x, mask, axis: op.Where(op.IsNaN(w := op.Softmax(x + mask, axis=axis)), 0, w),
     priority=Priority.ADAPT,
     min_opset=13,
-    examples="""g (int8[2,2] x, float[1,2] m) => (float[2,2] y)
+    examples=(
+        """g (int8[2,2] x, float[1,2] m) => (float[2,2] y)
         <float z = {0}>
         { d = Cast<to = 1>(x) a = Add(d, m) w = Softmax<axis = -1>(a)
           n = IsNaN(w) y = Where(n, z, w) }""",
+        """g (int8[2,2] x, float[1,2] m) => (y) <float z = {0}, float s = {0.5}>
+        { d = DequantizeLinear(x, s) a = Add(d, m) w = Softmax<axis = -1>(a)
+          n = IsNaN(w) y = Where(n, z, w) }""",
+    ),
 )
 def guard_the_mask(x: Finite, mask: Tensor, axis: int) -> Tensor:
     """With finite x, Softmax(x + mask) is NaN where Softmax(mask) is, so the guard looks there

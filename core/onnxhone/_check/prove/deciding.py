@@ -26,7 +26,7 @@ from onnxhone._check.search.trial import Difference, Trial
 _MOST_REPLAYS = 4
 _MOST_FORKS, _ALL_FORKS = 2, 120  # At one test, and at all.
 _MOST_FAILURES = 3  # After so many, the solver is not asked that kind of question again.
-_PATIENCE = 5  # A pattern gets as much time as so many instances.
+_PATIENCE = 10  # A pattern gets as much time as so many instances.
 _ONLY_MOVING = ops.MOVING | {"Concat", "If", "Pad", "Shape", "Size", "Trilu"}
 _LOG = logging.getLogger("onnxhone.prove")
 

@@ -227,6 +227,25 @@ def _convolution(use: Use, x: Tensor, w: Tensor, b: Tensor | None = None) -> Any
     return objects((result(*index) for index in np.ndindex(shape)), shape)
 
 
+@meaning("ConvInteger", "MatMulInteger")
+def _integer_product(use: Use, x: Tensor, w: Tensor, *zeros: Tensor | None) -> Tensor:
+    """A zero point is one number, or one for each row of x, or for each column or filter of w."""
+
+    def centred(codes: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+        wide = each(lambda e: e.cast(np.dtype(np.int32)), codes.elements)
+        if zero is not None:
+            is_along = zero.elements.size > 1 == zero.elements.ndim
+            shape = [-1, *[1] * (len(codes.shape[axis:]) - 1)] if is_along else zero.shape
+            shifts = zero.elements.reshape(shape)
+            wide = each(lambda e, z: e.add(z.cast(np.dtype(np.int32)).negate()), wide, shifts)
+        return Tensor(onnx.TensorProto.INT32, wide)
+
+    is_conv, (first, second) = use.op_type == "ConvInteger", [*zeros, None, None][:2]
+    use.inputs = [centred(x, first, -2), centred(w, second, 0 if is_conv else -1)]
+    use.op_type = use.op_type.removesuffix("Integer")
+    return Tensor(onnx.TensorProto.INT32, meaning[use.op_type](use, *use.inputs))
+
+
 @meaning("Constant", "ConstantOfShape", "Range", "NonZero", "ArgMax", "ArgMin", "TopK")
 def _of_constants(use: Use, *_: Any) -> Any:
     if use.op_type == "Constant" and use["value"] is not None:

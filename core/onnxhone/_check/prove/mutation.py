@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import dataclasses
 import itertools
+import signal
 import threading
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -140,6 +141,8 @@ def _limited(seconds: float) -> Iterator[None]:
         _thread.interrupt_main()
 
     timer = threading.Timer(seconds, interrupt)
+    # A job in the background ignores interrupts.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     try:
         yield
@@ -149,3 +152,4 @@ def _limited(seconds: float) -> Iterator[None]:
         raise
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, before)

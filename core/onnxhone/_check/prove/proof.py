@@ -128,7 +128,7 @@ class Prover:
         return self._verdict("proved", len(solved), reason)
 
     def _unreached(self, fired: Sequence[Offer]) -> Iterator[str]:
-        if lines := coverage.unreached(frozenset(self.search.steps), self.search.tracer.file):
+        if lines := coverage.unreached(frozenset(self.search.steps), self.search.tracer):
             yield f"never ran: {_some(os.path.basename(str(line)) for line in lines)}"
         if untried := self.search.untried():
             yield f"never tried {_some(untried)}"

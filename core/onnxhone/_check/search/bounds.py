@@ -38,23 +38,26 @@ def is_allowed(instance: Instance) -> bool:
 
 def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     """By the specification, though neither the checker nor the runtime objects."""
+    shapes: Any = [tuple(instance.types.get(name, (0, ()))[1] or ()) for name in node.input]
+    stated = {a.name: a.ints for a in node.attribute}
     if node.op_type == "Concat":
         return instance.opset < 11 and any(attribute.i < 0 for attribute in node.attribute)
-    stated = {a.name: a.ints for a in node.attribute}
-    shape: Any = instance.types.get(node.input[0], (0, ()))[1] if node.input else None
-    if shape and None not in shape and "nodes_featureids" in stated:
-        return any(not 0 <= column < shape[-1] for column in stated["nodes_featureids"])
-    if shape and None not in shape and node.op_type in ops.POOLS and "pads" in stated:
-        room = np.add(shape[2:], np.reshape(stated["pads"], (2, -1)).sum(0))
-        return bool((room < stated["kernel_shape"]).any())
     if node.op_type == "GatherND" and node.attribute:
-        batches = (instance.types.get(name, (0, ()))[1] or () for name in node.input)
-        return len({tuple(shape[: node.attribute[0].i]) for shape in batches}) > 1
+        return len({shape[: node.attribute[0].i] for shape in shapes}) > 1
     if node.op_type == "Attention" and not node.domain:
-        query, key, value = (instance.types.get(name, (0, ()))[1] or () for name in node.input[:3])
-        is_counted = any("heads" in attribute.name for attribute in node.attribute)
-        return (is_counted and len(query) == 4) or bool(key and value and key[:-1] != value[:-1])
-    return False
+        query, key, value, mask = [*shapes, ()][:4]
+        is_counted = any("heads" in name for name in stated) and len(query) == 4
+        return is_counted or len(mask) > 4 or bool(key and value and key[:-1] != value[:-1])
+    if not shapes or any(None in shape for shape in shapes):
+        return False
+    if node.op_type == "PRelu":
+        sizes = zip(shapes[0][::-1], shapes[1][::-1])
+        return len(shapes[1]) > len(shapes[0]) or any(own not in (1, n) for n, own in sizes)
+    if shapes[0] and node.op_type in ops.POOLS and "pads" in stated:
+        room = np.add(shapes[0][2:], np.reshape(stated["pads"], (2, -1)).sum(0))
+        return bool((room < stated["kernel_shape"]).any())
+    columns = stated.get("nodes_featureids", ()) if shapes[0] else ()
+    return any(not 0 <= column < shapes[0][-1] for column in columns)
 
 
 def _is_assumed_away(

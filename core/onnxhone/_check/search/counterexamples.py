@@ -115,8 +115,10 @@ class Search:
                     continue
                 instance = edits.changed(parent, *variant.edits)
                 self._retry(queues[source], parent, variant)
-            elif left[source] > 0 and (turn := next(tries, None)) is not None:
-                instance = self._random(turn)
+            elif (left[source] > 0 or self._is_lacking()) and (
+                turn := next(tries, None)
+            ) is not None:
+                instance = self._random(turn) if left[source] > 0 else self._generated()
             else:
                 return
             if instance is None:
@@ -160,6 +162,13 @@ class Search:
         if self._pool and (turn % 3 or not pattern.roots):
             parent = rng.choice(self._novel if self._novel and rng.chance(0.4) else self._pool)
             return edits.changed(parent, *any_edit(parent, rng))
+        return self._generated()
+
+    def _is_lacking(self) -> bool:
+        return bool(self._rng.lacking and self._effort.variants > len(self._rng.lacking))
+
+    def _generated(self) -> Instance | None:
+        rng, pattern = self._rng, self._pattern
         if isinstance(pattern, Rule):
             return generator.generate(pattern._outputs, rng, pattern.min_opset)
         outputs = pattern.roots and generator.any_node(pattern._root_names(), rng)

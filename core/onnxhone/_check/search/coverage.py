@@ -59,6 +59,7 @@ class Tracer:
 
     def __init__(self, file: str) -> None:
         self.file, self._steps = file, set[tuple[CodeType, int]]()
+        self.aside = set[CodeType]()  # What ran for a guard that is aside.
 
     def take(self) -> Steps:
         """Those since it was last asked."""
@@ -80,9 +81,11 @@ class Tracer:
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         is_generated = frame.f_code.co_filename == "<string>" and frame.f_code.co_name[:2] == "__"
-        if is_generated or not self.is_own(frame) or self._is_aside(frame):
+        if is_generated or not self.is_own(frame):
             return None
-
+        if self._is_aside(frame):
+            self.aside.add(frame.f_code)
+            return None
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
         return self._step
 
@@ -128,8 +131,9 @@ def lines(steps: Steps) -> set[Line]:
     return {Line(code.co_filename, load[0]) for code, load in loads if load}
 
 
-def unreached(steps: Steps, file: str) -> list[Line]:
-    """The lines that never ran, in the functions that did. In `file`, each expression counts."""
+def unreached(steps: Steps, tracer: Tracer) -> list[Line]:
+    """The lines that never ran, in the functions that did. In its file, each expression counts."""
+    file = tracer.file
 
     def part(code: CodeType, load: tuple[int, str]) -> tuple[Any, ...]:
         return (
@@ -141,7 +145,8 @@ def unreached(steps: Steps, file: str) -> list[Line]:
     ran = {part(code, _loads(code)[offset]) for code, offset in steps if offset in _loads(code)}
     codes = list({code for code, _ in steps})
     for code in (code for code in codes if code.co_filename == file):
-        codes += (c for c in code.co_consts if isinstance(c, CodeType) and c not in codes)
+        inner = (c for c in code.co_consts if isinstance(c, CodeType) and c not in tracer.aside)
+        codes += (c for c in inner if c not in codes)
     missed = ((code, load) for code in codes for load in _loads(code).values())
     return sorted(
         {Line(code.co_filename, load[0]) for code, load in missed if part(code, load) not in ran}

@@ -68,7 +68,7 @@ class EdgeValues:
         )
         self._tame = any(free) and any(t.kind in "iu" for t in self._types.values())
         # ONNX Runtime takes integers through doubles in these.
-        self._through_doubles = any(n.op_type in ops.REDUCTIONS | {"Pow"} for n in nodes)
+        self._through_doubles = any(n.op_type in ops.REDUCTIONS | {"Einsum", "Pow"} for n in nodes)
 
     def feeds(self, sizes: Mapping[str, int], thorough: bool) -> Iterator[Feeds]:
         shapes, random = self._instance.input_shapes(sizes), self._random

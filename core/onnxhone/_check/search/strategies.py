@@ -20,7 +20,8 @@ _END = 2**63 - 1
 _RANKS = {
     **dict.fromkeys((*ops.CONVOLUTIONS, *ops.POOLS), (3, 3, 3, 4, 4, 4, 5)),
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "InstanceNormalization"), (3, 4, 5)),
-    **dict.fromkeys(("DepthToSpace", "SpaceToDepth", "GridSample", "Attention"), (4,)),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth", "GridSample"), (4,)),
+    "Attention": (3, 4, 4),
     "BatchNormalization": (2, 3, 4),
     "Gemm": (2,),
     "MatMul": (1, 2, 2, 2, 3, 3, 4, 5),
@@ -75,16 +76,17 @@ def operands_for(defined: onnx.defs.OpSchema, rng: Choices, shape: Shape) -> Ope
             number = rng.number() if rng.chance(0.7) or not default.type else default.f
             found[name] = float(number if math.isfinite(number) else 1)
         elif name in rng.wanted and attribute.type == attribute.type.INT:
-            is_type = name.endswith(("type", "precision"))
+            types = default.i or _T.FLOAT16, _T.FLOAT, _T.UINT8, _T.INT8
             found[name] = (
-                rng.choice([default.i or _T.FLOAT16, _T.FLOAT]) if is_type else default.i + 1
+                rng.choice(types) if name.endswith(("type", "precision")) else default.i + 1
             )
     if "epsilon" in found:
         found["epsilon"] = rng.choice([1e-5, 1e-5, 0.25, 1e-12])
     if defined.name not in strategy or defined.domain:
         formals = (signatures.newest_schema(defined.name, defined.domain) or defined).inputs[1:]
         return found | {formal.name: Data(rng.broadcastable(shape)) for formal in formals}
-    before, rng.wanted = rng.wanted, found | rng.wanted  # A strategy's sizes follow from these.
+    before = rng.wanted  # A strategy's sizes follow from these. What is asked for comes last.
+    rng.wanted = {name: value for name, value in found.items() if name not in before} | before
     try:
         drawn = strategy[defined.name](rng, shape)
     finally:
@@ -312,6 +314,15 @@ def _by_channel(rng: Choices, shape: Shape) -> Operands:
 def _norm(rng: Choices, shape: Shape) -> Operands:
     axis = -1 if rng.chance(0.7) else rng.axis(len(shape))
     return {"axis": axis, **dict.fromkeys(("Scale", "scale", "B"), Data(shape[axis:]))}
+
+
+@strategy("Attention")
+def _attention(rng: Choices, shape: Shape) -> Operands:
+    heads = rng.choice([n for n in (1, 2) if shape[-1] % n == 0]) if len(shape) == 3 else None
+    found = {"K": Data(shape), "V": Data(shape), "attn_mask": Data(shape[-2:-1] * 2)}
+    lengths = [rng.randint(1, shape[-2]) for _ in range(shape[0])]
+    given = {"nonpad_kv_seqlen": lengths} if "nonpad_kv_seqlen" in rng.wanted else {}
+    return found | given | {"q_num_heads": heads, "kv_num_heads": heads}
 
 
 @strategy("CumSum")

@@ -275,7 +275,8 @@ class Trial:
         slopes = (abs(a.f) for n in nodes if n.op_type == "Celu" for a in n.attribute)
         noise = self.precision * max((*peaks, *slopes), default=0) / 4 * cancels
         both = nodes if isinstance(self.result, str) else [*nodes, *all_nodes(self.result.graph)]
-        flat = any(np.size(x) and np.all(x == np.ravel(x)[0]) for x in feeds.values())
+        rows = (np.atleast_1d(x) for x in feeds.values())
+        flat = any((x == x[..., :1]).all(-1).any() for x in rows if x.size)
         large = noise > 25 * self.precision
         if (large or flat) and any(n.op_type in ops.NORMALIZATIONS for n in both):
             # Such a kernel divides what cancelled by the root of its epsilon.

@@ -35,6 +35,7 @@ _SMALL = (0, 1, 2, 3, -1, -2)
 _LARGEST_SIDE = 5000
 _PLACES = {0: "in front", 1: "after the first", MOST_AXES: "at the end"}
 _ORDINALS = ("", "second ", "third ", "fourth ")
+_LATER = ("the third ", "the fourth ")
 
 
 class Duty(enum.IntEnum):
@@ -238,6 +239,8 @@ class _Near:
         for index, node, label in self._nodes:
             if (defined := edits.schema_of(self._instance, node)) is None:
                 continue
+            # A run of one operator may be of any length, so only its start is owed.
+            duty = Duty.SOLVE if label.startswith(_LATER) else Duty.FIND
             stated = {one.name: one.s.decode(errors="replace") or one.i for one in node.attribute}
             for name, attribute in defined.attributes.items():
                 alike = self._alike(index, name)
@@ -246,14 +249,12 @@ class _Near:
                     is_it = value == stated.get(
                         name, values[0] if attribute.default_value.type else None
                     )
-                    yield Variant(f"{label} has {name} = {value}", (edit,) * (not is_it), Duty.FIND)
+                    yield Variant(f"{label} has {name} = {value}", (edit,) * (not is_it), duty)
                     edit = edits.redrawing(alike, self._rng, {name: value})
                     yield from [Variant(f"each {name} is {value}", (edit,))] * (len(alike) > 1)
                 if not values and not attribute.required:
                     edit = edits.redrawing([index], self._rng, {name: None})
-                    yield Variant(
-                        f"{label} states {name}", (edit,) * (name not in stated), Duty.FIND
-                    )
+                    yield Variant(f"{label} states {name}", (edit,) * (name not in stated), duty)
                 if not attribute.required:
                     yield Variant(
                         f"{label} states no {name}", (edits.stating(index, **{name: None}),)
@@ -262,9 +263,7 @@ class _Near:
                 if formal.option == formal.option.Optional:
                     edit = edits.redrawing([index], self._rng, {formal.name: None})
                     has = any(node.input[position : position + 1])
-                    yield Variant(
-                        f"{label} has the input {formal.name}", (edit,) * (not has), Duty.FIND
-                    )
+                    yield Variant(f"{label} has the input {formal.name}", (edit,) * (not has), duty)
                     yield Variant(
                         f"{label} lacks the input {formal.name}",
                         (edits.stating(index, **{formal.name: None}),),
