@@ -59,6 +59,8 @@ ZERO_DIVISOR = """(int64[0] x, int64[1] d) => (y) <int64[1] s = {0}>
 EXPAND_LAST = (
     "(int64[1] x, int64[1] d) => (y) <int64[1] s = {0}> { e = Expand(d, s) y = Div(x, e) }",
     "(float[2] x, float b) => (y) <int64[1] s = {1}> { e = Expand(b, s) y = Clip(x, e) }",
+    """<ir_version: 11, opset_import: ["": 24]> g (float[1] x) => (y) <int64[1] s = {2}>
+    { e = Expand(x, s) y = Swish(e) }""",
 )
 
 # Indices that are computed from a size.
@@ -79,7 +81,7 @@ SCATTER_CONCAT = (
         f"""(float[N,3] x, float[N] u) => (y)
         <int64 zero = {{0}}, int64 one = {{1}}, int64[1] last = {{1}}, int64[1] at = {{{at}}}> {{
         s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) a = Unsqueeze(r, last)
-        z = Shape(a) b = Expand(at, z) i = Concat<axis=1>(a, b) y = ScatterND(x, i, u) }}"""
+        z = Mul(a, zero) b = Add(z, at) i = Concat<axis=1>(a, b) y = ScatterND(x, i, u) }}"""
         for at in (0, 1)
     ),
 )

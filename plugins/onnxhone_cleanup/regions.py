@@ -85,8 +85,8 @@ class _Region:
     def _fits(self, value: ir.Value) -> bool:
         """Whether an operand of lower rank is broadcast alike in both layouts."""
         shape, view = self._g.get_shape(value), self._view
-        viewed = view.shape(shape) or ()
-        if len(shape) == view.rank or len(shape) > len(viewed):
+        viewed = view.shape(shape)
+        if viewed is None or len(shape) == view.rank or len(shape) > len(viewed):
             return False
         shift = len(viewed) - view.rank
         return all(

@@ -99,7 +99,7 @@ class ShuffleGather(PatternOptimization):
         result, source = last.outputs[0], g.get_shape(x)
         require(len(source) > 1, "it has no rows")
         prefer(g.at_least(source[-1], g.get_option(SHORTEST_ROW)), "the rows are short")
-        runs = (math.prod(g.get_shape(part)[g.get_axis(node) :]) for part in node.inputs)
+        runs = [math.prod(g.get_shape(part)[g.get_axis(node) :]) for part in node.inputs]
         prefer(all(g.at_least(run, source[-1]) for run in runs), "the rows are broken up")
         items = self._items(g, x, result)
         require(items != 0, "it is empty")

@@ -24,10 +24,11 @@ HARD_SIGMOID = (
     _of_x("b={2} l={0} h={4}", "t=Add(x,b) c=Clip(t,l,h) y=Div(c,h)"),
     _of_x("l={-1} h={1} a={0.5}", "c=Clip(x,l,h) m=Mul(c,a) y=Add(m,a)"),
     _of_x("b={2} l={0} h={4}", "u=Add(x,h) t=Sub(u,b) c=Clip(t,l,h) y=Div(c,h)"),
+    _of_x("l={0} h={1}", "t=Mul(x,x) y=Clip(t,l,h)"),
 )
 HARD_GATE = tuple(
     _of_x("b={2} l={0} h={4}", f"{argument} c=Clip(t,l,h) m=Mul(x,c) y=Div(m,h)")
-    for argument in ("t=Add(x,b)", "q=Mul(x,x) t=Add(q,x)", "u=Add(x,h) t=Sub(u,b)")
+    for argument in ("t=Add(x,b)", "q=Mul(x,x) t=Add(q,x)", "u=Add(x,h) t=Sub(u,b)", "t=Div(b,x)")
 )
 HARD_SWISH = _model("float[2] x", 1, "", "h=HardSigmoid<alpha=0.16666667>(x) y=Mul(x,h)")
 

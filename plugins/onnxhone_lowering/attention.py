@@ -50,6 +50,7 @@ class LowerAttention(Lowering):
         )
         batch, heads, queries, depth = g.get_shape(query)
         scale, cap = given("scale"), given("softcap")
+        require(not cap or cap > 0, "runtimes differ on a negative cap")
         if scale is None:
             wide = elements.widened(dtype)
             scale = elements.cast(1 / op.Sqrt(size_as(depth, wide)), wide, dtype)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, analysis, op, prefer, require
 from onnxhone.captures import Tensor
-from onnxhone_lowering.elements import FLOAT
+from onnxhone_lowering.elements import FLOAT, cast
 from onnxhone_lowering.positions import unsqueezed
 from onnxhone_lowering.stage import LAST_RESORT, SECOND_CHOICE, lowering
 
@@ -40,8 +40,7 @@ def _sums_are_exact(g: Graph, w: Tensor, zero: Tensor | None, summed: Any, terms
 
 def _product(a: Tensor, b: Tensor, p: Tensor | None, q: Tensor | None, dtype: ir.DataType) -> Any:
     require(min(a.rank, b.rank) >= 2, "a factor is a vector")
-    product = _centred(a, p, dtype, later=1) @ _centred(b, q, dtype)
-    return product if dtype == _INT32 else op.Cast(product, to=_INT32)
+    return cast(_centred(a, p, dtype, later=1) @ _centred(b, q, dtype), dtype, _INT32)
 
 
 def _integer_product(a: Any, b: Any, p: Any = None, q: Any = None) -> Any:

@@ -217,6 +217,7 @@ def lower_group_query_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
     shared = np.arange(heads) // (heads // groups)
     keys, values = (op.Gather(x, shared, axis=1) if groups < heads else x for x in (key, value))
     scores, cap = _scores(g, node, query, keys), stated.get("softcap")
+    require(not cap or cap > 0, "the kernel ignores a negative cap")
     scores = op.Tanh(scores / cap) * cap if cap else scores
     require(bias is None or past[0] is None, "its bias may be shorter than its cache")
     scores = scores if bias is None else scores + bias

@@ -47,17 +47,26 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     if node.op_type == "Attention" and not node.domain:
         query, key, value, mask = [*shapes, ()][:4]
         is_counted = any("heads" in name for name in stated) and len(query) == 4
-        return is_counted or len(mask) > 4 or bool(key and value and key[:-1] != value[:-1])
+        heads = (a.i for a in node.attribute if a.name == "q_num_heads")
+        rows = (query[0], *heads, query[1]) if len(query) == 3 else query[:-1]
+        is_wide = bool(query and _widens(mask[:-1], rows))
+        return is_counted or is_wide or bool(key and value and key[:-1] != value[:-1])
     if not shapes or any(None in shape for shape in shapes):
         return False
     if node.op_type == "PRelu":
-        sizes = zip(shapes[0][::-1], shapes[1][::-1])
-        return len(shapes[1]) > len(shapes[0]) or any(own not in (1, n) for n, own in sizes)
+        return _widens(shapes[1], shapes[0])
+    if node.op_type == "MeanVarianceNormalization":
+        return any(not -len(shapes[0]) <= a < len(shapes[0]) for a in stated.get("axes", [3]))
     if shapes[0] and node.op_type in ops.POOLS and "pads" in stated:
         room = np.add(shapes[0][2:], np.reshape(stated["pads"], (2, -1)).sum(0))
         return bool((room < stated["kernel_shape"]).any())
     columns = stated.get("nodes_featureids", ()) if shapes[0] else ()
     return any(not 0 <= column < shapes[0][-1] for column in columns)
+
+
+def _widens(operand: Sequence[int], shape: Sequence[int]) -> bool:
+    sizes = zip(operand[::-1], shape[::-1])
+    return len(operand) > len(shape) or any(own not in (1, size) for own, size in sizes)
 
 
 def _is_assumed_away(

@@ -18,6 +18,7 @@ _SUMMING = (
     ops.PRODUCTS | ops.NORMALIZATIONS | {"AveragePool", "CumSum", "Einsum", "GlobalAveragePool"}
 )
 _SUMMING |= ops.REDUCTIONS - {"ReduceMax", "ReduceMin", "ReduceProd"}
+_OF_A_SIZE = {"BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "Loop", "Range"}
 _TAKES_ANY = ops.ELEMENTWISE | ops.PRODUCTS | {"Concat", "CastLike"}
 
 
@@ -64,7 +65,7 @@ class EdgeValues:
             if name
             and name not in instance.constants
             and node.op_type not in _TAKES_ANY
-            and (position or node.op_type in ("Range", "ConstantOfShape", "Loop"))
+            and (position or node.op_type in _OF_A_SIZE)
         )
         self._tame = any(free) and any(t.kind in "iu" for t in self._types.values())
         # ONNX Runtime takes integers through doubles in these.

@@ -76,7 +76,8 @@ def operands_for(defined: onnx.defs.OpSchema, rng: Choices, shape: Shape) -> Ope
             number = rng.number() if rng.chance(0.7) or not default.type else default.f
             found[name] = float(number if math.isfinite(number) else 1)
         elif name in rng.wanted and attribute.type == attribute.type.INT:
-            types = default.i or _T.FLOAT16, _T.FLOAT, _T.UINT8, _T.INT8
+            codes = (_T.UINT8, _T.INT8) if defined.name == "QuantizeLinear" else ()
+            types = (default.i or _T.FLOAT16, _T.FLOAT, *(codes * (name == "output_dtype")))
             found[name] = (
                 rng.choice(types) if name.endswith(("type", "precision")) else default.i + 1
             )
@@ -289,6 +290,12 @@ def _conv(rng: Choices, shape: Shape) -> Operands:
     return {**found, "group": group, "W": Data(weight), "B": Data((filters,))}
 
 
+@strategy("ConvInteger")
+def _conv_of_integers(rng: Choices, shape: Shape) -> Operands:
+    found = _conv(rng, shape)
+    return found | {"w": found["W"], "x_zero_point": Data(()), "w_zero_point": Data(())}
+
+
 @strategy("ConvTranspose")
 def _conv_transpose(rng: Choices, shape: Shape) -> Operands:
     found = _conv(rng, shape)
@@ -319,10 +326,13 @@ def _norm(rng: Choices, shape: Shape) -> Operands:
 @strategy("Attention")
 def _attention(rng: Choices, shape: Shape) -> Operands:
     heads = rng.choice([n for n in (1, 2) if shape[-1] % n == 0]) if len(shape) == 3 else None
-    found = {"K": Data(shape), "V": Data(shape), "attn_mask": Data(shape[-2:-1] * 2)}
-    lengths = [rng.randint(1, shape[-2]) for _ in range(shape[0])]
-    given = {"nonpad_kv_seqlen": lengths} if "nonpad_kv_seqlen" in rng.wanted else {}
-    return found | given | {"q_num_heads": heads, "kv_num_heads": heads}
+    found: Operands = {"q_num_heads": heads, "kv_num_heads": heads, "K": Data(shape)}
+    batch, length, size = shape[0], shape[-2], shape[-1] // (heads or 1)
+    if has_past := not {"past_key", "past_value"}.isdisjoint(rng.wanted):
+        found["past_key"] = found["past_value"] = Data((batch, heads or shape[1], 1, size))
+    elif "nonpad_kv_seqlen" in rng.wanted:
+        found["nonpad_kv_seqlen"] = [rng.randint(1, length) for _ in range(batch)]
+    return found | {"V": Data(shape), "attn_mask": Data((length, length + has_past))}
 
 
 @strategy("CumSum")

@@ -26,6 +26,7 @@ _T = onnx.TensorProto
 _TOLERANCE = {_T.BFLOAT16: 1e-1, _T.FLOAT16: 1e-2, _T.FLOAT: 2e-5, _T.DOUBLE: 1e-7}
 _NEGLIGIBLE = 1e-7
 _MARGIN = 8
+_EXP_UNDERFLOWS = -87
 _PLAIN_TO_SEE = {"rtol": 1e-2, "atol": 1e-4, "equal_nan": True}
 _HINTS: list[tuple[Callable[[Any], Any], str]] = [
     (np.isnan, 'it takes a NaN among the inputs, which assumes="no_nan" rules out'),
@@ -250,9 +251,11 @@ class Trial:
         is_near = any(
             (np.isfinite(x) & (np.abs(x) > np.finfo(x.dtype).max / 8)).any() for x in inner
         )
+        has_exp = any(node.op_type == "Exp" for node in self._original.graph.node)
         return (
             overflowed
             or is_near
+            or (has_exp and any((np.isfinite(x) & (x < _EXP_UNDERFLOWS)).any() for x in given))
             or any(((x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny)).any() for x in inner)
         )
 
