@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from onnxhone import analysis, captures, dims, ops, passes, testing
     from onnxhone._check.prove.proof import prove
     from onnxhone._driver.api import explain, optimize, optimize_file, verify
+    from onnxhone._driver.folders import optimize_folder
     from onnxhone._graph.builder import Builder
     from onnxhone._graph.option import Option
     from onnxhone._graph.queries import Graph
@@ -58,6 +59,7 @@ __all__ = [
     "ops",
     "optimize",
     "optimize_file",
+    "optimize_folder",
     "passes",
     "patterns_in",
     "prefer",
@@ -71,6 +73,7 @@ __all__ = [
 # Importing onnx takes over a second, which `onnxhone --help` should not wait for.
 _HOMES = {
     "_driver.api": ("explain", "optimize", "optimize_file", "verify"),
+    "_driver.folders": ("optimize_folder",),
     "_target.backends.backend": ("Backend", "WrongResult"),
     "_rewrite.record": ("Report",),
     "_graph.builder": ("Builder",),

@@ -1,7 +1,7 @@
 """The steps of a `Pipeline`. Each is also a function from `ir.Model` to a new `ir.Model`."""
 
 from onnxhone._check.running.calibration import NarrowTypes
-from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.interface import Cut, FreezeDefaults, Rename
 from onnxhone._target.passes.maps import TensorOutputs
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
 from onnxhone._target.passes.opsets import ConvertOpset
@@ -16,6 +16,7 @@ __all__ = [
     "FreezeDefaults",
     "InlineFunctions",
     "NarrowTypes",
+    "Rename",
     "Rewrite",
     "SliceOutputs",
     "TensorOutputs",

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import onnx
 import onnx_ir as ir
@@ -32,8 +32,22 @@ if TYPE_CHECKING:
 __all__ = ["Options", "explain", "optimize", "optimize_file", "verify"]
 
 
+class _Exported(Protocol):
+    """PyTorch's `ONNXProgram`."""
+
+    model: ir.Model
+    exported_program: Any
+
+
+_Program = TypeVar("_Program", bound=_Exported)
+
+
 @overload
 def optimize(model: ir.Model, patterns: Any = ..., **options: Unpack[Keywords]) -> ir.Model: ...
+@overload
+def optimize(model: bytes, patterns: Any = ..., **options: Unpack[Keywords]) -> bytes: ...
+@overload
+def optimize(model: _Program, patterns: Any = ..., **options: Unpack[Keywords]) -> _Program: ...
 @overload
 def optimize(
     model: onnx.ModelProto | AnyPath | Callable[..., Any],
@@ -44,7 +58,7 @@ def optimize(model: Any, patterns: Any = "default", **options: Unpack[Keywords])
     """A smaller, faster model with the same results. The one given is not changed.
 
     `model` is a ModelProto, a path or an onnxscript function, for which a ModelProto is returned,
-    or an `ir.Model`, for which another is.
+    or bytes, an `ir.Model` or PyTorch's `ONNXProgram`, for which another of that kind is.
     """
     settings = Settings.of({**options, "patterns": patterns})
     _check_targets(model, None, settings)
@@ -124,10 +138,17 @@ def fitness(source: AnyPath, backend: Any) -> dict[str, Any]:
 
 
 def write(
-    source: Any, target: Path, external: bool, settings: Settings, progress: Progress | None = None
+    source: Any,
+    target: Path,
+    external: bool,
+    settings: Settings,
+    progress: Progress | None = None,
+    title: str = "",
 ) -> Report:
+    """Warnings begin with `title`."""
     _check_targets(source, target, settings)
     with _reported(source, settings, run := _start(settings, progress)):
+        run.title = title
         model = _optimized(source, settings, run)
         run.progress("writing", len(run.report.rewrites))
         external = external or model_extras(model).had_external_data
@@ -168,7 +189,7 @@ def _start(settings: Settings, progress: Progress | None = None) -> Run:
 
 
 def _optimized(source: Any, settings: Settings, run: Run) -> ir.Model:
-    planned = plan(settings, run)
+    planned = plan(settings := settings.with_feeds_renamed(), run)
     if settings["tune"]:
         from onnxhone._driver.tuning import tuned
 

@@ -11,11 +11,12 @@ from typing import Any, TypedDict
 import onnx_ir as ir
 
 from onnxhone._check.running.calibration import NarrowTypes
+from onnxhone._check.running.feeds import feed_sets
 from onnxhone._errors import Error, suggestion
 from onnxhone._rewrite.run import Run
 from onnxhone._target.backends.backend import Backend
 from onnxhone._target.passes.fitting import FitOpset, FitTypes, FitVersion
-from onnxhone._target.passes.interface import Cut, FreezeDefaults
+from onnxhone._target.passes.interface import Cut, FreezeDefaults, Rename
 from onnxhone._target.passes.maps import TensorOutputs
 from onnxhone._target.passes.operands import FixInputs, SliceOutputs
 from onnxhone._target.passes.opsets import ConvertOpset, RaiseForLowerings
@@ -56,6 +57,7 @@ class Keywords(TypedDict, total=False):
     tensor_outputs: bool
     inputs: Names
     outputs: Names
+    rename: Mapping[str, str] | Names
     max_float_type: Any
     min_float_type: Any
     max_signed_type: Any
@@ -103,6 +105,21 @@ class Settings:
     def verifies(self) -> bool:
         """Whether the user asks for a comparison in the reference."""
         return bool(self.given.get("verify", self.pick("feeds", "rtol", "atol")))
+
+    def with_feeds_renamed(self) -> "Settings":
+        """Feeds may have the original's names, or the result's."""
+        if not self["rename"] or self["feeds"] is None:
+            return self
+        names, sets = Rename(self["rename"]).names, feed_sets(self["feeds"])
+        fresh = {*names.values()} - names.keys()
+        return self.but(
+            feeds=[
+                {names.get(name, name): a for name, a in one.items()}
+                if fresh.isdisjoint(one)
+                else one
+                for one in sets
+            ]
+        )
 
     def pick(self, *names: str) -> dict[str, Any]:
         return {name: self.given[name] for name in names if name in self.given}
@@ -169,9 +186,11 @@ def plan(settings: Settings, run: Run) -> RunPlan:
 
 
 # The graph is cut first, so that the other options can name its new inputs and outputs.
+# Renaming is last, so they use the old names.
 _INTERFACE: list[tuple[Any, tuple[str, ...]]] = [
     (Cut, ("inputs", "outputs")),
     (FixShapes, ("input_shape", "dim", "batch_axis", "size_follows", "size_stays")),
     (FixInputs, ("input_value",)),
     (SliceOutputs, ("slice_output",)),
+    (Rename, ("rename",)),
 ]

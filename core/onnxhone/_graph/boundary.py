@@ -1,11 +1,12 @@
 """The commit's counterpart for what no node computes: a graph's inputs, outputs and types."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from onnxhone._graph import links
 from onnxhone._graph.editor import Editor
+from onnxhone._graph.names import Names
 from onnxhone._model.io import traversal
 from onnxhone._model.io.carried import graph_extras, model_extras
 from onnxhone._model.operators.facts import UNKNOWN, fact
@@ -42,6 +43,25 @@ def retype(editor: Editor, value: ir.Value, dtype: ir.DataType) -> None:
 def fix_input(editor: Editor, value: ir.Value, tensor: ir.TensorProtocol) -> None:
     editor.model.graph.inputs.remove(value)
     editor.make_constant(value, editor.model.graph, tensor)
+
+
+def rename(model: ir.Model, wanted: Mapping[ir.Value, str]) -> None:
+    """An inner value that has one of the new names makes way."""
+    graphs, taken = traversal.graphs(model.graph), set(wanted.values())
+    values = dict.fromkeys(value for graph in graphs for value in traversal.values(graph))
+    names = Names([*taken, *(value.name for value in values)])
+    moved = {value: value.name or "" for value in values if value in wanted or value.name in taken}
+    for value, old in moved.items():  # A graph's initializers may never share a name.
+        value.name = names.fresh(old)
+    for value, new in wanted.items():
+        value.name = new
+    for graph in graphs:
+        news = {old: value.name or "" for value, old in moved.items() if value.graph is graph}
+        for note in graph_extras(graph).quantization:
+            note.tensor_name = news.get(note.tensor_name, note.tensor_name)
+            for entry in note.quant_parameter_tensor_names:
+                entry.value = news.get(entry.value, entry.value)
+    model_extras(model).shared_names = None
 
 
 def cut(editor: Editor, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> list[ir.Value]:

@@ -47,6 +47,7 @@ class Run:
         self.progress = progress or (lambda stage, rewrites: None)
         self.watcher = watcher or Watcher()
         self.report = Report()
+        self.title = ""  # Which of several models it is on.
         self.listeners: list[Pack] = []
         self.operators: dict[str, Operator] = {}
         self.stopped = stop_after == 0
@@ -94,7 +95,7 @@ class Run:
     def warn(self, message: str, category: type[Warning] = ModelWarning) -> None:
         self.report.warnings.append(message)
         if not self.silent:
-            warnings.warn(message, category, stacklevel=2)
+            warnings.warn(self.title + message, category, stacklevel=2)
 
     def tally(self, pack: str, name: str) -> Tally:
         key = f"{pack}:{name}"

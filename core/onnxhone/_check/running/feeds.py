@@ -59,10 +59,13 @@ def required_inputs(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
-def given_feeds(feeds: Any, model: ir.Model) -> list[Feeds]:
+def feed_sets(feeds: Any) -> list[Feeds]:
     """From a mapping or the path of an .npz file, or a list of those."""
-    sets = [_load(item) for item in (feeds if isinstance(feeds, list | tuple) else [feeds])]
-    names = [value.name or "" for value in model.graph.inputs]
+    return [_load(item) for item in (feeds if isinstance(feeds, list | tuple) else [feeds])]
+
+
+def given_feeds(feeds: Any, model: ir.Model) -> list[Feeds]:
+    sets, names = feed_sets(feeds), [value.name or "" for value in model.graph.inputs]
     for arrays in sets:
         for name in sorted(arrays.keys() - set(names)):
             raise Error(

@@ -48,7 +48,7 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
         query, key, value, mask = [*shapes, ()][:4]
         is_counted = any("heads" in name for name in stated) and len(query) == 4
         heads = (a.i for a in node.attribute if a.name == "q_num_heads")
-        rows = (query[0], *heads, query[1]) if len(query) == 3 else query[:-1]
+        rows = (*query[:1], *heads, *query[1:2]) if len(query) == 3 else query[:-1]
         is_wide = bool(query and _widens(mask[:-1], rows))
         return is_counted or is_wide or bool(key and value and key[:-1] != value[:-1])
     if not shapes or any(None in shape for shape in shapes):

@@ -60,19 +60,26 @@ onnxhone.add_command(proving.prove)
 def optimize(
     source: str, target: str, external_data: bool, quiet: bool, no_annotations: bool, **given: Any
 ) -> None:
-    """Optimize the model IN and write it to OUT."""
+    """Optimize the model IN and write it to OUT. Both may be folders."""
     deferring.import_onnx_ir()
     from onnxhone._driver.api import write
     from onnxhone._driver.plan import Settings
-    from onnxhone._driver.report.text import summary
+    from onnxhone._driver.report.text import summaries, summary
 
     settings = Settings.of(
         {**given, "annotations": not no_annotations, "feeds": given["feeds"] or None}
     )
     with progress.shown(quiet) as show:
-        report = write(source, Path(target), external_data, settings, show)
+        if source and Path(source).is_dir():
+            from onnxhone._driver.folders import write_folder
+
+            text = summaries(
+                write_folder(Path(source), Path(target), external_data, settings, show)
+            )
+        else:
+            text = summary(write(source, Path(target), external_data, settings, show))
     if not quiet:
-        _print(summary(report))
+        _print(text)
 
 
 @onnxhone.command()

@@ -63,6 +63,7 @@ rewriting = _together(
     _flag("--tensor-outputs", "Make a matrix of each output that is a sequence of maps."),
     _many("--inputs", "A,B", "Cut the graph: these values become its inputs."),
     _many("--outputs", "A,B", "Cut the graph: these values become its outputs."),
+    _many("--rename", "OLD=NEW", "Rename an input or an output."),
 )
 narrowing = _together(
     click.option("--max-float-type", metavar="T", help="float32, float16 or bfloat16."),

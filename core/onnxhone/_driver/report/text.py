@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnxhone._rewrite.record import Report, Tally
 from onnxhone._target.passes.advice import grouped
@@ -42,6 +42,23 @@ def summary(report: Report) -> str:
     lines += map(printable, outcome(report))
     lines += [] if report.verification is None else [str(report.verification)]
     return "\n".join([*lines, *(_wrapped(f"hint: {hint}") for hint in report.hints)])
+
+
+def summaries(reports: Mapping[str, Report]) -> str:
+    """A row for each model of a folder, and then what its run says."""
+    rows: list[Sequence[object]] = [("model", "nodes", "after", "size", "after", "seconds")]
+    lines = []
+    for name, report in reports.items():
+        sides = report.before, report.after
+        sizes = (size_text(side.file_bytes or side.weight_bytes) for side in sides)
+        rows.append((name, *(side.nodes for side in sides), *sizes, f"{report.seconds:.2f}"))
+        said = [
+            *outcome(report),
+            *([] if report.verification is None else str(report.verification).splitlines()),
+        ]
+        said += [f"hint: {hint}" for hint in report.hints]
+        lines += ["", printable(name), *(f"  {printable(line)}" for line in said)] if said else []
+    return "\n".join([table(rows), *lines])
 
 
 def outcome(report: Report) -> list[str]:

@@ -52,20 +52,29 @@ def parse(path: Path, own_location: str) -> onnx.ModelProto:
     if path.exists() and not path.is_file():
         raise Error("it is a folder, not a file" if path.is_dir() else "it is not a regular file")
     with path.open("rb") as file:
-        head = file.read(64)
-        if not head:
-            raise Error("the file is empty")
-        for signature, verdict in _IMPOSTORS.items():
-            if re.match(signature, head):
-                raise Error(verdict)
+        _check_head(head := file.read(64))
         if form := text.format_of(path):
             return text.parse(head + file.read(), form)
-        slim = wire.without_weights(file, path.stat().st_size, own_location, tensors.LARGE)
+        return from_bytes(
+            wire.without_weights(file, path.stat().st_size, own_location, tensors.LARGE)
+        )
+
+
+def from_bytes(data: bytes) -> onnx.ModelProto:
     try:
-        return encoding.parse_model(slim)
+        return encoding.parse_model(data)
     except DecodeError as error:
+        _check_head(data[:64])
         too_deep = "depth" in str(error).lower()
         raise Error(wire.TOO_DEEP if too_deep else "it is corrupt, or not an ONNX model") from error
+
+
+def _check_head(head: bytes) -> None:
+    if not head:
+        raise Error("the file is empty")
+    for signature, verdict in _IMPOSTORS.items():
+        if re.match(signature, head):
+            raise Error(verdict)
 
 
 def data_files(path: Path) -> set[Path]:

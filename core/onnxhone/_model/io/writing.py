@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import EncodeError
 
 from onnxhone._errors import Error
 from onnxhone._model.io import permissions, reading, tensors, text, wire
@@ -61,8 +62,15 @@ def write(model: ir.Model, target: Path, external: bool = False) -> int:
         cause = getattr(error, "strerror", None) or error
         raise Error(f"cannot write {target}: {cause}") from error
     with contextlib.suppress(OSError):
-        _remove_unused(replaced, target, sources[:1])
+        remove_unused(replaced, target, sources[:1])
     return size
+
+
+def as_bytes(model: ir.Model) -> bytes:
+    with contextlib.suppress(EncodeError, ValueError):
+        if len(data := to_proto(model).SerializeToString()) <= LARGEST_PROTOBUF:
+            return data
+    raise Error("the result is too large for one protobuf; use `optimize_file`")
 
 
 def write_text(content: str, target: Path) -> None:
@@ -163,7 +171,7 @@ def _neighbours(target: Path) -> list[Path]:
     return [other for other in files if other.suffix != ".data" and other.is_file()]
 
 
-def _remove_unused(replaced: set[Path], target: Path, inputs: Sequence[Path]) -> None:
+def remove_unused(replaced: set[Path], target: Path, inputs: Sequence[Path]) -> None:
     """Remove the replaced model's data, if it has a name of ours and no other model reads it."""
     series, folder = re.compile(re.escape(target.name) + r"(\.\d+)?\.data"), target.parent.resolve()
     unused = {path for path in replaced if path.parent == folder and series.fullmatch(path.name)}

@@ -1,6 +1,7 @@
 """Passes that change a model's inputs and outputs."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -10,10 +11,12 @@ from onnxhone._graph.editor import Editor
 from onnxhone._graph.inference import Inference
 from onnxhone._graph.policy import Policy
 from onnxhone._model.io import traversal
+from onnxhone._model.io.carried import model_extras
 from onnxhone._model.operators.facts import UNKNOWN
 from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone._rewrite.run import Run
 from onnxhone._target.passes.pipeline import Pass, infer
+from onnxhone._target.passes.rewriting import pairs
 
 
 class FreezeDefaults(Pass):
@@ -23,6 +26,34 @@ class FreezeDefaults(Pass):
         model.graph.inputs[:] = [
             value for value in model.graph.inputs if not value.is_initializer()
         ]
+        return model
+
+
+class Rename(Pass):
+    """Give inputs and outputs other names. Two may swap theirs."""
+
+    def __init__(self, rename: Mapping[str, str] | str | Iterable[str]) -> None:
+        self.names = pairs(rename, "=", "OLD=NEW")
+        for old, new in self.names.items():
+            if not new or not isinstance(new, str):
+                raise Error(f"{old!r} cannot be renamed to {new!r}")
+
+    def _apply(self, model: ir.Model, run: Run) -> ir.Model:
+        ends = {value.name or "": value for value in (*model.graph.inputs, *model.graph.outputs)}
+        for name in sorted(self.names.keys() - ends.keys()):
+            raise Error(f"the model has no input or output {name!r}{suggestion(name, ends)}")
+        for name, count in Counter(self.names.get(name, name) for name in ends).items():
+            if count > 1:
+                raise Error(f"two of the inputs and outputs would be called {name!r}")
+        for name in sorted({*self.names, *self.names.values()} & model_extras(model).pinned):
+            raise Error(f"the model's training or device information refers to {name!r}")
+        boundary.rename(model, {ends[old]: new for old, new in self.names.items()})
+        labels = {
+            f"{new}.labels": model.metadata_props.pop(f"{old}.labels")
+            for old, new in self.names.items()
+            if f"{old}.labels" in model.metadata_props
+        }
+        model.metadata_props.update(labels)
         return model
 
 
@@ -55,11 +86,15 @@ class Cut(Pass):
         return model
 
 
-def _find(texts: list[str], by_name: dict[str, ir.Value], inference: Inference) -> list[ir.Value]:
+def split_values(texts: Iterable[str], known: Container[str]) -> list[str]:
     """A text is one name if a value has it, else names with commas between them."""
-    names = [
-        name.strip() for text in texts for name in ([text] if text in by_name else text.split(","))
+    return [
+        name.strip() for text in texts for name in ([text] if text in known else text.split(","))
     ]
+
+
+def _find(texts: list[str], by_name: dict[str, ir.Value], inference: Inference) -> list[ir.Value]:
+    names = split_values(texts, by_name)
     for name in names:
         if name not in by_name:
             raise Error(f"the main graph has no value {name!r}{suggestion(name, by_name)}")

@@ -79,7 +79,7 @@ class SliceOutputs(Pass):
     """Keep only a part of some outputs, each written as in numpy: `"logits[:, -1:]"`."""
 
     def __init__(self, slice_output: str | Iterable[str]) -> None:
-        self._parts = [(text, *_parsed(text)) for text in listed(slice_output)]
+        self._parts = [(text, *sliced_output(text)) for text in listed(slice_output)]
 
     def _apply(self, model: ir.Model, run: Run) -> ir.Model:
         outputs = {value.name or "": value for value in model.graph.outputs}
@@ -122,7 +122,7 @@ def _cut(editor: Editor, output: ir.Value, index: tuple[Any, ...]) -> None:
     commit.commit(g, [g._root], trusted=True)
 
 
-def _parsed(text: str) -> tuple[str, tuple[Any, ...]]:
+def sliced_output(text: str) -> tuple[str, tuple[Any, ...]]:
     name, _, rest = text.strip().rpartition("[")
     malformed = Error(f"{text!r} is not an output and a part of it, such as 'logits[:, -1:]'")
     if not name or not rest.endswith("]"):

@@ -15,7 +15,7 @@ from onnxhone._errors import Error
 from onnxhone._graph import links
 from onnxhone._graph.inference import Inference
 from onnxhone._graph.names import Names
-from onnxhone._model.io import reading, traversal
+from onnxhone._model.io import reading, traversal, writing
 from onnxhone._model.io.carried import DEVICES, model_extras
 from onnxhone._model.io.to_proto import to_proto
 from onnxhone._model.operators.custom import Operator
@@ -23,6 +23,7 @@ from onnxhone._rewrite.packs.selection import name_of
 from onnxhone._rewrite.record import Report, census
 from onnxhone._rewrite.run import Run
 
+_Bytes = bytes | bytearray | memoryview
 _SELDOM = 100_000  # New objects between collections.
 
 
@@ -78,7 +79,7 @@ class Pipeline:
                 raise Error(f"{step!r} is not a pass: give a function, or an instance of a pass")
 
     def run(self, model: Any, *, strict: bool = False, stop_after: int | None = None) -> Result:
-        """The result's model is an `ir.Model` if `model` is one, else a `ModelProto`."""
+        """The result's model has the form that `optimize` gives for `model`."""
         run = Run(strict, stop_after)
         result = like(model, apply_all(self._steps, load(model), run))
         run.report.seconds = time.perf_counter() - run.start
@@ -142,20 +143,29 @@ def _rename_clashes(graph: ir.Graph, outer: set[str | None], names: Names) -> No
 
 @seldom_collecting()
 def load(model: Any) -> ir.Model:
-    """A model of our own to change, from a path, a proto, an `ir.Model` or a `@script` function."""
+    """A model of our own to change, from any form in which users hold one."""
     if isinstance(model, str | os.PathLike):
         return reading.read(model)
-    if hasattr(model, "to_model_proto"):
+    if _is_program(model):
+        model = model.model
+    elif hasattr(model, "to_model_proto"):
         model = _script_model(model)
-    if not isinstance(model, ir.Model | onnx.ModelProto):
-        kinds = "a path, a ModelProto, an ir.Model or an onnxscript function"
+    if not isinstance(model, ir.Model | onnx.ModelProto | _Bytes):
+        kinds = "a path, bytes, a ModelProto, an ir.Model, an ONNXProgram or an onnxscript function"
         raise Error(f"a model is {kinds}, not {type(model).__name__}")
     try:
+        if isinstance(model, _Bytes):
+            model = reading.from_bytes(bytes(model))
         if isinstance(model, ir.Model):
             return reading.copy(model, foreign=True)
         return reading.from_memory(model)
     except Error as error:
         raise Error(f"the model is not valid: {error}") from error
+
+
+def _is_program(model: Any) -> bool:
+    """Whether it is PyTorch's `ONNXProgram`. Importing torch to ask would take seconds."""
+    return hasattr(model, "exported_program") and isinstance(getattr(model, "model", 0), ir.Model)
 
 
 def _script_model(script: Any) -> onnx.ModelProto:
@@ -178,6 +188,10 @@ def _script_model(script: Any) -> onnx.ModelProto:
 
 def like(given: Any, model: ir.Model) -> Any:
     """`model` in the form that goes with what the caller gave."""
+    if _is_program(given):
+        return type(given)(like(given.model, model), given.exported_program)
+    if isinstance(given, _Bytes):
+        return writing.as_bytes(model)
     if not isinstance(given, ir.Model):
         return to_proto(model)
     if model.ir_version < 4:  # Initializers had to be inputs too, which only the main graph allows.
