@@ -36,5 +36,6 @@ catalogue: .venv/prove
 # One stamp for each extra that has been installed.
 .venv/%: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[$*]"
 	touch $@

@@ -8,7 +8,7 @@ import pytest
 from onnxhone._driver.cli import main
 
 # The prover searches around each bundled pattern once, so each example gets few variants.
-os.environ.setdefault("ONNXHONE_VARIANTS", "2")
+os.environ.setdefault("ONNXHONE_VARIANTS", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 

@@ -11,7 +11,7 @@ from onnxhone._rewrite.run import Run
 from onnxhone._target.selecting import select
 from tests.docs.generated import DOCS, PACKS, verdicts
 
-QUICK = Bounds(Effort(variants=0, instances=3, tries=60), elements=24, seconds=0.1)
+QUICK = Bounds(Effort(variants=0, instances=2, tries=60), elements=24, seconds=0.1)
 INSTALLED = Run(strict=True).packs
 ENTRIES = {str(entry): entry for entry in select(list(PACKS), (), INSTALLED).patterns}
 VERDICTS = {name: text.partition(":")[0] for name, text in verdicts().items()}

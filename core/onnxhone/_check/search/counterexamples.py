@@ -194,7 +194,8 @@ class Search:
                 frozenset((n.op_type, len(n.input)) for n in nodes if n.op_type not in _READERS),
             )
             kinds = frozenset(value.type.tensor_type.elem_type for value in instance.inputs)
-            is_thorough = len(self._pool) < _THOROUGH or (path, kinds) not in self._paths
+            is_early = len(self._pool) < min(_THOROUGH, self._effort.instances)
+            is_thorough = is_early or (path, kinds) not in self._paths
             offer.difference = self.difference(offer.trial, is_thorough)
             if offer.trial and offer.trial.ran:
                 words = {*_words(instance)}
