@@ -23,8 +23,9 @@ _BIASED = """<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
         """g (float[2] x) => (y) <float c = {0.044715}, float r = {0.79788456}, float o = {1}>
         { p = Mul(x, x) q = Mul(p, x) k = Mul(q, c) s = Add(x, k) t = Mul(s, r) e = Tanh(t)
           a = Add(e, o) y = Mul(x, a) }""",
-        """g (float[2] x) => (y) <float o = {1}>
-        { u = Add(x, o) t = Sub(u, o) e = Erf(t) a = Add(e, o) y = Mul(x, a) }""",
+        """g (float[2] x, float[2] z) => (y) <float r = {1.4142135}, float o = {1}>
+        { u = Add(z, o) v = Sub(u, o) t = Div(x, r) e = Erf(t) a = Add(e, o)
+          p = Mul(v, x) y = Mul(p, a) }""",
     ),
 )
 def contrib_gelu(g: Graph, x: Narrow, f: GeluCurve, gate: Gate) -> Any:
@@ -65,8 +66,8 @@ def bias_fast_gelu(g: Graph, x: Tensor, bias: Tensor) -> Any:
         """g (float[2] x) => (float[2] y) <float a = {1.5}>
         { t = Mul(x, a) s = Sigmoid(t) y = Mul(x, s) }""",
         "g (float[2] x) => (y) { s = Sigmoid(x) y = Mul(x, s) }",
-        """g (float[2] x) => (y) <float a = {1.5}>
-        { u = Add(x, a) t = Sub(u, a) s = Sigmoid(t) y = Mul(x, s) }""",
+        """g (float[2] x, float[2] z) => (y) <float a = {1.5}>
+        { u = Add(z, a) v = Sub(u, a) s = Sigmoid(x) p = Mul(v, x) y = Mul(p, s) }""",
     ),
 )
 def quick_gelu(x: Narrow, gate: Gate) -> Any:

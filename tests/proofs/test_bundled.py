@@ -31,7 +31,8 @@ def test_it_is_not_refuted_and_still_fires(name):
     "name", ["cleanup:ReshapeNoOp", "cleanup:neg_neg", "lowering:equal_as_xor"]
 )
 def test_the_catalogue_has_the_verdict_of_the_full_bounds(name):
-    assert Prover(ENTRIES[name], INSTALLED, SMALL).prove().verdict == VERDICTS[name] == "proved"
+    proof = Prover(ENTRIES[name], INSTALLED, SMALL).prove()
+    assert proof.verdict == VERDICTS[name] == "proved", proof.reason
 
 
 def test_the_manual_counts_what_the_catalogue_lists():

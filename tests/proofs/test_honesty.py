@@ -1,5 +1,6 @@
 """What the word "proved" takes, and the mistakes that contributors make."""
 
+import gc
 import inspect
 import json
 
@@ -106,6 +107,22 @@ def test_code_that_never_ran_is_named_by_its_line():
     line = inspect.getsourcelines(unless_named._body)[1] + 2
     proof = briefly(unless_named, ONE + "{ t = Abs(x) y = Abs(t) }")
     assert proof.verdict == "tested" and f"never ran: test_honesty.py:{line};" in proof.reason
+
+
+def test_what_the_garbage_collector_calls_is_not_the_patterns_code():
+    @rule(lambda x: op.Abs(op.Abs(x)))
+    def litters(x: Floating):
+        return op.Abs(x) if [*map(list, [()] * 5000)] else None
+
+    def callback(phase, details):
+        return details if phase == "never" else phase
+
+    gc.callbacks.append(callback)
+    try:
+        proof = briefly(litters, ONE + "{ t = Abs(x) y = Abs(t) }")
+    finally:
+        gc.callbacks.remove(callback)
+    assert proof.instances and "never ran" not in proof.reason
 
 
 @rule(lambda x, p, q, m: op.Pad(op.Pad(x, p, mode=m), q, mode=m))

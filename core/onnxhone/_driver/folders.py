@@ -59,7 +59,7 @@ def write_folder(
     try:
         models, others = folders.contents(source, but=target)
         if not models:
-            raise Error(f"there is no .onnx file in {source}")
+            raise Error(f"the folder {source} holds no .onnx file")
         shares, reports = _shares(source, models, settings), {}
         with folders.staged(target) as stage:
             is_in_place = source.resolve() == target.resolve()

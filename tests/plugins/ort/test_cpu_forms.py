@@ -29,7 +29,8 @@ def run(result, **feeds):
     ids=lambda pattern: pattern.name,
 )
 def test_each_pattern_rewrites_its_example(pattern):
-    assert_rewrites(pattern, pattern.examples)
+    for example in [pattern.examples] if isinstance(pattern.examples, str) else pattern.examples:
+        assert_rewrites(pattern, example)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +103,7 @@ def test_a_spelled_softmax_keeps_its_extremes():
 @pytest.mark.parametrize("row", [[-np.inf] * 2, [-np.inf, 0], [np.inf, 0], [0, np.nan]])
 def test_the_guard_still_zeroes_rows_without_weights(row):
     feeds = {"x": np.int8([[0, 1], [2, 3]]), "m": np.float32([row])}
-    text = guard_the_mask.examples.replace("Cast<to = 1>(x)", "DequantizeLinear(x, s)")
-    text = text.replace("<float z", "<float s = {0.5}, float z")
-    result = assert_rewrites(guard_the_mask, text, feeds=feeds)
+    result = assert_rewrites(guard_the_mask, guard_the_mask.examples[1], feeds=feeds)
     assert run(result, **feeds)[0].tolist() == ([0, 1] if row == [-np.inf, 0] else [0, 0])
 
 

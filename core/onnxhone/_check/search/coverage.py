@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dis
 import functools
+import gc
 import linecache
 import sys
 from collections.abc import Callable, Iterator
@@ -71,13 +72,16 @@ class Tracer:
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
-        before = sys.gettrace()
+        before, collects = sys.gettrace(), gc.isenabled()
+        gc.disable()  # Or finalizers and callbacks would pass for the pattern's code.
         sys._getframe().f_trace_opcodes = True  # Without it, Python 3.12 reports no instruction.
         sys.settrace(self._enter)
         try:
             yield
         finally:
             sys.settrace(before)
+            if collects:
+                gc.enable()
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         is_generated = frame.f_code.co_filename == "<string>" and frame.f_code.co_name[:2] == "__"
