@@ -51,6 +51,7 @@ class LowerAttention(Lowering):
         batch, heads, queries, depth = g.get_shape(query)
         scale, cap = given("scale"), given("softcap")
         require(not cap or cap > 0, "runtimes differ on a negative cap")
+        require(not scale or scale > 0, "ONNX takes the root of the scale, and kernels do not")
         if scale is None:
             wide = elements.widened(dtype)
             scale = elements.cast(1 / op.Sqrt(size_as(depth, wide)), wide, dtype)
@@ -60,7 +61,8 @@ class LowerAttention(Lowering):
         capped = op.Tanh(scores / cap) * cap if cap > 0 else scores
         bias, may_block = _bias(g, node, queries, g.get_shape(key)[2])
         biased = capped if bias is None else capped + bias
-        precision = ir.DataType(given("softmax_precision", dtype))
+        asked = ir.DataType(given("softmax_precision", dtype))
+        precision = asked if asked.itemsize > dtype.itemsize else dtype  # Kernels do not narrow.
         weights = op.Softmax(elements.cast(biased, dtype, precision), axis=-1)
         weights = elements.cast(weights, precision, dtype)
         y = elements.cast(weights, dtype, g.get_type(value)) @ _repeated(g, value, heads)

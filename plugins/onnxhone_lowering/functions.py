@@ -14,6 +14,7 @@ from onnxhone_lowering.stage import LAST_RESORT, Lowering, operands
 
 # Their bodies overflow, cancel, loop, or differ from kernels at some edge. Each has a rule.
 _UNLIKE_KERNELS = (
+    "Attention",
     "Celu",
     "Clip",
     "LayerNormalization",
@@ -40,6 +41,7 @@ class LowerFunction(Lowering):
         if not schema.domain and _has_body(schema) and schema.name != "DynamicQuantizeLinear"
     )
     benefit = LAST_RESORT
+    assumes = "no_overflow"
     examples: Any = (
         "g (float[2] x) => (y) { y = Elu<alpha = 2.0>(x) }",
         "g (float[2] x) => (y) { y = Shrink<bias = 0.5>(x) }",
@@ -52,6 +54,8 @@ class LowerFunction(Lowering):
         types = _ONLY_FOR.get(node.op_type)
         fits = types is None or g.get_type(node.inputs[0]) in types
         require(fits, "its body computes in another type than kernels do")
+        is_window = node.op_type.endswith("Window")
+        require(not is_window or g.get_rank(node.inputs[0]) <= 1, "the size is no scalar")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         schema = onnx.defs.get_schema(node.op_type, g.main_opset)

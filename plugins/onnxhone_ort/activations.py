@@ -62,6 +62,7 @@ def bias_fast_gelu(g: Graph, x: Tensor, bias: Tensor) -> Any:
     lambda x, t, gate: gated("Sigmoid")(x, op.Sigmoid(t), gate),
     name="QuickGelu",
     priority=Priority.FUSE,
+    assumes="no_overflow",
     examples=(
         """g (float[2] x) => (float[2] y) <float a = {1.5}>
         { t = Mul(x, a) s = Sigmoid(t) y = Mul(x, s) }""",

@@ -289,3 +289,11 @@ def test_a_crash_of_the_runtime_is_an_error_and_not_the_end():
     with pytest.raises(CannotRunError, match="crashed"):
         sessions.run(model, [{"a": np.int32([-(2**31)]), "b": np.int32([-1])}])
     assert sessions.run(model, [{"a": np.int32([6]), "b": np.int32([2])}])[0][0] == 3
+
+
+def test_a_cast_to_float16_rounds_in_the_search():
+    from onnxhone._check.search.running import Session
+
+    text = "g (float[2] x) => (float[2] y) { h = Cast<to = 10>(x) a = Abs(h) y = Cast<to = 1>(a) }"
+    (y,) = Session(parse(text))({"x": np.float32([2049, -1e5])})
+    assert y.tolist() == [2048, np.inf]

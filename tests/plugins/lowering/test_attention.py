@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxhone.testing import assert_rewrites
+from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_lowering.attention import LowerAttention
 from onnxhone_lowering.rotary import lower_rotary_embedding
 from tests.plugins.lowering.checks import lowered, parse
@@ -44,6 +44,11 @@ def test_plain_attention_takes_five_nodes():
 )
 def test_each_mode(text):
     assert "Softmax" in check(text)
+
+
+@pytest.mark.parametrize("attribute", ["scale", "softcap"])
+def test_a_negative_number_on_which_runtimes_differ_stays(attribute):
+    assert_unchanged(LowerAttention(), parse(model(SPLIT.format(4), f"{attribute} = -1.0"), 23))
 
 
 @pytest.mark.parametrize("mode", range(4))

@@ -31,7 +31,8 @@ class Session:
         if reference and not custom.isdisjoint(map(operator_key, reference)):
             self._run = _evaluator(model, reference)
         elif custom - {(f.domain, f.name) for f in model.functions} <= _registered():
-            self._run = functools.partial(sessions.run, _untrapped(model).SerializeToString())
+            sound = _untrapped(_rounded(model))
+            self._run = functools.partial(sessions.run, sound.SerializeToString())
         else:
             raise NoKernelError("ONNX Runtime does not know one of its operators")
 
@@ -86,6 +87,26 @@ def may_crash(inferred: onnx.ModelProto) -> bool:
     shapes = (value.type.tensor_type.shape for value in (*graph.input, *graph.value_info))
     empty = any(d.HasField("dim_value") and not d.dim_value for s in shapes for d in s.dim)
     return empty or any(0 in t.dims and t.dims != [0] for t in graph.initializer)
+
+
+def _rounded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The runtime drops a Cast to float16 before a node that it computes in float32, unless an
+    Identity stands between them."""
+
+    def narrows(node: onnx.NodeProto) -> bool:
+        types = (a.i for a in node.attribute if a.name == "to")
+        return node.op_type == "Cast" and onnx.TensorProto.FLOAT16 in types
+
+    if not any(map(narrows, model.graph.node)):
+        return model
+    kept = copy.deepcopy(model)
+    for index, node in reversed([*enumerate(kept.graph.node)]):
+        if narrows(node):
+            name, node.output[0] = node.output[0], f"{node.output[0]}__rounded"
+            kept.graph.node.insert(
+                index + 1, onnx.helper.make_node("Identity", node.output, [name])
+            )
+    return kept
 
 
 def _untrapped(model: onnx.ModelProto) -> onnx.ModelProto:
