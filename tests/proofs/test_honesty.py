@@ -23,11 +23,11 @@ from tests.models import ops, parse, run
 ONE = "g (float[2,3] x) => (float[2,3] y) "
 
 
-def briefly(pattern, example):
-    """With so few instances that only the solver can find a number."""
+def briefly(pattern, example, variants=0):
+    """With so few instances that only the solver can find a number, or else a variant."""
     packs = Run(strict=True).packs
     (entry,) = select(pattern, (), packs).patterns
-    return Prover(entry, packs, Bounds(Effort(0, 0, 0), 64, 2), example).prove()
+    return Prover(entry, packs, Bounds(Effort(variants, 0, 0), 64, 2), example).prove()
 
 
 @pytest.mark.parametrize(
@@ -178,6 +178,37 @@ def test_a_verdict_does_not_depend_on_the_name():
         return prove(rule(*forgets_the_mode._source[:1], name=name)(lambda x: x))
 
     assert named("a").model == named("b").model
+
+
+@rule(lambda x, k: op.Trilu(op.Trilu(x, k), k), min_opset=14)
+def clamps_a_shared_offset(x: Floating, k: int):
+    return op.Trilu(x, np.int64(max(k, -2)))
+
+
+@rule(lambda x, p: op.Transpose(x, perm=p))
+def overlooks_the_middle(x: Floating, p):
+    require(len(p) == 4 and (p[0], p[3]) == (0, 3) and len(set(x.shape[1:3])) == 1)
+    return op.Identity(x)
+
+
+@rule(lambda x, d, **rest: op.MaxPool(x, dilations=d, **rest))
+def fills_a_wide_window(x: Floating, d, **rest):
+    require(d and len(d) == 1 and "auto_pad" not in rest)
+    filled = {"kernel_shape": [(rest["kernel_shape"][0] - 1) * d[0] + 1]}
+    return op.MaxPool(x, **rest | (filled if d[0] > 2 else {"dilations": d})) + 0
+
+
+@pytest.mark.parametrize(
+    ("wrong", "shape", "nodes"),
+    [
+        (clamps_a_shared_offset, "2,2", "<int64 k = {0}> { t = Trilu(x, k) y = Trilu(t, k) }"),
+        (overlooks_the_middle, "2,1,1,2", "{ y = Transpose<perm = [0, 1, 2, 3]>(x) }"),
+        (fills_a_wide_window, "1,1,2", "{ y = MaxPool<kernel_shape = [1], dilations = [1]>(x) }"),
+    ],
+)
+def test_a_choice_gets_axes_that_are_long_enough_to_show_it(wrong, shape, nodes):
+    proof = briefly(wrong, f"g (float[{shape}] x) => (y) {nodes}", variants=200)
+    assert proof.verdict == "refuted", proof.reason
 
 
 def test_a_rule_of_onnxscript_is_proved_from_examples():

@@ -78,6 +78,7 @@ class Search:
         self._novel, self._redrawn = list[Instance](), deque[tuple[Instance, Variant]]()
         self._retried = Counter[Any]()
         self._near = list[Instance]()  # They got further into the code than others, in vain.
+        self._cramped: dict[str, tuple[Instance, Variant]] = {}  # To try again on longer axes.
         self._examples: Sequence[Instance] = ()
         self._offers: dict[bytes, Offer | None] = {}
         self._pool, self._paths = list[Instance](), set[Any]()
@@ -104,6 +105,7 @@ class Search:
             {"fresh": self._fresh, "redrawn": self._redrawn, "again": self._again},
             iter(range(effort.tries)),
         )
+        left["grown"] = effort.variants / 4
         while True:
             source, variant = next((s for s in queues if queues[s] and left[s] > 0), "random"), None
             if self.extra:
@@ -119,6 +121,8 @@ class Search:
                 turn := next(tries, None)
             ) is not None:
                 instance = self._random(turn) if left[source] > 0 else self._generated()
+            elif self._cramped and left[source := "grown"] > 0:
+                instance = self._grown()
             else:
                 return
             if instance is None:
@@ -126,7 +130,10 @@ class Search:
             instance.title = variant.title if variant else ""
             if not (is_known := (key := _key(instance)) in self._offers):
                 self._offers[key] = self._offer(instance)
-            if (offer := self._offers[key]) is None:
+            offer = self._offers[key]
+            if variant and _is_cramped(variant, instance, offer):
+                self._cramped.setdefault(variant.title, (parent, variant))
+            if offer is None:
                 continue
             self._note(offer, variant, is_known)
             if not is_known:
@@ -140,6 +147,13 @@ class Search:
         self._retried[key := variant.title or parent] += 1
         if (is_missing or not variant.title) and self._retried[key] < _RETRIES:
             queue.append((parent, variant))
+
+    def _grown(self) -> Instance | None:
+        """Those of high rank come first, since chance finds them least."""
+        title = max(self._cramped, key=lambda title: _rank(self._cramped[title][0]))
+        parent, variant = self._cramped.pop(title)
+        grow = edits.growing(variant.room, self._rng)
+        return edits.changed(parent, grow, *variant.edits, grow)
 
     def untried(self) -> list[str]:
         """What the schemas admit and no instance had, in words."""
@@ -277,6 +291,19 @@ class Search:
                 break
             found = better
         return found
+
+
+def _rank(instance: Instance) -> int:
+    return max(map(len, edits.data_shapes(instance).values()), default=0)
+
+
+def _is_cramped(variant: Variant, instance: Instance, offer: Offer | None) -> bool:
+    """Whether a short axis may have hidden what it does, or made it invalid."""
+    sizes = (size for shape in edits.data_shapes(instance).values() for size in shape)
+    has_run = bool(offer and offer.trial and offer.trial.ran)
+    is_invalid = offer is None or (offer.result is not None and not has_run)
+    is_due = has_run or (is_invalid and variant.room > 2)
+    return is_due and min(sizes, default=variant.room) < variant.room
 
 
 def _words(instance: Instance) -> Iterator[tuple[Any, ...]]:

@@ -23,6 +23,7 @@ from onnxhone._target.passes.opsets import ConvertOpset
 
 Edit = Callable[[Instance], object]
 _T = onnx.TensorProto
+_MOST_GROWN = 1100  # Elements.
 _ATTEMPTS = 8
 
 
@@ -92,6 +93,21 @@ def stating(index: int, **given: Any) -> Edit:
                     )
         while node.input and not node.input[-1]:
             node.input.pop()
+        _drop_unread(made)
+
+    return edit
+
+
+def sharing(indices: Sequence[int]) -> Edit:
+    """Equal constants of these nodes become one value, as a rule that names it twice demands."""
+
+    def edit(made: Instance) -> None:
+        first: dict[Any, str] = {}
+        for node in (made.model.graph.node[index] for index in indices):
+            for position, name in enumerate(node.input):
+                if (array := made.constants.get(name)) is not None:
+                    key = array.dtype, array.shape, array.tobytes()
+                    node.input[position] = first.setdefault(key, name)
         _drop_unread(made)
 
     return edit
@@ -393,6 +409,34 @@ def resizing(old: int, new: int) -> Edit:
         for name, array in made.constants.items():
             if array.dtype.kind == "f" and old in array.shape and old > 1:
                 _set(made, name, np.resize(array, [new if n == old else n for n in array.shape]))
+
+    return edit
+
+
+def data_shapes(instance: Instance) -> dict[str, Shape]:
+    """Of its inputs, and of the constants that are data and more than a number."""
+    arrays = {n: a for n, a in instance.constants.items() if n in instance.data_constants}
+    return {n: a.shape for n, a in arrays.items() if a.size > 1} | instance.input_shapes()
+
+
+def growing(least: int, rng: Choices) -> Edit:
+    """The data's axes get this long at least, if its rank allows, and windows get 2."""
+
+    def edit(made: Instance) -> None:
+        shapes = data_shapes(made)
+        size = min(least, int(_MOST_GROWN ** (1 / max(map(len, shapes.values())))))
+        for old in range(size):
+            resizing(old, size)(made)
+            made.forget()
+        for name, shape in data_shapes(made).items():
+            if name in made.constants and 1 in shape and size == 2:
+                longer = tuple(max(n, size) for n in shape)
+                _set(made, name, rng.array(longer, made.constants[name].dtype))
+        for index, node in enumerate(made.model.graph.node):
+            if node.op_type in ops.POOLS and (window := operands(made, node).get("kernel_shape")):
+                stating(index, kernel_shape=[max(n, 2) for n in window])(made)
+        made.forget()
+        refitting(rng)(made)
 
     return edit
 

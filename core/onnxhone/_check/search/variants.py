@@ -48,21 +48,26 @@ class Duty(enum.IntEnum):
 
 
 class Variant(NamedTuple):
-    """`title` also tells it from the others, whichever instance they are made of."""
+    """`title` also tells it from the others, whichever instance they are made of.
+
+    It may do nothing to an axis that is shorter than its `room`, as a permutation or a step may.
+    """
 
     title: str
     edits: tuple[Edit, ...]
     duty: Duty = Duty.NONE
+    room: int = 0
 
 
 def variants(instance: Instance, rng: Choices) -> Iterator[Variant]:
     """All kinds in turn. Some make no valid model."""
     near = _Near(instance, rng)
     kinds = [(near.readers(), Duty.TRY), (near.sizes(), Duty.NONE), (near.constants(), Duty.NONE)]
-    kinds += [
-        (kind(), Duty.SOLVE)
-        for kind in (near.types, near.choices, near.integers, near.ranks, near.opsets)
-    ]
+    placing = (
+        (one._replace(room=max(one.room, 2)) for one in some)
+        for some in (near.choices(), near.integers(), near.ranks())
+    )
+    kinds += [(some, Duty.SOLVE) for some in (near.types(), *placing, near.opsets())]
     for row in itertools.zip_longest(*(some for some, _ in kinds)):
         pairs = ((one, duty) for one, (_, duty) in zip(row, kinds) if one)
         yield from (one._replace(duty=max(one.duty, duty)) for one, duty in pairs)
@@ -314,13 +319,17 @@ class _Near:
                     continue
                 alike, refit = self._alike(index, name), edits.refitting(self._rng, index + 1)
                 for words, other in self._others(name, given):
+                    counts = name not in ("axis", "axes", "perm") and np.array(other).dtype == int
+                    room = min(int(np.abs(other).max()), LONG) + 2 if counts else 0
                     yield Variant(
                         f"{label} has {words} its {name}",
                         (edits.stating(index, **{name: other}), refit),
+                        room=room,
                     )
                     if alike[0] == index and alike[1:]:
-                        changes = (edits.stating(one, **{name: other}) for one in alike)
-                        yield Variant(f"there is {words} each {name}", (*changes, refit))
+                        each = (edits.stating(one, **{name: other}) for one in alike)
+                        changes = *each, edits.sharing(alike), refit
+                        yield Variant(f"there is {words} each {name}", changes, room=room)
 
     def _others(self, name: str, given: Any) -> Iterator[tuple[str, Any]]:
         numbers = given if isinstance(given, list) else [given]
