@@ -18,6 +18,10 @@ UNIT_AXES = tuple(
     {{ s = Squeeze(x) t = Unsqueeze(s, a) y = {last}(t, b) }}"""
     for a, last, b in ((1, "Unsqueeze", 0), (-1, "Unsqueeze", -2), (0, "Squeeze", 0))
 )
+UNIT_AXES += (
+    """(float[N,2] x) => (y) <int64[2] a = {0, 2}, int64[1] i = {0}, int64[1] j = {1}>
+    { s = Squeeze(x) t = Unsqueeze(s, a) r = Identity(t) u = Squeeze(r, i) y = Squeeze(u, j) }""",
+)
 RESHAPE_STACK = (
     """(float[2,3] a, float[2,3] b) => (y) <int64[1] i = {1}>
     { u = Unsqueeze(a, i) v = Unsqueeze(b, i) y = Concat<axis=1>(u, v) }""",

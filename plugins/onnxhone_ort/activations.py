@@ -23,6 +23,10 @@ _BIASED = """<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
         """g (float[2] x) => (y) <float c = {0.044715}, float r = {0.79788456}, float o = {1}>
         { p = Mul(x, x) q = Mul(p, x) k = Mul(q, c) s = Add(x, k) t = Mul(s, r) e = Tanh(t)
           a = Add(e, o) y = Mul(x, a) }""",
+        """g (float[2] x) => (y)
+        <float c = {0.044715}, float r = {0.79788456}, float o = {1}, float n = {3}>
+        { q = Pow(x, n) k = Mul(q, c) s = Add(x, k) t = Mul(s, r) e = Tanh(t)
+          a = Add(e, o) y = Mul(x, a) }""",
         """g (float[2] x, float[2] z) => (y) <float r = {1.4142135}, float o = {1}>
         { u = Add(z, o) v = Sub(u, o) t = Div(x, r) e = Erf(t) a = Add(e, o)
           p = Mul(v, x) y = Mul(p, a) }""",

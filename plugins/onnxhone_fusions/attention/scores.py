@@ -104,7 +104,7 @@ def _note(g: Graph, scores: Scores, step: Step) -> None:
 def _path_from_product(g: Graph, value: ir.Value | None, budget: int) -> list[Step]:
     """From a MatMul to `value`, by nodes that add no rows. Empty if there is no such path."""
     node = g.node_before(value, *PRODUCTS, *_CARRIERS)
-    if node is None or not budget:
+    if node is None or not budget or (node.op_type == "Max" and len(node.inputs) != 2):
         return []
     if node.op_type in PRODUCTS:
         return [Step(node, 0)]

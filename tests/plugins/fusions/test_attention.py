@@ -209,6 +209,8 @@ def test_heads_that_come_split(kv_heads):
         ("s = Add(dots, mask)", "float[other,1,S,T] mask", PLAIN),
         ("top = ReduceMax(dots, two)  s = Sub(dots, top)", "", PLAIN),
         ("s = Max(dots, slight)", "", PLAIN),
+        ("s = Max(dots, lowest, slight)", "", PLAIN),
+        ("s = Max(dots)", "", PLAIN),
         ("s = Mul(dots, half)", "", GUARDED.replace("zero", "half")),
         ("s = Mul(dots, half)", KEEP, ZEROED),
         ("s = Where(keep, lowest, dots)", KEEP, ZEROED),

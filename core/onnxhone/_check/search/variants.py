@@ -121,6 +121,8 @@ def any_edit(instance: Instance, rng: Choices) -> tuple[Edit, ...]:
         values = [*shapes, *(node.output[0] for node in instance.model.graph.node)]
         op_type = rng.choice(named)
         name = rng.choice(sorted(shapes) if op_type == "Cast" and shapes else values)
+        if op_type == "Pow" and any(name == output.name for output in instance.model.graph.output):
+            return ()  # A negative power would make much of a small result's rounding error.
         edit = edits.inserting(name, op_type, rng, rng.chance(0.3))
         return edit, edits.refitting(rng)
     if kind < 0.3 and usable:
