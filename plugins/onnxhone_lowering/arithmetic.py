@@ -93,7 +93,11 @@ def _signed(g: Graph, size: Tensor, x: Tensor, y: Tensor, fmod: int) -> Tensor:
     return rest if fmod else op.Where(_opposed(rest, y, is_natural(g, y)), rest + y, rest)
 
 
-@lowering(_remainder, min_opset=10)
+@lowering(
+    _remainder,
+    min_opset=10,
+    examples="g (float[2] x) => (y) <float c = {4}> { y = Mod<fmod = 1>(x, c) }",
+)
 def lower_mod_by_power_of_two(g: Graph, x: Real, y: Tensor, fmod: Any) -> Tensor:
     """|x| % y = |x| - Floor(|x| / y) * y, which no step rounds if y is 1, 2, 4 and so on"""
     step = abs(g.get_constant_scalar(y))
