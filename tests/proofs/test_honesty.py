@@ -211,6 +211,17 @@ def test_a_choice_gets_axes_that_are_long_enough_to_show_it(wrong, shape, nodes)
     assert proof.verdict == "refuted", proof.reason
 
 
+def test_a_counterexample_is_one_that_folding_does_not_take_away():
+    @rule(lambda x, y: op.Neg(x) * y)
+    def loses_a_sign(x: Floating, y: Floating):
+        return x * y
+
+    text = ONE + "<float[3] c = {1, 2, 3}> { n = Neg(c) y = Mul(n, x) }"
+    proof = briefly(loses_a_sign, text)
+    result = onnxhone.optimize(proof.model, [loses_a_sign])
+    assert not np.allclose(run(result, **proof.feeds), run(proof.model, **proof.feeds))
+
+
 def test_a_rule_of_onnxscript_is_proved_from_examples():
     wrong = pattern.RewriteRule(lambda op, x: op.Abs(op.Neg(x)), lambda op, x: op.Neg(x))
     assert prove(wrong, examples=ONE + "{ n = Neg(x) y = Abs(n) }").verdict == "refuted"

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -146,11 +147,19 @@ class Prover:
             return trial is not None and trial.on(found.feeds, floor=0) is not None
         return False
 
+    def _with_an_input(self, instance: Instance) -> Iterator[Difference]:
+        """In a constant's place, since an ordinary run may fold the match away first."""
+        for name in sorted(instance.data_constants):
+            thawed = edits.changed(instance, edits.thawing(name))
+            if thawed and (found := self.search.difference(self.search.trial(thawed))):
+                yield found
+
     def _refutation(self, found: Difference, instances: int) -> Proof:
         with without_profit(False):
             smallest = self.search.smallest(found)
             once = self.search.difference(self.search.trial(found.instance))
-        shown = next((one for one in (smallest, found) if self._replays(one)), once)
+        others = itertools.chain((smallest, found), self._with_an_input(found.instance))
+        shown = next(filter(self._replays, others), once)
         if shown is None:
             text = f"only a guard marked as `prefer` keeps it from this: {found.text}"
             return self._verdict(
