@@ -24,18 +24,18 @@ def has_at_most(shape: analysis.Shape, elements: int) -> bool:
     return isinstance(count := analysis.count(shape), int) and count <= elements
 
 
-def _before_reshaping(g: Graph, node: ir.Node | None) -> tuple[ir.Node | None, float]:
+def _before_reshaping(g: Graph, node: ir.Node | None) -> ir.Node | None:
     for _ in range(_MOST_STEPS):
         if node is not None and node.op_type in ops.RESHAPING and not node.domain:
             node = g.node_before(node.inputs[0])
-    return node, 1
+    return node
 
 
 def _before_scaling(g: Graph, node: ir.Node | None) -> tuple[ir.Node | None, float]:
     """What computes a value before its reshapes and factors, and their product."""
     factor = 1.0
     for _ in range(_MOST_STEPS):
-        node, _ = _before_reshaping(g, node)
+        node = _before_reshaping(g, node)
         if step := scaling(g, node):
             node, factor = g.node_before(step[0]), factor * step[1]
     return node, factor
@@ -43,10 +43,9 @@ def _before_scaling(g: Graph, node: ir.Node | None) -> tuple[ir.Node | None, flo
 
 def _reduction(*op_types: str, mean: bool = False) -> Extractor:
     """Reads `(x, axes)` from such a reduction in whatever shape; with `mean`, over its count."""
-    before = _before_scaling if mean else _before_reshaping
 
     def reduction(g: Graph, last: ir.Node) -> tuple[ir.Value, Axes] | None:
-        node, factor = before(g, last)
+        node, factor = _before_scaling(g, last) if mean else (_before_reshaping(g, last), 1)
         if node is None or node.domain or node.op_type not in op_types:
             return None
         shape, dtype = g.get_shape(x := operands(node)[0]), g.get_type(x)

@@ -6,6 +6,7 @@ import pytest
 import onnxhone
 import onnxhone_ort
 from onnxhone import op, rule
+from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone.testing import assert_rewrites
 from onnxhone_ort.operators import DOMAIN, OPERATORS
 
@@ -59,5 +60,5 @@ def test_a_body_is_what_the_kernel_does(node):
     ids=lambda pattern: pattern.name,
 )
 def test_each_pattern_rewrites_its_example(pattern):
-    for example in [pattern.examples] if isinstance(pattern.examples, str) else pattern.examples:
+    for example in listed(pattern.examples):
         assert_rewrites(pattern, example, also="onnxruntime")

@@ -4,6 +4,7 @@ import onnxruntime
 import pytest
 
 import onnxhone
+from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_ort import cpu
 from onnxhone_ort.cpu.attention import ScaleTheQuery, project_the_query
@@ -29,7 +30,7 @@ def run(result, **feeds):
     ids=lambda pattern: pattern.name,
 )
 def test_each_pattern_rewrites_its_example(pattern):
-    for example in [pattern.examples] if isinstance(pattern.examples, str) else pattern.examples:
+    for example in listed(pattern.examples):
         assert_rewrites(pattern, example)
 
 

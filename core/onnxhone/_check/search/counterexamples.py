@@ -100,12 +100,12 @@ class Search:
             "redrawn": effort.variants / 3,
             "again": effort.variants / 5,
             "random": effort.instances,
+            "grown": effort.variants / 4,
         }
         queues, tries = (
             {"fresh": self._fresh, "redrawn": self._redrawn, "again": self._again},
             iter(range(effort.tries)),
         )
-        left["grown"] = effort.variants / 4
         while True:
             source, variant = next((s for s in queues if queues[s] and left[s] > 0), "random"), None
             if self.extra:
@@ -121,8 +121,8 @@ class Search:
                 turn := next(tries, None)
             ) is not None:
                 instance = self._random(turn) if left[source] > 0 else self._generated()
-            elif self._cramped and left[source := "grown"] > 0:
-                instance = self._grown()
+            elif self._cramped and left["grown"] > 0:
+                source, instance = "grown", self._grown()
             else:
                 return
             if instance is None:
@@ -131,7 +131,7 @@ class Search:
             if not (is_known := (key := _key(instance)) in self._offers):
                 self._offers[key] = self._offer(instance)
             offer = self._offers[key]
-            if variant and _is_cramped(variant, instance, offer):
+            if variant and variant.room and _is_cramped(variant, instance, offer):
                 self._cramped.setdefault(variant.title, (parent, variant))
             if offer is None:
                 continue

@@ -35,7 +35,6 @@ _SMALL = (0, 1, 2, 3, -1, -2)
 _LARGEST_SIDE = 5000
 _PLACES = {0: "in front", 1: "after the first", MOST_AXES: "at the end"}
 _ORDINALS = ("", "second ", "third ", "fourth ")
-_LATER = ("the third ", "the fourth ")
 
 
 class Duty(enum.IntEnum):
@@ -243,11 +242,13 @@ class _Near:
 
     def choices(self) -> Iterator[Variant]:
         """Of each attribute, optional input and optional output."""
+        seen = Counter[str]()
         for index, node, label in self._nodes:
+            seen[node.op_type] += 1
             if (defined := edits.schema_of(self._instance, node)) is None:
                 continue
             # A run of one operator may be of any length, so only its start is owed.
-            duty = Duty.SOLVE if label.startswith(_LATER) else Duty.FIND
+            duty = Duty.FIND if seen[node.op_type] <= 2 else Duty.SOLVE
             stated = {one.name: one.s.decode(errors="replace") or one.i for one in node.attribute}
             for name, attribute in defined.attributes.items():
                 alike = self._alike(index, name)

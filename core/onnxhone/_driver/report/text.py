@@ -21,9 +21,7 @@ def summary(report: Report) -> str:
     if rest := [row for row in counts if row not in changed[:_MOST_OPERATORS]]:
         rows.append(("other operators", *(sum(column) for column in list(zip(*rest))[1:])))
     rows.append(("nodes", before.nodes, after.nodes))
-    rows.append(
-        ("size", *(size_text(side.file_bytes or side.weight_bytes) for side in (before, after)))
-    )
+    rows.append(("size", *_sizes(report)))
     if before.opset != after.opset:
         rows.append(("opset", before.opset, after.opset))
     by_pack = defaultdict[str, list[Tally]](list)
@@ -49,9 +47,8 @@ def summaries(reports: Mapping[str, Report]) -> str:
     rows: list[Sequence[object]] = [("model", "nodes", "after", "size", "after", "seconds")]
     lines = []
     for name, report in reports.items():
-        sides = report.before, report.after
-        sizes = (size_text(side.file_bytes or side.weight_bytes) for side in sides)
-        rows.append((name, *(side.nodes for side in sides), *sizes, f"{report.seconds:.2f}"))
+        nodes = report.before.nodes, report.after.nodes
+        rows.append((name, *nodes, *_sizes(report), f"{report.seconds:.2f}"))
         said = [
             *outcome(report),
             *([] if report.verification is None else str(report.verification).splitlines()),
@@ -59,6 +56,11 @@ def summaries(reports: Mapping[str, Report]) -> str:
         said += [f"hint: {hint}" for hint in report.hints]
         lines += ["", printable(name), *(f"  {printable(line)}" for line in said)] if said else []
     return "\n".join([table(rows), *lines])
+
+
+def _sizes(report: Report) -> list[str]:
+    sides = report.before, report.after
+    return [size_text(side.file_bytes or side.weight_bytes) for side in sides]
 
 
 def outcome(report: Report) -> list[str]:
