@@ -1,3 +1,5 @@
+import functools
+import gc
 import importlib.metadata
 import os
 import sys
@@ -6,10 +8,26 @@ import textwrap
 import pytest
 
 from onnxhone._driver.cli import main
+from onnxhone._rewrite.packs import discovery
 
 # The prover searches around each bundled pattern once, so each example gets few variants.
 os.environ.setdefault("ONNXHONE_VARIANTS", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+ENTRY_POINTS = functools.cache(importlib.metadata.entry_points)
+LOAD_PACK = functools.cache(discovery._load)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection goes through all that was imported.
+
+
+@pytest.fixture(autouse=True)
+def packs_are_loaded_once(request, monkeypatch):
+    """Each run looks for packs anew, which only matters to a test that installs one."""
+    if "install" not in request.fixturenames:
+        monkeypatch.setattr(importlib.metadata, "entry_points", ENTRY_POINTS)
+        monkeypatch.setattr(discovery, "_load", LOAD_PACK)
 
 
 @pytest.fixture

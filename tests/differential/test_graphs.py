@@ -1,6 +1,5 @@
 """Generated graphs. ONNXHONE_GRAPHS=20000 ONNXHONE_SEED=1 makes this a long run."""
 
-import gc
 from collections import Counter
 
 import hypothesis
@@ -35,11 +34,7 @@ def test_generated_graphs():
     def check(seed):
         tested[properties.check(seed)] += 1
 
-    gc.freeze()  # Or each full collection goes through all that was imported.
-    try:
-        check()
-    finally:
-        gc.unfreeze()
+    check()
     print(dict(tested))
     assert tested["does not run"] < 0.1 * count
     assert tested["right"] > 0.4 * count, "too few results with options were compared"

@@ -57,7 +57,7 @@ def test_the_other_commands(command, layer):
         (["inspect", layer, "--backend", "tensorrt"], "MatMul"),
         (["explain", layer, "Gelu"], "Gelu"),
         (["verify", layer, layer], "agree"),
-        (["prove", "ClampClamp", "-j", "1"], "proved"),
+        (["prove", "lower_abs", "-j", "1"], "proved"),
         (["patterns"], "cleanup"),
         (["backends"], "openvino"),
     ]:
