@@ -128,6 +128,24 @@ def test_an_operator_without_semantics_gives_unknown():
     assert (proof.verdict, proof.reason) == ("unknown", "Det has no semantics")
 
 
+def wants_nine_axes(x: Floating):
+    require(x.rank == 9, "its rank is not 9")
+    return x
+
+
+def cannot_be_built(x: Floating):
+    return op.Not(x)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [(wants_nine_axes, "its rank is not 9"), (cannot_be_built, "the new Not does not take")],
+)
+def test_a_rule_that_never_fires_is_told_what_stopped_it(body, cause):
+    proof = prove(rule(lambda x: op.Relu(x), priority=onnxhone.Priority.LOWER)(body))
+    assert proof.verdict == "unknown" and cause in proof.reason, proof.reason
+
+
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
     for module in ("deciding", "constants"):

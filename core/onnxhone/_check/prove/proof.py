@@ -101,9 +101,10 @@ class Prover:
             self.search.extra += self.decider.forks(offer)
 
     def prove(self) -> Proof:
-        found, fired = None, list[Offer]()
+        found, offered, fired = None, list[Offer](), list[Offer]()
         with without_profit():
             for offer in self.offers():
+                offered.append(offer)
                 fired += [offer] if offer.trial and offer.trial.ran else []
                 if offer.difference and offer.difference.plain and self._replays(offer.difference):
                     return self._refutation(offer.difference, len(fired))
@@ -113,8 +114,7 @@ class Prover:
         if found := (suspect if suspect and (suspect.plain or not found) else found):
             return self._refutation(found, len(fired))
         if not fired:
-            hint = "" if self._examples else "; give it `examples`"
-            return self._verdict("unknown", 0, f"it fired on no small model that runs{hint}")
+            return self._verdict("unknown", 0, self._why_idle(offered))
         solved, assumed = (
             self.decider.solved,
             "".join(f"; assuming {a}" for a in sorted(self.search.assumes)),
@@ -127,6 +127,15 @@ class Prover:
         bounds = f"{_bounds(solved)}; each attribute value and optional input{assumed}"
         reason = f"for all inputs and constants, on {len(solved)} small instances: {bounds}"
         return self._verdict("proved", len(solved), reason)
+
+    def _why_idle(self, offered: Sequence[Offer]) -> str:
+        hint = "" if self._examples else "; give it `examples`"
+        if not offered or any(offer.result is not None for offer in offered):
+            return f"it fired on no small model that runs{hint}"
+        furthest = max(offered, key=lambda offer: len(offer.steps))
+        with without_profit():
+            obstacle = self.rewriter.obstacle(furthest.instance)
+        return f"it fired on no small model{obstacle and f' (at best, {obstacle})'}{hint}"
 
     def _unreached(self, fired: Sequence[Offer]) -> Iterator[str]:
         if lines := coverage.unreached(frozenset(self.search.steps), self.search.tracer):

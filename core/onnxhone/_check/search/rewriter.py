@@ -17,7 +17,8 @@ from onnxhone._model.io.to_proto import to_proto
 from onnxhone._model.operators.inference import InferenceError
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry, Selection
-from onnxhone._rewrite.run import Run
+from onnxhone._rewrite.patterns.protocol import Miss
+from onnxhone._rewrite.run import Run, Watcher
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.passes import bodies
 from onnxhone._target.passes.rewriting import Prepare, Rewriting
@@ -28,6 +29,16 @@ _COMMON_TYPES = {_T.FLOAT, _T.FLOAT16, _T.DOUBLE, _T.INT32, _T.INT64, _T.BOOL}
 Context = Callable[[], Any]
 
 
+class _Nearest(Watcher):
+    miss = Miss(None, "", "")
+
+    def watches(self, entry: Entry) -> bool:
+        return True
+
+    def missed(self, root: ir.Node, miss: Miss) -> None:
+        self.miss = miss if miss.reached >= self.miss.reached else self.miss
+
+
 @dataclasses.dataclass(frozen=True)
 class Rewriter:
     """`selection` is all that runs, `entry` among it."""
@@ -35,6 +46,7 @@ class Rewriter:
     entry: Entry
     selection: Selection
     packs: Installed
+    watcher: Watcher | None = None
 
     def rewritten(
         self, instance: Instance, context: Context = contextlib.nullcontext, once: bool = True
@@ -57,6 +69,15 @@ class Rewriter:
                 else str(error)
             )
         return None if result is None else to_proto(result)
+
+    def obstacle(self, instance: Instance) -> str:
+        """Why the pattern does not fire on it, if it says."""
+        watched = dataclasses.replace(self, watcher=(nearest := _Nearest()))
+        try:
+            watched.applied(self.prepared(instance), contextlib.nullcontext)
+        except Error as error:
+            return str(error)
+        return nearest.miss.reason
 
     def prepared(self, instance: Instance) -> ir.Model:
         model = reading.from_memory(instance.model)
@@ -95,4 +116,4 @@ class Rewriter:
         return to_proto(bodies.spelled_out(reading.from_memory(model), names.__contains__, run))
 
     def _run(self) -> Run:
-        return Run(strict=True, silent=True, packs=self.packs)
+        return Run(strict=True, watcher=self.watcher, silent=True, packs=self.packs)
