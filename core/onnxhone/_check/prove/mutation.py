@@ -63,9 +63,7 @@ class _Judge:
         paths = defaultdict[coverage.Steps, list[Offer]](list)
         with self.auditing():
             for offer in self.prover.offers():
-                if offer.result is None or (
-                    offer.trial and offer.trial.ran and not offer.difference
-                ):
+                if offer.result is None or (offer.ran and not offer.difference):
                     paths[offer.steps].append(offer)
         self._paths = [(coverage.lines(steps), offers) for steps, offers in paths.items()]
         with self.auditing():

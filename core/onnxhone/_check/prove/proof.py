@@ -101,14 +101,14 @@ class Prover:
             self.search.extra += self.decider.forks(offer)
 
     def prove(self) -> Proof:
-        found, offered, fired = None, list[Offer](), list[Offer]()
+        found, offered = None, list[Offer]()
         with without_profit():
             for offer in self.offers():
                 offered.append(offer)
-                fired += [offer] if offer.trial and offer.trial.ran else []
                 if offer.difference and offer.difference.plain and self._replays(offer.difference):
-                    return self._refutation(offer.difference, len(fired))
+                    return self._refutation(offer.difference, sum(one.ran for one in offered))
                 found = found or offer.difference
+            fired = [offer for offer in offered if offer.ran]
             unreached = list(self._unreached(fired))
             suspect = self.decider.decide(fired, may_prove=not unreached)
         if found := (suspect if suspect and (suspect.plain or not found) else found):

@@ -52,6 +52,11 @@ class Offer:
     titles: list[str] = dataclasses.field(default_factory=list)  # The variants that it stands for.
     is_new: bool = False  # Whether it ran other code, or other operators, than those before it.
 
+    @property
+    def ran(self) -> bool:
+        """Whether the pattern fired, on an instance that runs."""
+        return bool(self.trial and self.trial.ran)
+
 
 class Search:
     """Tries each variant of the instances that a pattern fires on, and random ones beside them."""
@@ -216,7 +221,7 @@ class Search:
                 offer.is_new = path not in self._paths or not words <= self._paths
                 self._paths |= {(path, kinds), *words, *[path] * bool(self._is_small(offer.trial))}
                 self._pool += [instance] if nodes else []
-        if result is None or (offer.trial and offer.trial.ran):
+        if result is None or offer.ran:
             self._rng.learn(literals_of(*{code for code, _ in offer.steps - self.steps}))
             self._near += [instance] * bool(result is None and offer.steps - self.steps and nodes)
             self.steps |= offer.steps
@@ -300,7 +305,7 @@ def _rank(instance: Instance) -> int:
 def _is_cramped(variant: Variant, instance: Instance, offer: Offer | None) -> bool:
     """Whether a short axis may have hidden what it does, or made it invalid."""
     sizes = (size for shape in edits.data_shapes(instance).values() for size in shape)
-    has_run = bool(offer and offer.trial and offer.trial.ran)
+    has_run = bool(offer and offer.ran)
     is_invalid = offer is None or (offer.result is not None and not has_run)
     is_due = has_run or (is_invalid and variant.room > 2)
     return is_due and min(sizes, default=variant.room) < variant.room
