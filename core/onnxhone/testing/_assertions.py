@@ -32,7 +32,7 @@ from onnxhone._target.passes.pipeline import apply_all, load
 from onnxhone._target.passes.rewriting import Prepare, Rewriting
 from onnxhone._target.selecting import select
 
-_VARIANTS = 70  # That the pattern fires on. ONNXHONE_VARIANTS sets another number.
+_VARIANTS = 70  # The effort of the search. ONNXHONE_VARIANTS sets another number.
 # A test's graph is small, so little error adds up in it.
 _TOLERANCE = TOLERANCE | {
     ir.DataType.DOUBLE: 1e-7,
@@ -125,11 +125,12 @@ class _Trial:
     ) -> str | None:
         """Searches near `model` for each of the patterns, with the others of `also` beside it."""
         count = int(os.environ.get("ONNXHONE_VARIANTS", _VARIANTS))
+        # Single changes find nearly all that is found, so the prover is left most of the rest.
+        effort = Effort(3 * count, instances=-(-count // 8), tries=count // 3, repeats=0.1)
         example, ran = Instance.of(model, given and given[0]), False
         for entry in self._entries:
             others = [other for other in self._beside.patterns if other.name != entry.name]
             selection = dataclasses.replace(self._beside, patterns=[entry, *others])
-            effort = Effort(variants=7 * count // 2, instances=count, tries=4 * count)
             search = Search(Rewriter(entry, selection, self._packs), effort, tolerance, reference)
             for offer in search.offers([example]):
                 found, trial = offer.difference, offer.trial if offer.instance is example else None

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from onnxhone._check.search.coverage import Line, is_aside, source_of
+from onnxhone._check.search.coverage import Line
+from onnxhone._check.search.sources import aside, source_of
 
 _OTHER: dict[Any, Any] = {
     ast.Add: ast.Sub,
@@ -38,8 +39,8 @@ _OTHER: dict[Any, Any] = {
     "all": "any",
     "any": "all",
 }
-# These fields and keywords say nothing about what is true.
-_ASIDE = {"annotation", "benefit", "decorator_list", "defaults", "kw_defaults", "remedy", "returns"}
+# These are evaluated once, as a function is defined.
+_FIXED = {"annotation", "decorator_list", "defaults", "kw_defaults", "returns"}
 
 
 class Mutant(NamedTuple):
@@ -61,25 +62,33 @@ def mutants(codes: Collection[CodeType]) -> Iterator[Mutant]:
     """Of the functions that have this code."""
     for file in sorted({code.co_filename for code in codes}):
         own = {n for code in codes if code.co_filename == file for *_, n in code.co_lines()}
-        for steps, node, statement in _nodes(source_of(file), (), None, False):
+        for steps, node, statement in _nodes(source_of(file), aside(file)):
             lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
             for new in _changed(node) if node.lineno in own else ():
                 text = f"{_short(new)} for {_short(node)}"
                 yield Mutant(Line(file, node.lineno), node.col_offset, text, lines, steps, new)
 
 
-def _nodes(node: Any, steps: Any, statement: Any, is_inside: bool) -> Iterator[Any]:
+def _nodes(
+    node: Any,
+    but: Collection[ast.AST],
+    steps: Any = (),
+    statement: Any = None,
+    is_inside: bool = False,
+) -> Iterator[Any]:
     """The expressions in functions, each with the way to it and its statement."""
     statement = node if isinstance(node, ast.stmt) else statement
-    if is_aside(node) or isinstance(node, ast.JoinedStr):
+    if node in but or isinstance(node, ast.JoinedStr):
         return
     if is_inside and isinstance(node, ast.expr | ast.AugAssign):
         yield steps, node, statement
+    if _number(node) is not None:
+        return
     is_inside = is_inside or isinstance(node, ast.FunctionDef | ast.Lambda)
     for name, held in ast.iter_fields(node):
         for index, child in enumerate(held) if isinstance(held, list) else [(None, held)]:
-            if isinstance(child, ast.AST) and not _ASIDE & {name, getattr(child, "arg", "")}:
-                yield from _nodes(child, (*steps, (name, index)), statement, is_inside)
+            if isinstance(child, ast.AST) and name not in _FIXED:
+                yield from _nodes(child, but, (*steps, (name, index)), statement, is_inside)
 
 
 def _changed(node: Any) -> Iterator[Any]:
@@ -87,20 +96,31 @@ def _changed(node: Any) -> Iterator[Any]:
         vars(made := copy.copy(node)).update(fields)
         return made
 
-    if type(getattr(node, "op", None)) in _OTHER:
+    if (number := _number(node)) is not None:
+        other = not number if isinstance(number, bool) else number + 1
+        yield ast.copy_location(ast.Constant(other), node)
+    elif type(getattr(node, "op", None)) in _OTHER:
         yield but(op=_OTHER[type(node.op)]())
-    elif isinstance(node, ast.UnaryOp) and not isinstance(node.operand, ast.Constant):
+    elif isinstance(node, ast.UnaryOp):
         yield node.operand
     elif isinstance(node, ast.Compare):
         for index, old in enumerate(node.ops):
             yield but(ops=[*node.ops[:index], _OTHER[type(old)](), *node.ops[index + 1 :]])
-    elif isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-        yield but(value=not node.value if isinstance(node.value, bool) else node.value + 1)
     elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         if node.func.id == "require":
             yield but(args=[ast.copy_location(ast.Constant(True), node), *node.args[1:]])
         elif node.func.id in _OTHER:
             yield but(func=ast.copy_location(ast.Name(_OTHER[node.func.id], ast.Load()), node))
+
+
+def _number(node: Any) -> float | None:
+    """A literal with its sign."""
+    match node:
+        case ast.Constant(int() | float() as number):
+            return number
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return -number
+    return None
 
 
 def _short(node: Any) -> str:

@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import dataclasses
 import itertools
+import math
 import signal
 import threading
 from collections import defaultdict
@@ -14,7 +15,7 @@ from onnxhone._check.prove.mutants import Mutant, live_functions, mutants, plant
 from onnxhone._check.prove.proof import Bounds, Prover
 from onnxhone._check.search import coverage
 from onnxhone._check.search.counterexamples import Effort, Offer
-from onnxhone._check.search.instance import Instance
+from onnxhone._check.search.instance import Instance, all_nodes
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry
 from onnxhone._rewrite.patterns.protocol import auditor
@@ -22,9 +23,10 @@ from onnxhone._rewrite.patterns.protocol import auditor
 # What became of a mutant, best first. The first three count as caught.
 OUTCOMES = ("refuted", "missed", "timeout", "profit", "survived")
 _MOST_REPLAYED = 300
-_MOST_SEEDS = 6
+_MOST_RUN = 48
+_MOST_SEEDS = 4
 _SECONDS = 30  # For one mutant. Judging it takes a few at most.
-_NEARBY = Effort(variants=120, instances=30, tries=150)
+_NEARBY = Effort(variants=30, instances=8, tries=30)
 
 
 class Outcome(NamedTuple):
@@ -101,6 +103,7 @@ class _Judge:
 
     def verdict(self, mutant: Mutant) -> tuple[str, str]:
         search, others, is_profit = self.prover.search, list[Instance](), False
+        grown = 0
         for offer in (offers := self._offers(mutant)):
             result = self._rewritten(offer.instance)
             if result == offer.result:
@@ -110,12 +113,14 @@ class _Judge:
                 continue
             if result is None:
                 return "missed", "it no longer fires where it did"
+            if len(others) > _MOST_RUN:
+                continue
             trial = search.trial_of(offer.instance, result)
             if found := search.difference(trial, len(others) < _MOST_SEEDS):
                 return "refuted", found.text
-            others += [offer.instance] * bool(trial and trial.ran)
-            if len(others) > 8 * _MOST_SEEDS:
-                break
+            if trial and trial.ran:
+                others.append(offer.instance)
+                grown += _nodes(result) > _nodes(offer.result)
         if not others:
             if is_profit:
                 return "profit", "it only changes a guard about profit"
@@ -126,7 +131,13 @@ class _Judge:
         ).prove()
         if proof.verdict == "refuted":
             return "refuted", proof.reason
+        if grown == len(others):
+            return "profit", "it leaves more nodes, and no difference was found"
         return "survived", "it rewrites otherwise, or more, and no difference was found"
+
+
+def _nodes(result: Any) -> float:
+    return math.inf if result is None else len([*all_nodes(result.graph)])
 
 
 @contextlib.contextmanager

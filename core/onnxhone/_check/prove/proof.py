@@ -8,21 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import onnx
-import onnx.parser
 
+from onnxhone._check.prove.examples import examples_of
 from onnxhone._check.running.runner import CannotRunError
 from onnxhone._check.search import coverage, edits
 from onnxhone._check.search.counterexamples import Effort, Offer, Search, as_test
-from onnxhone._check.search.instance import Feeds, Instance, parse
+from onnxhone._check.search.instance import Feeds, Instance
 from onnxhone._check.search.rewriter import Rewriter
 from onnxhone._check.search.trial import Difference
 from onnxhone._errors import Error
-from onnxhone._model.io.to_proto import to_proto
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry, Selection
 from onnxhone._rewrite.patterns.protocol import auditor
 from onnxhone._rewrite.run import Run
-from onnxhone._target.passes.pipeline import load
 from onnxhone._target.selecting import select
 
 VERDICTS = ("proved", "tested", "unknown", "refuted")
@@ -85,10 +83,7 @@ class Prover:
         except ModuleNotFoundError as error:
             raise Error('proving needs Z3: pip install "onnxhone[prove]"') from error
         own = packs.get(entry.pack) if entry.pack in packs.names else None
-        self._entry, self._examples = (
-            entry,
-            [*_instances(entry, entry.item.examples), *_instances(entry, examples)],
-        )
+        self._entry, self._examples = entry, list(examples_of(entry, examples))
         self.rewriter = Rewriter(entry, Selection([entry], packs=[own] if own else []), packs)
         self.search = Search(self.rewriter, bounds.effort, is_small=lambda t: self.decider.sizes(t))
         elements = max([bounds.elements, *(example.largest for example in self._examples)])
@@ -196,15 +191,6 @@ def without_profit(is_on: bool = True) -> Iterator[None]:
         yield
     finally:
         auditor.reset(token)
-
-
-def _instances(entry: Entry, examples: Any) -> Iterator[Instance]:
-    for example in examples if isinstance(examples, list | tuple) else [examples]:
-        try:
-            is_text = isinstance(example, str) and "=>" in example
-            yield Instance.of(parse(example) if is_text else to_proto(load(example)))
-        except onnx.parser.ParseError as error:
-            raise Error(f"an example of {entry} does not parse: {error}") from error
 
 
 def _some(items: Iterable[str]) -> str:

@@ -38,6 +38,7 @@ class Effort:
     instances: int
     tries: int
     longest: int = 3  # Of the axes that are drawn, but for a few long ones.
+    repeats: float = 1  # Scales how many variants are tried a second time, on other operands.
 
 
 @dataclasses.dataclass
@@ -102,10 +103,10 @@ class Search:
         # What is left for each source of instances, in this order.
         left = {
             "fresh": float(effort.variants),
-            "redrawn": effort.variants / 3,
-            "again": effort.variants / 5,
+            "redrawn": effort.variants * effort.repeats / 3,
+            "again": effort.variants * effort.repeats / 5,
             "random": effort.instances,
-            "grown": effort.variants / 4,
+            "grown": effort.variants * effort.repeats / 4,
         }
         queues, tries = (
             {"fresh": self._fresh, "redrawn": self._redrawn, "again": self._again},
@@ -221,6 +222,8 @@ class Search:
                 offer.is_new = path not in self._paths or not words <= self._paths
                 self._paths |= {(path, kinds), *words, *[path] * bool(self._is_small(offer.trial))}
                 self._pool += [instance] if nodes else []
+                if offer.is_new and not offer.difference:
+                    offer.difference = self.runaway(instance)
         if result is None or offer.ran:
             self._rng.learn(literals_of(*{code for code, _ in offer.steps - self.steps}))
             self._near += [instance] * bool(result is None and offer.steps - self.steps and nodes)
@@ -284,6 +287,11 @@ class Search:
 
     def difference(self, trial: Trial | None, is_thorough: bool = True) -> Difference | None:
         return trial.difference(is_thorough) if trial else None
+
+    def runaway(self, instance: Instance) -> Difference | None:
+        """Each rewrite may be right, and yet they never end."""
+        fault = self._rewriter.runaway(instance)
+        return self.difference(self.trial_of(instance, fault), False) if fault else None
 
     def smallest(self, found: Difference) -> Difference:
         for _ in range(_SHRINKING_STEPS):

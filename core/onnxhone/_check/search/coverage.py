@@ -5,12 +5,12 @@ import contextlib
 import dis
 import functools
 import gc
-import linecache
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from onnxhone._check.search.sources import aside, source_of
 from onnxhone._graph import inference
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.queries import Graph
@@ -96,7 +96,8 @@ class Tracer:
     def _is_aside(self, frame: Any) -> bool:
         """Whether it only serves a guard that is aside, or is an operator's shape rule."""
         while (frame := frame.f_back) and frame.f_globals is not globals():
-            is_aside = self.is_own(frame) and frame.f_lineno in _aside(frame.f_code.co_filename)
+            file = frame.f_code.co_filename
+            is_aside = self.is_own(frame) and frame.f_lineno in _lines_aside(file)
             if is_aside or frame.f_globals is vars(inference):
                 return True
         return False
@@ -112,21 +113,8 @@ def _is_own(file: str, module: str, own: str) -> bool:
 
 
 @functools.cache
-def source_of(file: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(file)))
-
-
-def is_aside(node: ast.AST) -> bool:
-    """Whether it cannot make a rewrite wrong: it gives up, or guards only profit or precision."""
-    called = getattr(node, "func", None)
-    name = getattr(called, "id", "") or getattr(called, "attr", "")
-    is_rounding = name == "require" and any(word.arg == "rounding" for word in node.keywords)  # type: ignore[attr-defined]
-    return name in ("none", "prefer") or is_rounding or isinstance(node, ast.Assert | ast.Raise)
-
-
-@functools.cache
-def _aside(file: str) -> set[int]:
-    nodes: Iterator[Any] = filter(is_aside, ast.walk(source_of(file)))
+def _lines_aside(file: str) -> set[int]:
+    nodes: Iterator[Any] = (node for node in aside(file) if not isinstance(node, ast.keyword))
     return {line for node in nodes for line in range(node.lineno, node.end_lineno + 1)}
 
 
@@ -171,7 +159,7 @@ def _loads(code: CodeType) -> dict[int, tuple[int, str]]:
     Every expression but None has one. The compiler's copies of a block count as one this way.
     """
     found, line, start = {}, code.co_firstlineno, None
-    starts, aside = dict(dis.findlinestarts(code)), _aside(code.co_filename)
+    starts, aside = dict(dis.findlinestarts(code)), _lines_aside(code.co_filename)
     for step in dis.get_instructions(code):
         line = starts.get(step.offset) or line
         start = step.offset if start is None else start

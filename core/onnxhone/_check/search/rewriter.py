@@ -17,7 +17,7 @@ from onnxhone._model.io.to_proto import to_proto
 from onnxhone._model.operators.inference import InferenceError
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry, Selection
-from onnxhone._rewrite.patterns.protocol import Miss
+from onnxhone._rewrite.patterns.protocol import Miss, auditor
 from onnxhone._rewrite.run import Run, Watcher
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.passes import bodies
@@ -69,6 +69,15 @@ class Rewriter:
                 else str(error)
             )
         return None if result is None else to_proto(result)
+
+    def runaway(self, instance: Instance) -> str | None:
+        """What goes wrong if the pattern is applied for as long as it matches, with all guards."""
+        token = auditor.set(None)
+        try:
+            result = self.rewritten(instance, once=False)
+        finally:
+            auditor.reset(token)
+        return result if isinstance(result, str) else None
 
     def obstacle(self, instance: Instance) -> str:
         """Why the pattern does not fire on it, if it says."""
