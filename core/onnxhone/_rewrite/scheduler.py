@@ -138,7 +138,7 @@ class Scheduler:
             editor.dirty.clear()
             self._apply_all(matches)
             self._steps.settle()
-            near = filter(editor.position.__contains__, editor.dirty)
+            near = filter(editor.position.__contains__, () if self._run.stopped else editor.dirty)
             matches = self._collect(sorted(near, key=editor.position.__getitem__), active)
         return editor.version != version
 

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import copy
 import gc
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -130,26 +131,26 @@ def _short(node: Any) -> str:
 
 
 @contextlib.contextmanager
-def planted(mutant: Mutant, functions: Collection[FunctionType]) -> Iterator[None]:
-    """Meanwhile, those of the `functions` that hold its place run the mutant's code."""
-    file, (_, index) = mutant.place.file, mutant.steps[0]
-    module = ast.Module(
-        [_replaced(source_of(file).body[index or 0], mutant.steps[1:], mutant.new)], []
-    )
-    compiled = compile(
-        module, file, "exec", __future__.annotations.compiler_flag, dont_inherit=True
-    )
-    codes: dict[Any, list[CodeType]] = {}
-    for code in _nested(compiled):
-        codes.setdefault(_identity(code), []).append(code)
+def planted(some: Collection[Mutant], functions: Collection[FunctionType]) -> Iterator[None]:
+    """Meanwhile, the `functions` run the code of these mutants, each of another statement."""
+    changed, codes = dict[tuple[str, int], Any](), defaultdict[Any, list[CodeType]](list)
+    for mutant in some:
+        file, index = place = mutant.place.file, mutant.steps[0][1] or 0
+        old = changed.get(place, source_of(file).body[index])
+        changed[place] = _replaced(old, mutant.steps[1:], mutant.new)
+    for (file, _), statement in changed.items():
+        flags = __future__.annotations.compiler_flag
+        module = compile(ast.Module([statement], []), file, "exec", flags, dont_inherit=True)
+        for code in _nested(module):
+            codes[_identity(code)].append(code)
     before = {f: f.__code__ for f in functions if len(codes.get(_identity(f.__code__), ())) == 1}
     try:
-        for function, old in before.items():
-            (function.__code__,) = codes[_identity(old)]
+        for function, code in before.items():
+            (function.__code__,) = codes[_identity(code)]
         yield
     finally:
-        for function, old in before.items():
-            function.__code__ = old
+        for function, code in before.items():
+            function.__code__ = code
 
 
 def live_functions(files: Collection[str]) -> list[FunctionType]:

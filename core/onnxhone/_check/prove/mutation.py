@@ -22,8 +22,9 @@ from onnxhone._rewrite.patterns.protocol import auditor
 
 # What became of a mutant, best first. The first three count as caught.
 OUTCOMES = ("refuted", "missed", "timeout", "profit", "survived")
-_MOST_REPLAYED = 300
-_MOST_RUN = 48
+_FIRST_REPLAYED, _MOST_REPLAYED = 24, 300
+_MOST_TOGETHER = 12
+_MOST_RUN = 32
 _MOST_SEEDS = 4
 _SECONDS = 30  # For one mutant. Judging it takes a few at most.
 _NEARBY = Effort(variants=30, instances=8, tries=30)
@@ -39,42 +40,53 @@ def outcomes(
     entry: Entry, packs: Installed, bounds: Bounds, settled: Container[Any]
 ) -> Iterator[Outcome]:
     """Of each mutant whose key is not `settled` by another pattern that shares its code."""
-    judge = _Judge(entry, packs, bounds)
-    codes = {code for code, _ in judge.prover.search.steps}
-    functions = live_functions({code.co_filename for code in codes})
-    for mutant in mutants(codes):
-        if mutant.key not in settled:
-            try:
-                with planted(mutant, functions), judge.auditing(), _limited(_SECONDS):
-                    verdict = judge.verdict(mutant)
-            except TimeoutError:
-                verdict = "timeout", "it does not end"
-            yield Outcome(mutant, *verdict)
+    judge, quiet = _Judge(entry, packs, bounds), list[Mutant]()
+    for mutant in (one for one in mutants(judge.codes) if one.key not in settled):
+        offers = judge.offers(mutant)
+        if judge.telling([mutant], offers[:_FIRST_REPLAYED], 1):
+            yield judge.outcome(mutant, offers)
+        else:
+            quiet.append(mutant)
+    # Most of these change nothing, which one replay can show for several.
+    for group in _groups(quiet):
+        later = {id(o): o for mutant in group for o in judge.offers(mutant)[_FIRST_REPLAYED:]}
+        telling = {*map(id, judge.telling(group, list(later.values())))}
+        for mutant in group:
+            yield judge.outcome(mutant, [o for o in judge.offers(mutant) if id(o) in telling])
+
+
+def _groups(some: Sequence[Mutant]) -> list[list[Mutant]]:
+    groups: list[dict[Any, Mutant]] = []
+    for mutant in some:
+        statement = mutant.place.file, mutant.lines
+        free = (one for one in groups if statement not in one and len(one) < _MOST_TOGETHER)
+        if (group := next(free, None)) is None:
+            groups.append(group := {})
+        group[statement] = mutant
+    return [list(group.values()) for group in groups]
 
 
 class _Judge:
     """Replays the instances of the whole pattern's search that reach a mutant's statement."""
 
     def __init__(self, entry: Entry, packs: Installed, bounds: Bounds) -> None:
-        self._given, self._bounds, self._preferred = (
-            (entry, packs),
-            bounds,
-            list[tuple[str, bool]](),
-        )
-        self.prover, self._preferences = Prover(entry, packs, bounds), dict[Instance, Any]()
+        self._given, self._bounds = (entry, packs), bounds
+        self._prover, self._preferences = Prover(entry, packs, bounds), dict[Instance, Any]()
+        self._preferred = list[tuple[str, bool]]()
         paths = defaultdict[coverage.Steps, list[Offer]](list)
-        with self.auditing():
-            for offer in self.prover.offers():
+        with self._auditing():
+            for offer in self._prover.offers():
                 if offer.result is None or (offer.ran and not offer.difference):
                     paths[offer.steps].append(offer)
-        self._paths = [(coverage.lines(steps), offers) for steps, offers in paths.items()]
-        with self.auditing():
-            for offer in (offer for _, offers in self._paths for offer in offers[:8]):
-                self._rewritten(offer.instance)
+            for offer in (offer for offers in paths.values() for offer in offers[:8]):
+                self._rewritten(offer)
                 self._preferences[offer.instance] = self._preferred
+        self._paths = [(coverage.lines(steps), offers) for steps, offers in paths.items()]
+        self.codes = {code for code, _ in self._prover.search.steps}
+        self._functions = live_functions({code.co_filename for code in self.codes})
 
     @contextlib.contextmanager
-    def auditing(self) -> Iterator[None]:
+    def _auditing(self) -> Iterator[None]:
         """Guards about profit are left out, but what they would say is noted."""
 
         def counts(place: str, purpose: str, holds: bool) -> bool:
@@ -87,48 +99,60 @@ class _Judge:
         finally:
             auditor.reset(token)
 
-    def _rewritten(self, instance: Instance) -> Any:
+    def _rewritten(self, offer: Offer) -> Any:
         self._preferred = []
-        return self.prover.rewriter.rewritten(instance)
+        return self._prover.rewriter.rewritten(offer.instance)
 
-    def _offers(self, mutant: Mutant) -> Sequence[Offer]:
+    def _prefers_otherwise(self, offer: Offer) -> bool:
+        return bool(self._preferences.get(offer.instance, self._preferred) != self._preferred)
+
+    def offers(self, mutant: Mutant) -> Sequence[Offer]:
         """One of each path in turn."""
         wanted = {coverage.Line(mutant.place.file, number) for number in mutant.lines}
         paths = (offers for lines, offers in self._paths if lines & wanted)
-        return [
-            *itertools.islice(
-                filter(None, itertools.chain(*itertools.zip_longest(*paths))), _MOST_REPLAYED
-            )
-        ]
+        in_turn = filter(None, itertools.chain(*itertools.zip_longest(*paths)))
+        return list(itertools.islice(in_turn, _MOST_REPLAYED))
 
-    def verdict(self, mutant: Mutant) -> tuple[str, str]:
-        search, others, is_profit = self.prover.search, list[Instance](), False
-        grown = 0
-        for offer in (offers := self._offers(mutant)):
-            result = self._rewritten(offer.instance)
-            if result == offer.result:
-                is_profit |= (
-                    self._preferences.get(offer.instance, self._preferred) != self._preferred
-                )
-                continue
-            if result is None:
+    def telling(
+        self, some: Sequence[Mutant], offers: Sequence[Offer], most: int | None = None
+    ) -> Sequence[Offer]:
+        """Those on which these mutants together make a change."""
+        changed = (
+            o for o in offers if self._rewritten(o) != o.result or self._prefers_otherwise(o)
+        )
+        with contextlib.suppress(TimeoutError), planted(some, self._functions):
+            with self._auditing(), _limited(_SECONDS):
+                return list(itertools.islice(changed, most))
+        return offers
+
+    def outcome(self, mutant: Mutant, offers: Sequence[Offer]) -> Outcome:
+        with contextlib.suppress(TimeoutError), planted([mutant], self._functions):
+            with self._auditing(), _limited(_SECONDS):
+                return Outcome(mutant, *self._verdict(mutant, offers))
+        return Outcome(mutant, "timeout", "it does not end")
+
+    def _verdict(self, mutant: Mutant, offers: Sequence[Offer]) -> tuple[str, str]:
+        search, others, is_profit, grown = self._prover.search, list[Instance](), False, 0
+        for offer in offers:
+            if (result := self._rewritten(offer)) == offer.result:
+                is_profit |= self._prefers_otherwise(offer)
+            elif result is None:
                 return "missed", "it no longer fires where it did"
-            if len(others) > _MOST_RUN:
-                continue
-            trial = search.trial_of(offer.instance, result)
-            if found := search.difference(trial, len(others) < _MOST_SEEDS):
-                return "refuted", found.text
-            if trial and trial.ran:
-                others.append(offer.instance)
-                grown += _nodes(result) > _nodes(offer.result)
+            elif len(others) < _MOST_RUN:
+                trial = search.trial_of(offer.instance, result)
+                if found := search.difference(trial, len(others) < _MOST_SEEDS):
+                    return "refuted", found.text
+                if trial and trial.ran:
+                    others.append(offer.instance)
+                    grown += _nodes(result) > _nodes(offer.result)
         if not others:
             if is_profit:
                 return "profit", "it only changes a guard about profit"
-            return "survived", "no instance shows a change" if offers else "its line never ran"
+            has_run = self.offers(mutant)
+            return "survived", "no instance shows a change" if has_run else "its line never ran"
         seeds = [instance.declared() for instance in others[:: -(-len(others) // _MOST_SEEDS)]]
-        proof = Prover(
-            *self._given, dataclasses.replace(self._bounds, effort=_NEARBY, seconds=0.2), seeds
-        ).prove()
+        nearby = dataclasses.replace(self._bounds, effort=_NEARBY, seconds=0.2)
+        proof = Prover(*self._given, nearby, seeds).prove()
         if proof.verdict == "refuted":
             return "refuted", proof.reason
         if grown == len(others):

@@ -113,6 +113,7 @@ def _prove(names: tuple[str, ...], long: bool, mutate: bool, index: int) -> list
     from onnxhone._check.prove import mutation, proof
 
     gc.enable()  # Unlike optimizing, this makes and drops thousands of graphs.
+    gc.set_threshold(50_000)  # And it keeps thousands, which each full collection goes through.
     (packs, entries), start = _entries(names), time.perf_counter()
     entry, bounds = entries[index], proof.LARGE if long else proof.SMALL
     if not mutate:
