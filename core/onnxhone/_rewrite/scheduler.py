@@ -25,7 +25,7 @@ from onnxhone._rewrite import quantizers
 from onnxhone._rewrite.index import Index
 from onnxhone._rewrite.packs.selection import Entry, Selection
 from onnxhone._rewrite.patterns.prefilter import Outlines
-from onnxhone._rewrite.patterns.protocol import MatchResult, Miss, Priority, listener
+from onnxhone._rewrite.patterns.protocol import MatchResult, Miss, Priority, heeds_profit, listener
 from onnxhone._rewrite.record import Conflict
 from onnxhone._rewrite.run import Run
 from onnxhone._rewrite.runaway import Runaways
@@ -240,7 +240,7 @@ class Scheduler:
             change = commit(
                 builder,
                 nodes,
-                result.only_if_smaller,
+                result.only_if_smaller and heeds_profit(),
                 demanded=entry.item.priority >= Priority.LOWER,
                 accept=accept,
             )

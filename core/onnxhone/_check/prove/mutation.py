@@ -76,7 +76,8 @@ class _Judge:
         paths = defaultdict[coverage.Steps, list[Offer]](list)
         with self._auditing():
             for offer in self._prover.offers():
-                if offer.result is None or (offer.ran and not offer.difference):
+                is_sound = offer.ran or (offer.trial and offer.trial.lacks_kernel)
+                if offer.result is None or (is_sound and not offer.difference):
                     paths[offer.steps].append(offer)
             for offer in (offer for offers in paths.values() for offer in offers[:8]):
                 self._rewritten(offer)
@@ -99,6 +100,11 @@ class _Judge:
         finally:
             auditor.reset(token)
 
+    @contextlib.contextmanager
+    def _planting(self, some: Sequence[Mutant]) -> Iterator[None]:
+        with planted(some, self._functions), self._auditing(), _limited(_SECONDS):
+            yield
+
     def _rewritten(self, offer: Offer) -> Any:
         self._preferred = []
         return self._prover.rewriter.rewritten(offer.instance)
@@ -120,15 +126,13 @@ class _Judge:
         changed = (
             o for o in offers if self._rewritten(o) != o.result or self._prefers_otherwise(o)
         )
-        with contextlib.suppress(TimeoutError), planted(some, self._functions):
-            with self._auditing(), _limited(_SECONDS):
-                return list(itertools.islice(changed, most))
+        with contextlib.suppress(TimeoutError), self._planting(some):
+            return list(itertools.islice(changed, most))
         return offers
 
     def outcome(self, mutant: Mutant, offers: Sequence[Offer]) -> Outcome:
-        with contextlib.suppress(TimeoutError), planted([mutant], self._functions):
-            with self._auditing(), _limited(_SECONDS):
-                return Outcome(mutant, *self._verdict(mutant, offers))
+        with contextlib.suppress(TimeoutError), self._planting([mutant]):
+            return Outcome(mutant, *self._verdict(mutant, offers))
         return Outcome(mutant, "timeout", "it does not end")
 
     def _verdict(self, mutant: Mutant, offers: Sequence[Offer]) -> tuple[str, str]:

@@ -165,7 +165,7 @@ class Prover:
         others = itertools.chain((smallest, found), self._with_an_input(found.instance))
         shown = next(filter(self._replays, others), once)
         if shown is None:
-            text = f"only a guard marked as `prefer` keeps it from this: {found.text}"
+            text = f"only `prefer` or `if_smaller` keeps it from this: {found.text}"
             return self._verdict(
                 "unknown", instances, f"{text}\n{as_test(found, self._entry.name)}"
             )

@@ -156,6 +156,12 @@ def prefer(condition: object, reason: str = "it would not pay") -> None:
         _guard(bool(condition), reason, "profit")
 
 
+def heeds_profit() -> bool:
+    """The prover does not: a rewrite that does not pay on a small model may pay on a large one."""
+    audit = auditor.get()
+    return audit is None or audit("", "profit", True)
+
+
 def _guard(holds: bool, reason: str, purpose: str, remedy: str = "") -> None:
     audit = auditor.get()
     if (audit is None or audit(caller(3), purpose, holds)) and not holds:
