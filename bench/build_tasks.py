@@ -55,11 +55,39 @@ def generation(seq: int, past: int) -> Export:
     return dataclasses.replace(spec, feeds=lambda: [*spec.feeds(), timed()])
 
 
+class MeanPooled(torch.nn.Module):
+    """A sentence's embedding: the mean of its tokens' states, at length 1."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> tuple[torch.Tensor]:
+        states = self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
+        weights = attention_mask.unsqueeze(-1).float()
+        mean = (states * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
+        return (torch.nn.functional.normalize(mean),)
+
+
+def padded(load: Callable[[], torch.nn.Module], *lengths: int) -> Export:
+    """A batch as a server meets it. Another has a hole in a mask, and a row with no token."""
+
+    def feeds() -> list[Feeds]:
+        odd = np.array([[1, 1, 0, 1, 0], [0, 0, 0, 0, 0], [1, 1, 1, 1, 1]])
+        mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+        return [text(2, 11), *(text(*m.shape) | {"attention_mask": m} for m in (odd, mask))]
+
+    return Export(load, feeds, TEXT_AXES)
+
+
+RERANK = classifier("cross-encoder/ms-marco-MiniLM-L6-v2", 4, 384)
+SENTIMENT = classifier("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 1, 128)
 EXPORTS = {
-    "rerank_script": classifier("cross-encoder/ms-marco-MiniLM-L6-v2", 4, 384),
-    "sentiment_dynamo": classifier(
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english", 1, 128
-    ),
+    "rerank_script": RERANK,
+    "sentiment_dynamo": SENTIMENT,
+    "padded_rerank_script": padded(RERANK.load, 384, 250, 150, 80),
+    "padded_embed_dynamo": padded(MeanPooled, 24, 160, 61, 97, 33, 120, 45, 72),
+    "padded_sentiment_dynamo": padded(SENTIMENT.load, 128, 40, 75, 30),
     "vit_dynamo": corpus.image_model(
         lambda: hf.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
     ),

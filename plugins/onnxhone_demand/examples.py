@@ -75,3 +75,19 @@ LOOKUPS = (
         y = GatherND(p, indices)
     }""",
 )
+
+PADDED = tuple(
+    f"""<ir_version: 11, opset_import: ["": 23]> g (float[2, 2, 2] x, bool[2, 2] keep) => (y)
+    <float[2, 2] w = {{1, -1, 0.5, 2}}, int64[2] axes = {{1, 2}}, int64[1] last = {{2}},
+     int64 first = {{0}}> {{
+        p = MatMul(x, w)
+        m = Unsqueeze(keep, axes)
+        mask = Concat<axis = 2>(m, m)
+        a = Attention<q_num_heads = 1, kv_num_heads = 1>(p, p, x, mask)
+        {head}
+    }}"""
+    for head in (
+        "y = Gather<axis = 1>(a, first)",
+        "e = Unsqueeze(keep, last) f = Cast<to = 1>(e) y = Mul(a, f)",
+    )
+)

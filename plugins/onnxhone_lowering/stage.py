@@ -19,7 +19,7 @@ lowering = functools.partial(rule, priority=Priority.LOWER, min_opset=9)
 class Lowering(PatternOptimization, abc.ABC):
     """Replaces one node, which may have several outputs or a subgraph."""
 
-    priority = Priority.LOWER
+    priority: int = Priority.LOWER
     min_opset = 9
     benefit = FIRST_CHOICE
 

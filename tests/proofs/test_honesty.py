@@ -14,6 +14,7 @@ from onnxhone import op, prove, require, rule
 from onnxhone._check.prove.proof import Bounds, Prover
 from onnxhone._check.search.counterexamples import Effort
 from onnxhone._check.search.schemas import choices
+from onnxhone._check.search.sources import aside
 from onnxhone._rewrite.run import Run
 from onnxhone._target.selecting import select
 from onnxhone.captures import Constant, Floating, Scalar
@@ -21,6 +22,7 @@ from onnxhone.testing import assert_rewrites
 from tests.models import ops, parse, run
 
 ONE = "g (float[2,3] x) => (float[2,3] y) "
+FEW = Bounds(Effort(40, 5, 40), 64, 1)
 
 
 def briefly(pattern, example, variants=0):
@@ -311,7 +313,7 @@ MUTABLE = """
 
 
 def test_mutants_are_planted_in_classes_and_helpers(install, command, monkeypatch):
-    monkeypatch.setattr("onnxhone._check.prove.proof.SMALL", Bounds(Effort(40, 5, 40), 64, 1))
+    monkeypatch.setattr("onnxhone._check.prove.proof.SMALL", FEW)
     monkeypatch.setattr("onnxhone._check.prove.mutation._SECONDS", 3)
     install("mutable", MUTABLE)
     status, output, _ = command("prove", "mutable", "--mutate", "--json")
@@ -339,3 +341,55 @@ def test_a_cast_to_float16_rounds_in_the_search():
     text = "g (float[2] x) => (float[2] y) { h = Cast<to = 10>(x) a = Abs(h) y = Cast<to = 1>(a) }"
     (y,) = Session(parse(text))({"x": np.float32([2049, -1e5])})
     assert y.tolist() == [2048, np.inf]
+
+
+def test_a_rule_that_never_ends_is_refuted(monkeypatch):
+    monkeypatch.setattr("onnxhone._check.prove.proof.SMALL", FEW)
+    proof = prove(rule(lambda x, y: op.Max(x, y))(lambda x, y: op.Max(y, x)))
+    assert proof.verdict == "refuted" and "in a loop" in proof.reason
+
+
+def test_if_smaller_hides_no_wrong_result(monkeypatch):
+    @rule(lambda x: op.Abs(x))
+    def dropped(x):
+        return op.if_smaller(op.Neg(x))
+
+    monkeypatch.setattr("onnxhone._check.prove.proof.SMALL", FEW)
+    proof = prove(dropped)
+    assert proof.verdict == "unknown" and "`if_smaller` keeps it from this: element" in proof.reason
+
+
+SEVEN = """
+    import onnxhone
+    from onnxhone import op, require, rule
+
+    @rule(lambda x: op.Abs(x))
+    def of_rank_seven(x):
+        require(x.rank == 7)
+        return x
+
+    @onnxhone.hookimpl
+    def onnxhone_patterns():
+        return [of_rank_seven]
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('of_rank_seven = ["(float[1,1,1,1,1,1,2] x) => (y) { y = Abs(x) }"]', "refuted  seven"),
+        ("of_rank_seven = [", "examples.toml is not TOML"),
+    ],
+)
+def test_examples_are_read_from_a_file(install, command, monkeypatch, text, expected):
+    monkeypatch.setattr("onnxhone._check.prove.proof.SMALL", FEW)
+    (install("seven", SEVEN) / "examples.toml").write_text(text)
+    status, *said = command("prove", "seven")
+    assert status and expected in "".join(said)
+
+
+def test_what_only_serves_a_guard_about_profit_is_aside(tmp_path):
+    (path := tmp_path / "rules.py").write_text(
+        "def f(x):\n a = x + 1\n b = a * 2\n c = x - 1\n if c:\n  prefer(b > c)\n require(c)\n"
+    )
+    assert {node.lineno for node in aside(str(path))} == {2, 3, 5, 6}

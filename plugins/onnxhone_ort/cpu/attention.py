@@ -60,16 +60,17 @@ def _linear(x: Any, weight: Any, bias: Any) -> Any:
     return op.either(product := x @ weight, product + bias)
 
 
-def _by_head(weight: Weight, bias: Constant | None, heads: int) -> Weight:
-    """[heads, inputs + 1, features]: the bias is the row for an input that is always 1."""
+def _by_head(weight: Weight, bias: Constant | None, heads: int, is_biased: bool) -> Weight:
+    """[heads, inputs, features]. A bias is the row for a further input that is always 1."""
     require(weight.rank == 2, "a weight is not a matrix")
     rows, columns = weight.shape
     require(bias is None or bias.shape == (columns,), "a bias is not a vector")
     require(not columns % heads, "the heads do not divide the features")
-    last = np.zeros(columns) if bias is None else bias
-    shape = rows + 1, columns
-    whole = Weight(weight.name, weight.dtype, shape, lambda: np.vstack([weight.numpy(), last]))
-    return whole.reshape(rows + 1, heads, columns // heads).transpose(1, 0, 2)
+    whole, shape = weight, (rows + is_biased, columns)
+    if is_biased:
+        last = np.zeros(columns) if bias is None else bias
+        whole = Weight(weight.name, weight.dtype, shape, lambda: np.vstack([weight.numpy(), last]))
+    return whole.reshape(shape[0], heads, columns // heads).transpose(1, 0, 2)
 
 
 @rule(
@@ -113,8 +114,9 @@ def project_the_query(
     prefer(g.at_least(1, q.shape[1]), "there may be several queries")
     require(x.dtype == ir.DataType.FLOAT, "the steps would be rounded to 16 bits", rounding=True)
     prefer(not g.at_least(_FEW_KEYS, x.shape[1]), "there are few keys")
-    keys, values = _by_head(wk, bk, heads), _by_head(wv, bv, heads)
-    source = op.Unsqueeze(padded(x, [(0, 0), (0, 0), (0, 1)], 1), axes=[1])
+    is_biased = bk is not None or bv is not None
+    keys, values = _by_head(wk, bk, heads, is_biased), _by_head(wv, bv, heads, is_biased)
+    source = op.Unsqueeze(padded(x, [(0, 0), (0, 0), (0, 1)], 1) if is_biased else x, axes=[1])
     split = op.Transpose(op.Reshape(q, [0, 0, heads, keys.shape[2]]), perm=[0, 2, 1, 3])
     query = split @ keys.transpose(0, 2, 1)
     mixed = op.Attention(query, source, source, mask, scale=scale, softcap=softcap or None)

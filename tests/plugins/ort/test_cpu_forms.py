@@ -18,6 +18,7 @@ from tests.plugins.fusions.spelling import model
 
 SIGNAL = {"x": ["N", 8, "L"], "w": (8, 8, 3), "d": (8, 1, 3), "b": (8,), "c": (8, 1)}
 IMAGE = {"x": ["N", 8, 3, 4], "w": (8, 8, 1, 1), "c": (8, 1, 1), "row": (4,)}
+UNPROFITABLE = {"EinsumAsMatMul", "TiedTable"}  # On their examples. See test_products.py.
 
 
 def run(result, **feeds):
@@ -26,7 +27,7 @@ def run(result, **feeds):
 
 @pytest.mark.parametrize(
     "pattern",
-    [pattern for pattern in cpu.onnxhone_patterns() if pattern.examples],
+    [p for p in cpu.onnxhone_patterns() if p.examples and p.name not in UNPROFITABLE],
     ids=lambda pattern: pattern.name,
 )
 def test_each_pattern_rewrites_its_example(pattern):

@@ -4,9 +4,9 @@ import _thread
 import contextlib
 import dataclasses
 import itertools
-import math
 import signal
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ _FIRST_REPLAYED, _MOST_REPLAYED = 24, 300
 _MOST_TOGETHER = 12
 _MOST_RUN = 32
 _MOST_SEEDS = 4
-_SECONDS = 30  # For one mutant. Judging it takes a few at most.
+_SECONDS = 30  # For one mutant. An instance that is too slow to fit in is not replayed.
 _NEARBY = Effort(variants=30, instances=8, tries=30)
 
 
@@ -75,13 +75,14 @@ class _Judge:
         self._preferred = list[tuple[str, bool]]()
         paths = defaultdict[coverage.Steps, list[Offer]](list)
         with self._auditing():
-            for offer in self._prover.offers():
+            for offer in list(self._prover.offers()):
                 is_sound = offer.ran or (offer.trial and offer.trial.lacks_kernel)
                 if offer.result is None or (is_sound and not offer.difference):
-                    paths[offer.steps].append(offer)
-            for offer in (offer for offers in paths.values() for offer in offers[:8]):
-                self._rewritten(offer)
-                self._preferences[offer.instance] = self._preferred
+                    start = time.process_time()
+                    self._rewritten(offer)
+                    self._preferences[offer.instance] = self._preferred
+                    if time.process_time() - start < _SECONDS / _MOST_REPLAYED:
+                        paths[offer.steps].append(offer)
         self._paths = [(coverage.lines(steps), offers) for steps, offers in paths.items()]
         self.codes = {code for code, _ in self._prover.search.steps}
         self._functions = live_functions({code.co_filename for code in self.codes})
@@ -110,7 +111,7 @@ class _Judge:
         return self._prover.rewriter.rewritten(offer.instance)
 
     def _prefers_otherwise(self, offer: Offer) -> bool:
-        return bool(self._preferences.get(offer.instance, self._preferred) != self._preferred)
+        return bool(self._preferences[offer.instance] != self._preferred)
 
     def offers(self, mutant: Mutant) -> Sequence[Offer]:
         """One of each path in turn."""
@@ -136,7 +137,8 @@ class _Judge:
         return Outcome(mutant, "timeout", "it does not end")
 
     def _verdict(self, mutant: Mutant, offers: Sequence[Offer]) -> tuple[str, str]:
-        search, others, is_profit, grown = self._prover.search, list[Instance](), False, 0
+        search, is_profit = self._prover.search, False
+        others: list[tuple[Offer, Any]] = []  # Where it gives another result, which is right too.
         for offer in offers:
             if (result := self._rewritten(offer)) == offer.result:
                 is_profit |= self._prefers_otherwise(offer)
@@ -146,41 +148,40 @@ class _Judge:
                 trial = search.trial_of(offer.instance, result)
                 if found := search.difference(trial, len(others) < _MOST_SEEDS):
                     return "refuted", found.text
-                if trial and trial.ran:
-                    others.append(offer.instance)
-                    grown += _nodes(result) > _nodes(offer.result)
+                others += [(offer, result)] * bool(trial and trial.ran)
         if not others:
             if is_profit:
                 return "profit", "it only changes a guard about profit"
             has_run = self.offers(mutant)
             return "survived", "no instance shows a change" if has_run else "its line never ran"
-        seeds = [instance.declared() for instance in others[:: -(-len(others) // _MOST_SEEDS)]]
-        nearby = dataclasses.replace(self._bounds, effort=_NEARBY, seconds=0.2)
-        proof = Prover(*self._given, nearby, seeds).prove()
-        if proof.verdict == "refuted":
-            return "refuted", proof.reason
-        if grown == len(others):
+        if more := [offer.instance for offer, _ in others if offer.result is None]:
+            seeds = [instance.declared() for instance in more[:: -(-len(more) // _MOST_SEEDS)]]
+            nearby = dataclasses.replace(self._bounds, effort=_NEARBY, seconds=0.2)
+            if (proof := Prover(*self._given, nearby, seeds).prove()).verdict == "refuted":
+                return "refuted", proof.reason
+            return "survived", "it fires more, and no difference was found"
+        if all(_nodes(result) > _nodes(offer.result) for offer, result in others):
             return "profit", "it leaves more nodes, and no difference was found"
-        return "survived", "it rewrites otherwise, or more, and no difference was found"
+        return "survived", "it rewrites otherwise, and no difference was found"
 
 
-def _nodes(result: Any) -> float:
-    return math.inf if result is None else len([*all_nodes(result.graph)])
+def _nodes(result: Any) -> int:
+    return len([*all_nodes(result.graph)])
 
 
 @contextlib.contextmanager
 def _limited(seconds: float) -> Iterator[None]:
     """An interrupt gets past the code that catches a pattern's exceptions."""
-    is_over = threading.Event()
+    is_over, is_done = threading.Event(), threading.Event()
 
     def interrupt() -> None:
-        is_over.set()
-        _thread.interrupt_main()
+        while not is_done.wait(seconds):  # A finalizer that it lands in swallows it.
+            is_over.set()
+            _thread.interrupt_main()
 
-    timer = threading.Timer(seconds, interrupt)
     # A job in the background ignores interrupts.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer.start()
+    threading.Thread(target=interrupt).start()
     try:
         yield
     except KeyboardInterrupt:
@@ -188,5 +189,5 @@ def _limited(seconds: float) -> Iterator[None]:
             raise TimeoutError from None
         raise
     finally:
-        timer.cancel()
+        is_done.set()
         signal.signal(signal.SIGINT, before)

@@ -10,7 +10,7 @@ from onnxhone import ops
 from onnxhone._check.search import schemas
 from onnxhone._check.search.instance import Instance
 
-_MOST_ELEMENTS = 100_000
+MOST_ELEMENTS = 100_000
 
 
 def is_within(instance: Instance, assumes: Collection[str], examples: Sequence[Instance]) -> bool:
@@ -18,7 +18,7 @@ def is_within(instance: Instance, assumes: Collection[str], examples: Sequence[I
     if (
         not kinds <= {*schemas.TYPES}
         or not is_allowed(instance)
-        or instance.largest > _MOST_ELEMENTS
+        or instance.largest > MOST_ELEMENTS
     ):
         return False
     if "non_empty" in assumes and any(0 in (shape or ()) for _, shape in instance.types.values()):

@@ -1,5 +1,6 @@
 """Changes to an instance. Each is a function that changes a copy."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import onnx
 import onnx.parser
 
 from onnxhone import ops
+from onnxhone._check.search.bounds import MOST_ELEMENTS
 from onnxhone._check.search.choices import Choices, Shape, held
 from onnxhone._check.search.generator import MisfitError, attribute
 from onnxhone._check.search.instance import Instance, all_nodes, dimensions, numpy_type
@@ -408,7 +410,12 @@ def resizing(old: int, new: int) -> Edit:
                 dim.dim_value = new
         for name, array in made.constants.items():
             if array.dtype.kind == "f" and old in array.shape and old > 1:
-                _set(made, name, np.resize(array, [new if n == old else n for n in array.shape]))
+                if (
+                    math.prod(shape := [new if n == old else n for n in array.shape])
+                    > MOST_ELEMENTS
+                ):
+                    raise MisfitError
+                _set(made, name, np.resize(array, shape))
 
     return edit
 

@@ -1,0 +1,1 @@
+"""Masked tokens that reach no output are not computed."""
