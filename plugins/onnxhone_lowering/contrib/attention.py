@@ -86,14 +86,18 @@ def lower_multi_head_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
 
 
 def _padded(g: Builder, mask: ir.Value, batch: Any, total: Any) -> Any:
-    """From ones and zeros for each key; or from each sample's end, and then maybe its start."""
+    """From ones and zeros for each key, or from each sample's end.
+
+    Starts follow the ends only in a list of twice the batch's length. A longer one holds offsets.
+    """
     if g.get_rank(mask) == 1:
         given = op.Cast(mask, to=_INT64)
         if g.get_shape(mask) == (batch,):
             return _count(g, total) > op.Unsqueeze(given, axes=[1, 2, 3]) - 1
         both = op.Slice(op.Concat(given, given * 0, axis=0), [0], [2 * batch])
         bounds = op.Reshape(both, [2, -1, 1, 1, 1])
-        return (_count(g, total) > bounds[0] - 1) | (bounds[1] > _count(g, total))
+        has_starts = op.Equal(op.Size(given), 2 * batch)
+        return (_count(g, total) > bounds[0] - 1) | (has_starts & (bounds[1] > _count(g, total)))
     require(g.get_rank(mask) in (2, 3), "its mask has four axes")
     return op.Unsqueeze(op.Less(mask, 1), axes=[1, 2][: 4 - g.get_rank(mask)])
 

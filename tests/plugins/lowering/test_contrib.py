@@ -78,6 +78,7 @@ def test_embeddings():
 
 
 MASKS = {"m": int32([1, 1, 1], [0, 1, 1]), "n": int32(3, 2), "spans": int32(3, 2, 1, 0)}
+MASKS["offsets"] = int32(3, 2, 0, 3, 6, 0, 3, 5)
 PAST = normal(2, 2, 4, 4, seed=3)
 
 
@@ -87,6 +88,7 @@ PAST = normal(2, 2, 4, 4, seed=3)
         ("", "", "y"),
         (", scale = 0.3", ", packed, m", "y"),
         ("", ', "", n, bias', "y, k, v"),
+        ("", ', "", offsets', "y"),
         (", unidirectional = 1", "", "y"),
         (", unidirectional = 1", ', packed, "", "", past, past', "y, k, v"),
     ],
@@ -103,6 +105,7 @@ def test_multi_head_attention(attributes, rest, outputs):
         ("", ", m", "y"),
         ("", ", n", "y"),
         ("", ", spans", "y"),
+        ("", ", offsets", "y"),
         (", unidirectional = 1", ', "", past', "y, present"),
     ],
 )

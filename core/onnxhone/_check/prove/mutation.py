@@ -148,7 +148,10 @@ class _Judge:
                 trial = search.trial_of(offer.instance, result)
                 if found := search.difference(trial, len(others) < _MOST_SEEDS):
                     return "refuted", found.text
-                others += [(offer, result)] * bool(trial and trial.ran)
+                if trial and trial.ran:
+                    others.append((offer, result))
+                elif offer.ran:
+                    return "missed", "its result crashes the runtime, or has no kernel there"
         if not others:
             if is_profit:
                 return "profit", "it only changes a guard about profit"
