@@ -103,6 +103,6 @@ def resize_no_op(g: Graph, f: Resizing, x: Tensor, out: Tensor) -> Tensor:
         require(f["keep_aspect_ratio_policy"] == "stretch", "the sizes may be rounded")
     else:
         scales = g.get_constant_or_attribute(f.node, "scales", 1 if g.main_opset < 11 else 2)
-        require(set(scales or ()) == {1}, "a scale is not 1")
+        require(scales and all(scale == 1 for scale in scales), "a scale is not 1")
     require("tf_" not in str(f["coordinate_transformation_mode"]), "it shifts or crops")
     return x

@@ -37,7 +37,7 @@ class MultiHeadAttention(PatternOptimization):
     roots = ("Softmax",)
     priority = Priority.FUSE + 2  # After the standard operator, and after rotary embeddings.
     min_opset = 9
-    assumes = ("non_empty", "finite")
+    assumes = ("non_empty", "finite", "small_scores")
     examples = _EXAMPLE.replace("H", "2").replace("D", "2")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
@@ -77,7 +77,7 @@ class GroupQueryAttention(PatternOptimization):
     roots = ("Softmax",)
     priority = Priority.FUSE + 2
     min_opset = 9
-    assumes = ("non_empty", "finite")
+    assumes = ("non_empty", "finite", "small_scores")
     examples = _EXAMPLE.replace("H", "1").replace("D", "8")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:

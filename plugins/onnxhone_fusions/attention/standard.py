@@ -14,16 +14,16 @@ from onnxhone_fusions.attention.heads import MERGED, SPLIT
 class Attention(PatternOptimization):
     """Softmax(scale * Q @ K^T + mask) @ V = Attention(Q, K, V, mask)
 
-    The batch, the query and the key must not be empty; the cache may be. Scores are taken to be
-    finite and far above -1e4. Where nothing is known of a float32 mask and no guard follows
-    Softmax, a row that the caller fills with -inf gives zeros where it gave NaN.
+    The batch, the query and the key must not be empty; the cache may be. Where nothing is known
+    of a float32 mask and no guard follows Softmax, a row that the caller fills with -inf gives
+    zeros where it gave NaN.
     """
 
     roots = ("Softmax",)
     examples = examples.ATTENTION
     priority = Priority.FUSE + 1  # Rotary embeddings first: they leave their heads merged.
     min_opset = 23
-    assumes = ("non_empty", "finite")
+    assumes = ("non_empty", "finite", "small_scores")
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         block = read_block(g, node)

@@ -441,3 +441,17 @@ def _by_channel(use: Use, x: Tensor, *operands: Tensor) -> Any:
     )
     root = each(lambda e: e.add(e.of(use["epsilon"])).sqrt(), variance)
     return each(lambda e, r, s, b: e.divide(r).multiply(s).add(b), centred, root, scale, bias)
+
+
+@meaning("LayerNormalization")
+def _layer_norm(use: Use, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Any:
+    """As its body, which does not broadcast the weights."""
+    shape = x.shape[use["axis"] :]
+    if all(weight.shape == shape for weight in (scale, bias) if weight):
+        return tuple(use.machine.by_body(use.node, use.given, use.opset))
+    ones = Tensor(scale.dtype, np.full(shape, use.number(1), object))
+    bare = onnx.helper.make_node(use.op_type, use.node.input[:2], use.node.output)
+    bare.attribute.extend(use.node.attribute)
+    y, *statistics = use.machine.by_body(bare, [x, ones], use.opset)
+    scaled = each(Real.multiply, y.elements, scale.elements)
+    return (each(Real.add, scaled, bias.elements) if bias else scaled), *statistics

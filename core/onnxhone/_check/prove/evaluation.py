@@ -152,6 +152,9 @@ class Machine:
                 Tensor(inputs[0].dtype, result) if isinstance(result, np.ndarray) else result
                 for result in (found if type(found) is tuple else (found,))
             ]
+        return self.by_body(node, inputs, opset)
+
+    def by_body(self, node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Any]:
         function = self._functions.get((node.domain, node.op_type, node.overload))
         defaults = list(function.attribute_proto) if function else []
         if function is None:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from onnxhone import ops
-from onnxhone._check.prove.arithmetic import reduced
+from onnxhone._check.prove.arithmetic import elementwise, reduced
 from onnxhone._check.prove.elements import Element, Int, total
 from onnxhone._check.prove.evaluation import Tensor, Use, each, lift, meaning, objects
 from onnxhone._check.prove.logic import UncoveredError, UndecidedError, all_of, any_of
@@ -190,12 +190,25 @@ def _linear(use: Use, x: Tensor, *_: Any) -> Any:
 
 @meaning("MaxPool")
 def _max_pool(use: Use, x: Tensor) -> Any:
-    use.opset = max(use.opset, 19)  # From there on, AveragePool has the same windows.
     if len(use.node.output) > 1:
         raise UndecidedError("the indices of MaxPool have no semantics")
-    weights, shape = _weights(use, x, op_type="AveragePool", storage_order=None)
+    return _pooled(use, "ReduceMax", x)
+
+
+@meaning("LpPool")
+def _lp_pool(use: Use, x: Tensor) -> Any:
+    power, size, p = elementwise("Pow"), elementwise("Abs"), use["p"]
+    terms = Tensor(x.dtype, each(lambda e: power(size(e), e.of(p)), x.elements))
+    return each(
+        lambda e: power(e, e.of(1 / p if p else math.inf)), _pooled(use, "ReduceSum", terms)
+    )
+
+
+def _pooled(use: Use, reduction: str, x: Tensor) -> Any:
+    use.opset = max(use.opset, 19)  # From there on, AveragePool has the same windows.
+    weights, shape = _weights(use, x, op_type="AveragePool", storage_order=None, p=None)
     windows = (x.elements.ravel()[row != 0] for row in weights)
-    return objects((reduced(use, "ReduceMax", window, [0]).item() for window in windows), shape)
+    return objects((reduced(use, reduction, window, [0]).item() for window in windows), shape)
 
 
 @meaning("Conv", "ConvTranspose")

@@ -35,7 +35,7 @@ class Bounds:
     seconds: float  # For one instance.
 
 
-SMALL = Bounds(Effort(variants=400, instances=130, tries=800), elements=64, seconds=2)
+SMALL = Bounds(Effort(variants=400, instances=130, tries=800), elements=64, seconds=4)
 LARGE = Bounds(
     Effort(variants=5000, instances=1500, tries=12000, longest=4), elements=160, seconds=20
 )

@@ -50,6 +50,10 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
         heads = (a.i for a in node.attribute if a.name == "q_num_heads")
         rows = (*query[:1], *heads, *query[1:2]) if len(query) == 3 else query[:-1]
         is_wide = bool(query and _widens(mask[:-1], rows))
+        # The runtime lets a single query after a cache see all new keys, against the specification.
+        is_causal = any(a.name == "is_causal" and a.i for a in node.attribute)
+        if is_causal and any(node.input[4:5]) and query[-2:-1] == (1,) != key[-2:-1]:
+            return True
         return is_counted or is_wide or bool(key and value and key[:-1] != value[:-1])
     if not shapes or any(None in shape for shape in shapes):
         return False
