@@ -131,7 +131,7 @@ def lower_projecting_attention(g: Builder, node: ir.Node, x: Any, w: Any, *rest:
     return y, op.Concat(*(op.Unsqueeze(half, axes=[0]) for half in present), axis=0)
 
 
-def _rotated(g: Builder, x: Any, tables: Any, positions: Any, interleaved: Any) -> Any:
+def _rotated(g: Builder, x: Any, tables: Any, positions: Any, interleaved: bool) -> Any:
     """`positions` has two axes: the batch or 1, and the length."""
     pairs, size = cast(list[int], [g.get_shape(tables[0])[1], g.get_shape(x)[3]])
     require(isinstance(pairs, int) and isinstance(size, int), "the size of a head is not fixed")
@@ -161,7 +161,7 @@ def lower_contrib_rotary(g: Builder, node: ir.Node, x: Any, positions: Any, *tab
     require(is_whole or stated.get("rotary_embedding_dim"), "its tables are narrower than a head")
     if g.get_rank(positions) < 2:  # It holds the first one.
         positions = op.Unsqueeze(_count(g, g.get_shape(heads)[2]) + positions, axes=[0])
-    y = _rotated(g, heads, tables, positions, stated.get("interleaved"))
+    y = _rotated(g, heads, tables, positions, stated.get("interleaved") == 1)
     return y if g.get_rank(x) == 4 else _merged(g, y)
 
 
@@ -208,10 +208,10 @@ def lower_group_query_attention(g: Builder, node: ir.Node, *inputs: Any) -> Any:
     is_later = op.Cast(op.Greater(total, g.make_shape(length)), to=_INT64)
     starts = build(g, (ends - g.make_shape(length)) * is_later)
     places = op.Add(starts, _count(g, length))
-    if stated.get("do_rotary"):
+    if stated.get("do_rotary") == 1:  # To these kernels, any other number is false.
         is_given = positions is not None
         require(not is_given, "it is given positions, which releases read in different ways")
-        how = (cos, sin), places, stated.get("rotary_interleaved")
+        how = (cos, sin), places, stated.get("rotary_interleaved") == 1
         query, key = _rotated(g, query, *how), _rotated(g, key, *how)
     room: Any = length
     if past[0] is not None:

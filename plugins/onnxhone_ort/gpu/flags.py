@@ -38,6 +38,8 @@ _STANDARD = "Attention<q_num_heads = 1, kv_num_heads = 1>(q, k, v, m) }"
 
 def _sizes(g: Graph, node: ir.Node, past: ir.Value | None) -> tuple[Index, dims.Size]:
     """Of the scores, and the length of the past."""
+    # With a mask of another type, the runtime takes the function body, which does not mind.
+    require(node.domain or g.get_attribute(node, "scale", 1) > 0, "the kernel refuses the scale")
     query, key = map(g.get_shape, node.inputs[:2])
     require({len(query), len(key)} <= {3, 4}, "the operands are packed")
     before = 0 if past is None else g.get_shape(past)[2]

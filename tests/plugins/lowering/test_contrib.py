@@ -119,7 +119,8 @@ TABLES = {"cos": np.cos(normal(12, 8)), "sin": np.sin(normal(12, 8))}
 
 
 @pytest.mark.parametrize(
-    "attributes", ["", ", softcap = 2.0", ", do_rotary = 1, rotary_interleaved = 1"]
+    "attributes",
+    ["", ", softcap = 2.0", ", do_rotary = 1, rotary_interleaved = 1", ", do_rotary = 2"],
 )
 @pytest.mark.parametrize(
     ("length", "room", "ends"),
