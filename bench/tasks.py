@@ -50,6 +50,9 @@ TASKS = {
     "decode_script": Task("gpt2"),
     "decode_int4": Task("gpt2"),
     "transcribe_script": Task("bert"),
+    "padded_rerank_script": Task("bert"),
+    "padded_embed_dynamo": Task("bert"),
+    "padded_sentiment_dynamo": Task("bert"),
     "rerank_int8": Task("bert", bound=1e-1),  # Rounding can move a number to the next 8-bit step.
     "speak_hub": Task(bound=1e-2),  # The waveform amplifies rounding.
     "read_paddle": Task(bound=1e-3),

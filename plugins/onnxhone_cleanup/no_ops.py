@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Graph, op, prefer, require, rule
@@ -103,6 +104,6 @@ def resize_no_op(g: Graph, f: Resizing, x: Tensor, out: Tensor) -> Tensor:
         require(f["keep_aspect_ratio_policy"] == "stretch", "the sizes may be rounded")
     else:
         scales = g.get_constant_or_attribute(f.node, "scales", 1 if g.main_opset < 11 else 2)
-        require(scales and all(scale == 1 for scale in scales), "a scale is not 1")
+        require(set(np.ravel(scales or ())) == {1}, "a scale is not 1")
     require("tf_" not in str(f["coordinate_transformation_mode"]), "it shifts or crops")
     return x
