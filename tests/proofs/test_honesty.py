@@ -57,7 +57,7 @@ def nearly_zero(x: Floating, c: Scalar):
 
 @rule(lambda x, c: op.Max(x, c))
 def special_case(x: Floating, c: Scalar):
-    return op.Min(x, c) if 3 * c - 7 == 3704 else op.Max(c, x)
+    return op.Min(x, c) if 3 * c - 7 == 3704 else -op.Min(-c, -x)
 
 
 @rule(lambda x, w: (x * w) * w, assumes="finite")

@@ -4,7 +4,8 @@ import pytest
 
 import onnxhone
 from onnxhone._target.backends.runtime import open_reference
-from onnxhone.testing import assert_unchanged
+from onnxhone.testing import assert_rewrites, assert_unchanged
+from onnxhone_demand.padding import packing
 
 RANDOM = np.random.default_rng(0)
 HEADS = "q_num_heads = 2, kv_num_heads = 2"
@@ -97,6 +98,12 @@ def test_products_get_the_tokens_that_are_set_or_read(mask, rows):
 )
 def test_tokens_that_may_reach_an_output_stay(model):
     assert "NonZero" not in {node.op_type for node in packed(model).graph.node}
+
+
+def test_each_example_passes_the_kit(monkeypatch):
+    monkeypatch.setattr(packing, "prefer", lambda *_: None)
+    for example in packing.PackTokens.examples:
+        assert_rewrites(packing.PackTokens(), example)
 
 
 def test_it_is_the_backend_that_asks_for_it():

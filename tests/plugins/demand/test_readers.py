@@ -148,7 +148,7 @@ def test_any_number_of_computed_positions_stays():
 
 
 @pytest.mark.parametrize(
-    "pattern", patterns_in("onnxhone_demand"), ids=lambda pattern: pattern.name
+    "pattern", patterns_in("onnxhone_demand.patterns"), ids=lambda pattern: pattern.name
 )
 def test_each_example_fires(pattern, unprofitably):
     for example in pattern.examples:
