@@ -195,7 +195,11 @@ def _projected(term: Numbers, w: Weight, c: Weight) -> Weight:
     prefer(0 < c.size == max(c.shape[-1:], default=1), "the last bias is no vector")
     bias = c.numpy()
     require(analysis.is_modest(bias), "a large term may be meant to round", rounding=True)
-    return new_bias(c, w, term.reshape(-1).astype(w.dtype.numpy()) @ w.numpy() + bias)
+    row, weights = term.reshape(-1).astype(w.dtype.numpy()), w.numpy()
+    with np.errstate(all="ignore"):
+        reach = np.abs(row) @ np.abs(weights)
+    require(analysis.is_modest(reach), "the term may keep the product small", rounding=True)
+    return new_bias(c, w, row @ weights + bias)
 
 
 class TermUpstream(PatternOptimization):
