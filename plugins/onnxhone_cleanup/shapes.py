@@ -72,7 +72,8 @@ class ShapeFromInputs(PatternOptimization):
         prefer(g.node_before(node.inputs[0]), "it is not the shape of an inner tensor")
         prefer(not g.is_output(shape) and not g.is_used_by_subgraph(shape), "all of it is needed")
         readers = g.next_nodes(shape)
-        require(0 < len(readers) <= _MOST_READERS, "it has too many readers")
+        require(readers, "nothing reads it")
+        prefer(len(readers) <= _MOST_READERS, "it has too many readers")
         require(all(n.op_type in ("Gather", "Slice") for n in readers), "all of it is needed")
         require(all(n.inputs[0] is shape for n in readers), "it serves as indices")
         parts = [g.get_symbolic_value(reader.outputs[0]) for reader in readers]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, NoMatch, ops, require
+from onnxhone import Builder, Graph, NoMatch, ops, prefer, require
 from onnxhone.analysis import count, make_reshape
 from onnxhone.dims import Size
 from onnxhone_demand.parts import Computed, Part
@@ -21,7 +21,7 @@ def lookup_of(g: Graph, node: ir.Node) -> Reader:
         return _pairs(g, node, x, indices)
     if node.op_type == "GatherElements":
         return _elements(g, node, x, indices)
-    require(not g.is_constant(indices), "the indices are constant")
+    prefer(not g.is_constant(indices), "the indices are constant")
     if (reader := _flattened(g, node, indices)) is not None:
         return reader
     number = count(g.get_shape(indices))

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, require
+from onnxhone import Builder, Graph, prefer
 from onnxhone_lowering.stage import SECOND_CHOICE, Lowering
 
 
@@ -19,7 +19,7 @@ class ConcatInGroups(Lowering):
     )
 
     def check(self, g: Graph, node: ir.Node) -> None:
-        require(len(node.inputs) > 2, "it has two operands at most")
+        prefer(len(node.inputs) > 2, "it has two operands at most")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         def joined(parts: Sequence[Any]) -> ir.Node:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from onnxhone import analysis, op, ops, require
+from onnxhone import analysis, op, ops, prefer, require
 from onnxhone.captures import Op, Tensor, one_of, reshaped
 from onnxhone_lowering.elements import Real
 from onnxhone_lowering.stage import SECOND_CHOICE, lowering
@@ -48,7 +48,8 @@ def conv_of_whole_vectors(x: Tensor, w: Tensor, b: Tensor | None, window: dict[s
     """Conv(x, w) = Conv of both with channels of zeros, up to a multiple of 4"""
     require(window.get("group", 1) == 1, "it has groups")
     channels = w.shape[1]
-    require(isinstance(channels, int) and channels % 4, "its channels may fill vectors already")
+    require(isinstance(channels, int), "the number of channels is not fixed")
+    prefer(channels % 4, "its channels fill vectors already")
     pads = [0] * (x.rank + 1) + [-channels % 4] + [0] * (x.rank - 2)
     return op.Conv(op.Pad(x, pads=pads), op.Pad(w, pads=pads), b, **window)
 

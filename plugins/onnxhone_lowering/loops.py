@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, NoMatch, build, op, require
+from onnxhone import Builder, Graph, NoMatch, build, op, prefer, require
 from onnxhone_lowering.copying import Copier, truth
 from onnxhone_lowering.stage import Lowering, operands
 
@@ -115,7 +115,7 @@ class IfOnVector(Lowering):
     )
 
     def check(self, g: Graph, node: ir.Node) -> None:
-        require(g.get_rank(node.inputs[0]) > 1, "its condition has one axis at most")
+        prefer(g.get_rank(node.inputs[0]) > 1, "its condition has one axis at most")
 
     def spell(self, g: Builder, node: ir.Node) -> Sequence[Any]:
         return Copier(g).node(node, [build(g, op.Reshape(node.inputs[0], [1]))])

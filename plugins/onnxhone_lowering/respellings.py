@@ -11,6 +11,7 @@ from onnxhone import (
     analysis,
     op,
     ops,
+    prefer,
     require,
     rule,
 )
@@ -36,7 +37,7 @@ def mean_as_sum(x: Floating, more: Any) -> Tensor:
 )
 def pow_in_one_type(g: Graph, x: Floating, y: Tensor) -> Tensor:
     """x ** y = x ** Cast(y), where the type of x holds y exactly"""
-    require(y.dtype != x.dtype, "they have one type")
+    prefer(y.dtype != x.dtype, "they have one type")
     if (given := g.get_computed_constant(y)) is None:
         is_small = y.dtype.is_integer() and analysis.range_of(g, y).within(2 / float(x.dtype.eps))
         require(is_small or y.dtype.bitwidth < x.dtype.bitwidth >= 32, "y would be rounded")
@@ -54,7 +55,7 @@ def pow_in_one_type(g: Graph, x: Floating, y: Tensor) -> Tensor:
 )
 def shape_then_slice(x: Tensor, start: Any, end: Any) -> Tensor:
     """Shape(x, start, end) = Shape(x)[start:end]"""
-    require(start or end is not None, "it takes all sizes")
+    prefer(start or end is not None, "it takes all sizes")
     return op.Shape(x)[start:end]
 
 
@@ -67,7 +68,7 @@ def shape_then_slice(x: Tensor, start: Any, end: Any) -> Tensor:
 def softmax_of_matrix(g: Graph, f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:
     """Before opset 13, Softmax(x, axis) = Reshape(Softmax(Flatten(x, axis)))"""
     require(g.main_opset < 13, "it works on one axis")
-    require(f["axis"] % x.rank < x.rank - 1, "it is along the last axis")
+    prefer(f["axis"] % x.rank < x.rank - 1, "it is along the last axis")
     return reshaped(f(op.Flatten(x, axis=f["axis"] % x.rank), axis=1), x.shape)
 
 
@@ -102,7 +103,7 @@ def pool_without_idle_padding(f: Annotated[Op, one_of(ops.POOLS)], x: Tensor) ->
         if isinstance(size, int) and last >= end:
             needed = last - stride + reach - end
             pads[behind], cuts[axis + 2] = max(needed, 0), slice(needed if needed < 0 else None)
-    require(pads != f["pads"] or any(cut.stop for cut in cuts), "it drops no window")
+    prefer(pads != f["pads"] or any(cut.stop for cut in cuts), "it drops no window")
     return f(x[tuple(cuts)], pads=pads)
 
 
@@ -110,7 +111,7 @@ def pool_without_idle_padding(f: Annotated[Op, one_of(ops.POOLS)], x: Tensor) ->
 def softmax_on_last_axis(f: Annotated[Op, one_of(ops.SOFTMAXES)], x: Tensor) -> Tensor:
     """Softmax(x, axis) = Transpose(Softmax(Transpose(x))), along the last axis"""
     axis, order = f["axis"] % x.rank, list(range(x.rank))
-    require(axis < x.rank - 1, "it is along the last axis")
+    prefer(axis < x.rank - 1, "it is along the last axis")
     order[axis], order[-1] = order[-1], order[axis]
     return op.Transpose(f(op.Transpose(x, perm=order), axis=-1), perm=order)
 
@@ -145,7 +146,7 @@ def pad_every_axis(
 @rule(lambda x, pads, fill=None: op.Pad(x, pads, fill), priority=_LOWER, min_opset=11)
 def pad_then_crop(x: Tensor, pads: list[int], fill: Tensor | None) -> Tensor:
     """Pad(x) by some negative widths = a Slice of Pad(x) by the others"""
-    require(min(pads, default=0) < 0, "no width is negative")
+    prefer(min(pads, default=0) < 0, "no width is negative")
     cuts = [slice(max(-a, 0), b if b < 0 else None) for a, b in zip(pads, pads[x.rank :])]
     return op.Pad(x, np.maximum(pads, 0), fill)[tuple(cuts)]
 
@@ -169,7 +170,7 @@ def resize_every_axis(
 ) -> Tensor:
     """Resize(x, axes) = Resize(x) on every axis, by 1 on the others"""
     node = g.node_before(out)
-    require(node is not None and "axes" in node.attributes, "it has no axes")
+    prefer(node is not None and "axes" in node.attributes, "it has no axes")
     require(rest.get("keep_aspect_ratio_policy", "stretch") == "stretch", "the axes are coupled")
     require((scales is None) != (sizes is None), "it has both scales and sizes")
     require(all(v is None or v.rank == 1 for v in (scales, sizes)), "they are no vector")
@@ -200,7 +201,7 @@ def norm_with_full_weights(
     shape: Any = x.shape[axis:]
     require(all(isinstance(size, int) for size in shape), "the normalized sizes are not fixed")
     given = [scale] if bias is None else [scale, bias]
-    require(any(weight.shape != shape for weight in given), "the weights have those sizes")
+    prefer(any(weight.shape != shape for weight in given), "the weights have those sizes")
     ones = np.ones(shape, x.dtype.numpy())
     scaled: Tensor = op.LayerNormalization(x, ones, axis=axis, **rest) * scale
     return scaled if bias is None else scaled + bias
@@ -292,7 +293,7 @@ def rising_range(g: Graph, start: Integral, stop: Tensor, step: int) -> Tensor:
 def where_of_expanded(c: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Where(c, x, y) = Where(c, x, Expand(y, the shape of x))"""
     sizes = itertools.zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
-    require(any(of_y == 1 != of_x for of_x, of_y in sizes), "y is as large already")
+    prefer(any(of_y == 1 != of_x for of_x, of_y in sizes), "y is as large already")
     return op.Where(c, x, op.Expand(y, op.Shape(x)))
 
 

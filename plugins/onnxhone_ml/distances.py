@@ -17,6 +17,7 @@ from onnxhone import (
     build,
     op,
     ops,
+    prefer,
     require,
 )
 from onnxhone_ml.domain import Array, example
@@ -60,7 +61,7 @@ def _read(g: Graph, node: ir.Node) -> _Scan:
     require(is_plain, "it does not run forwards along the first axis")
     (x, points), body = node.inputs, node.attributes["body"].value
     require(width_of(g, x) and width_of(g, x) == width_of(g, points), "it is not of two matrices")
-    require(not g.is_used(node.outputs[0]), "its state is read")
+    prefer(not g.is_used(node.outputs[0]), "its state is read")
     require(len(body.inputs) == len(body.outputs) == 2, "its body does not fit it")
     (state, point), (kept, far) = body.inputs, body.outputs
     require(_source(kept) is state, "its state changes")
@@ -172,7 +173,7 @@ class LowerDistances(PatternOptimization):
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult | None:
         scan = _read(g, node)
         count, width = g.get_shape(scan.points)
-        require(g.at_least(_MOST_ELEMENTS, count * width), "each row would take much memory")
+        prefer(g.at_least(_MOST_ELEMENTS, count * width), "each row would take much memory")
 
         def apply(g: Builder, _: ir.Node) -> None:
             y: Any = op.Sub(op.Unsqueeze(scan.x, axes=[1]), scan.points)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, NoMatch, require
+from onnxhone import Builder, Graph, NoMatch, prefer, require
 from onnxhone.analysis import is_rounded
 from onnxhone_ml.domain import Array, named
 from onnxhone_ml.steps import width_of
@@ -69,7 +69,8 @@ def _of_model(g: Graph, node: ir.Node, width: int) -> tuple[Array, Array]:
 def _of_product(g: Graph, node: ir.Node) -> tuple[Array, Array]:
     _, w, c = (*node.inputs, None)[:3]
     require(g.is_constant(w) and g.get_rank(w) in (1, 2) and not g.get_attribute(node, "transA"))
-    require(g.at_least(_MOST_WEIGHTS, math.prod(g.get_shape(w))) and (not c or g.is_constant(c)))
+    require(not c or g.is_constant(c))
+    prefer(g.at_least(_MOST_WEIGHTS, math.prod(g.get_shape(w))))
     weights = np.array(g.get_computed_constant(w), np.float64) * g.get_attribute(node, "alpha", 1)
     weights = weights.T if g.get_attribute(node, "transB") else weights
     weights = weights if weights.ndim == 2 else weights[:, None]

@@ -174,8 +174,9 @@ def _rows_of_codes(codes: list[tuple[Any, Array, Array, int]]) -> list[Any]:
     every = np.concatenate([keys for _, keys, _, _ in codes])
     low, high = int(every.min()) - 1, int(every.max()) + 1
     size, columns = high - low + 1, sum(len(rows) for _, _, rows, _ in codes)
+    require(max(-low, high) + size * columns < _EXACT, "a category would be rounded")
     is_dense = size * columns <= _SPARSEST * sum(rows.size for _, _, rows, _ in codes)
-    require(is_dense and max(-low, high) + size * columns < _EXACT, "the categories lie far apart")
+    prefer(is_dense, "the categories lie far apart")
     parts = [np.full((len(rows), size), unknown, np.int32) for _, _, rows, unknown in codes]
     for part, (_, keys, rows, _) in zip(parts, codes):
         part[:, keys - low] = rows

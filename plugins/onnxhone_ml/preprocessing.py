@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import op, require
+from onnxhone import op, prefer, require
 from onnxhone_ml.domain import Array
 from onnxhone_ml.scores import FLOAT, INT64, above, at_least, in_float, matrix
 
@@ -81,7 +81,8 @@ def feature_vectorizer(*parts: Any, inputdimensions: Sequence[int] = ()) -> Any:
 def _matches(x: Any, keys: Array) -> Any:
     """For each element and each key, whether they are equal in the type of the keys."""
     require(len(np.unique(keys)) == len(keys), "runtimes differ on a key that is listed twice")
-    require(0 < len(keys) <= _MOST_COMPARED, "it has very many keys")
+    require(len(keys), "it has no keys")
+    prefer(len(keys) <= _MOST_COMPARED, "it has very many keys")
     cast = op.Cast(x, to=INT64) if keys.dtype == np.int64 and x.dtype != INT64 else x
     return op.Equal(op.Unsqueeze(cast, axes=[x.rank]), keys)
 

@@ -105,7 +105,7 @@ class ScalerAfterConcat(PatternOptimization):
         # A Scaler multiplies, and would round a quotient otherwise.
         steps = [scaling_before(g, x) for x in concat.inputs]
         steps = [step if step and (step.divisor == 1).all() else None for step in steps]
-        require(any(steps), "no part is scaled")
+        prefer(any(steps), "no part is scaled")
         inputs, offsets, scales = [], [], []
         for x, step in zip(concat.inputs, steps):
             inputs.append(step.x if step else x)

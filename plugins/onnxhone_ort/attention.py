@@ -8,7 +8,7 @@ import math
 
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, require
+from onnxhone import Builder, Graph, MatchResult, PatternOptimization, Priority, prefer, require
 from onnxhone.analysis import make_reshape
 from onnxhone_fusions import (
     MERGED,
@@ -82,7 +82,7 @@ class GroupQueryAttention(PatternOptimization):
 
     def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
         block = read_block(g, node)
-        require(block.group > 1 or block.scores.softcap, "MultiHeadAttention does as well")
+        prefer(block.group > 1 or block.scores.softcap, "MultiHeadAttention does as well")
         require(not block.past and block.total == block.length, "there are more keys than queries")
         is_defined = _heads_alike(block) and block.key[0].sizes["d"] % 8 == 0
         require(is_defined, "the operator has one size for all heads, which is a multiple of 8")

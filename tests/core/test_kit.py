@@ -12,7 +12,7 @@ from onnxhone._check.search.counterexamples import Effort, Search
 from onnxhone._check.search.edge_values import EdgeValues
 from onnxhone._check.search.instance import Instance, parse
 from onnxhone._check.search.rewriter import Rewriter
-from onnxhone._rewrite.patterns.protocol import auditor, listed
+from onnxhone._rewrite.patterns.protocol import audited, listed
 from onnxhone._target.selecting import select
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from tests.core.test_scheduler import RELUS, ReluRelu
@@ -122,9 +122,8 @@ def without_a_test_of_their_own():
 @pytest.fixture
 def pays(name):
     """No cut pays on a model as small as an example."""
-    token = auditor.set(lambda place, purpose, holds: purpose != "profit" or "demand" not in name)
-    yield
-    auditor.reset(token)
+    with audited(lambda place, purpose, holds: purpose != "profit" or "demand" not in name):
+        yield
 
 
 @pytest.mark.parametrize("name", without_a_test_of_their_own())

@@ -314,7 +314,7 @@ MUTABLE = """
 
 def test_mutants_are_planted_in_classes_and_helpers(install, command, monkeypatch):
     monkeypatch.setattr("onnxhone._check.prove.proof.SMALL", FEW)
-    monkeypatch.setattr("onnxhone._check.prove.mutation._SECONDS", 3)
+    monkeypatch.setattr("onnxhone._check.prove.mutation._SECONDS_EACH", 1)
     install("mutable", MUTABLE)
     status, output, _ = command("prove", "mutable", "--mutate", "--json")
     found = {(row["line"], row["mutation"][:9]): row["verdict"] for row in json.loads(output)}

@@ -129,7 +129,7 @@ class Scheduler:
 
     def _survey(self, index: Index) -> list[Match]:
         """A sweep: the matches of some patterns in the whole graph."""
-        return [] if self._run.stopped else self._collect(self._g.nodes(), index)
+        return self._collect(self._g.nodes(), index)
 
     def _converge(self, matches: list[Match], active: Index) -> bool:
         """Apply matches, then those near the changes, and so on. Says whether anything changed."""
@@ -138,7 +138,7 @@ class Scheduler:
             editor.dirty.clear()
             self._apply_all(matches)
             self._steps.settle()
-            near = filter(editor.position.__contains__, () if self._run.stopped else editor.dirty)
+            near = filter(editor.position.__contains__, editor.dirty)
             matches = self._collect(sorted(near, key=editor.position.__getitem__), active)
         return editor.version != version
 
@@ -146,7 +146,7 @@ class Scheduler:
         g, matches = self._g, []
         earlier = defaultdict[Entry, list[MatchResult]](list)
         too_new = g.main_opset > NEWEST_OPSET
-        for node in nodes:
+        for node in () if self._run.stopped else nodes:
             if too_new and not node.domain:
                 continue
             for entry in index.candidates(node):

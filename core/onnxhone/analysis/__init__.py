@@ -14,6 +14,7 @@ from onnxhone.analysis._affine import (
     read_numbers,
 )
 from onnxhone.analysis._axes import Flow, aligned, flow_of, has_flows
+from onnxhone.analysis._axes.layers import hides_keys
 from onnxhone.analysis._cuts import (
     Cut,
     cuts_of,
@@ -53,6 +54,7 @@ __all__ = [
     "cuts_of",
     "flow_of",
     "has_flows",
+    "hides_keys",
     "in_rank",
     "inverse",
     "is_divisor",

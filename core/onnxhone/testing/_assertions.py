@@ -28,7 +28,7 @@ from onnxhone._model.io.to_proto import to_proto
 from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization, Priority
 from onnxhone._rewrite.record import census
 from onnxhone._rewrite.run import Run
-from onnxhone._target.passes.pipeline import apply_all, load
+from onnxhone._target.passes.pipeline import apply_all, load, seldom_collecting
 from onnxhone._target.passes.rewriting import Prepare, Rewriting
 from onnxhone._target.selecting import select
 
@@ -120,6 +120,7 @@ class _Trial:
         self.report = run.report
         return result, listener.explanation(run.report)
 
+    @seldom_collecting()
     def counterexample(
         self, model: onnx.ModelProto, given: Any, tolerance: Tolerance, reference: Reference | None
     ) -> str | None:

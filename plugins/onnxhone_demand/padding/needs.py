@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone import Graph, op, ops
-from onnxhone.analysis import Shape
+from onnxhone.analysis import Shape, hides_keys
 from onnxhone.captures import Tensor
 from onnxhone_demand.parts import Part
 from onnxhone_demand.readers import readers_of
@@ -101,8 +101,7 @@ def keys_of(g: Graph, node: ir.Node) -> Keys | None:
     _, key, _, mask, *cache = *node.inputs, None
     if mask is None or any(cache) or len(node.outputs) > 1 or g.get_rank(mask) not in (2, 4):
         return None
-    windows = (g.get_attribute(node, f"{side}_window_size", -1) for side in ("left", "right"))
-    if g.get_attribute(node, "is_causal") or g.get_attribute(node, "softcap") or max(windows) >= 0:
+    if hides_keys(g, node) or g.get_attribute(node, "softcap"):
         return None
     dtype, total = g.get_type(mask), g.get_shape(key)[-2]
     if g.get_shape(mask)[-1] != total or dtype.is_integer():

@@ -29,27 +29,26 @@ class Region:
     """The members, each after those that it reads. Only the `needs` read tokens of theirs."""
 
     sizes: Shape
-    members: dict[ir.Node, Member]
-    needs: dict[Need, None]
-    passed: set[ir.Node]  # The members, and the other nodes whose masked tokens do not matter.
+    members: dict[ir.Node, Member] = dataclasses.field(default_factory=dict)
+    needs: dict[Need, None] = dataclasses.field(default_factory=dict)
+    # The members, and the other nodes whose masked tokens do not matter.
+    passed: set[ir.Node] = dataclasses.field(default_factory=set)
 
 
 def find_region(g: Graph, mask: ir.Value) -> Region:
     """For the batch of an Attention that has this mask."""
     first = g.next_nodes(mask, "Attention")[0]
     keys = g.get_shape(first.inputs[1])
-    search = _Search(g, (keys[0], keys[-2]))
+    search = _Search(g, region := Region((keys[0], keys[-2])))
     for node in reversed([node for node in g.nodes() if node.graph is first.graph]):
         with contextlib.suppress(NoMatch):  # A shape or an operand is not known.
             search.visit(node)
-    members = dict(reversed(search.members.items()))
-    return Region(search.sizes, members, search.needs, search.passed)
+    return dataclasses.replace(region, members=dict(reversed(region.members.items())))
 
 
 class _Search:
-    def __init__(self, g: Graph, sizes: Shape) -> None:
-        self._g, self.sizes, self.passed = g, sizes, set[ir.Node]()
-        self.members, self.needs = dict[ir.Node, Member](), dict[Need, None]()
+    def __init__(self, g: Graph, region: Region) -> None:
+        self._g, self._region = g, region
         # Each use of a value that ignores masked tokens, by the user's place, and its need.
         self._uses = defaultdict[ir.Value | None, dict[object, tuple[Axes, Need | None]]](dict)
 
@@ -60,13 +59,13 @@ class _Search:
         axes = found.pop() if len(found) == 1 else None
         is_passed = axes is not None and self._passes(node, axes)
         if is_passed:
-            self.passed.add(node)
+            self._region.passed.add(node)
             uses = (use for value in used for use in self._uses[value].values())
-            self.needs |= dict.fromkeys(need for _, need in uses if need)
+            self._region.needs |= dict.fromkeys(need for _, need in uses if need)
         if not is_passed or node.op_type == "Attention":
-            for place, own, need in needs_of(g, node, self.sizes):
+            for place, own, need in needs_of(g, node, self._region.sizes):
                 self._uses[node.inputs[place]][node, place] = own, need
-                self.needs |= {need: None} if node in self.members else {}
+                self._region.needs |= {need: None} if node in self._region.members else {}
 
     def _slack(self, value: ir.Value) -> Axes | None:
         uses = self._uses.get(value, {})
@@ -87,21 +86,21 @@ class _Search:
             return False
         is_same = axes == _LEADING and not any(step and step.restate for step in steps)
         if is_same and (member := self._member(node, *flows)):
-            self.members[node] = member
+            self._region.members[node] = member
         elif not _is_harmless(g, node):
             return False
         for place, value in enumerate(node.inputs[: 1 if node.op_type == "Attention" else None]):
             batch, tokens = (_axis(flow, place) for flow in flows)
             if batch is not None and tokens is not None and min(batch, tokens) >= 0:
                 shape = g.get_shape(value)
-                if (shape[batch], shape[tokens]) == self.sizes:
+                if (shape[batch], shape[tokens]) == self._region.sizes:
                     self._uses[value][node, place] = (batch, tokens), None
         return True
 
     def _member(self, node: ir.Node, by_sample: Flow, by_token: Flow) -> Member | None:
         g, inputs = self._g, {}
         if node.op_type == "Attention":
-            is_self = all(g.get_shape(x)[:-1] == self.sizes for x in node.inputs[:3])
+            is_self = all(g.get_shape(x)[:-1] == self._region.sizes for x in node.inputs[:3])
             is_masked = is_self and not node.domain and keys_of(g, node)
             return Member(dict.fromkeys(range(3), 0), False) if is_masked else None
         for place, value in enumerate(node.inputs):

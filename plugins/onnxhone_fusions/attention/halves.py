@@ -11,7 +11,7 @@ from onnxhone import (
     prefer,
     require,
 )
-from onnxhone.analysis import range_of
+from onnxhone.analysis import hides_keys, range_of
 from onnxhone_fusions.attention import masks
 
 _LOWEST = float(ir.DataType.FLOAT.min)
@@ -38,7 +38,7 @@ class NarrowMask(PatternOptimization):
     place, heads, blocking = 3, "q_num_heads", _LOWEST
 
     def check(self, g: Graph, node: ir.Node) -> None:
-        hides = masks.hides_keys(g, node) or any(node.inputs[6:])
+        hides = hides_keys(g, node) or any(node.inputs[6:])
         require(not hides, "the node hides keys by itself too")
         require(not any(map(g.is_used, node.outputs[3:])), "the scores are read")
 

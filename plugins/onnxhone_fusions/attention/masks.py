@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Builder, Graph, build, op, require
+from onnxhone import Builder, build, op, require
 from onnxhone.analysis import Range, in_rank, make_reshape, range_of
 from onnxhone_fusions.attention.block import Block
 from onnxhone_fusions.attention.scores import Step
@@ -100,12 +100,6 @@ def above_lowest(g: Builder, mask: Mask) -> ir.Value:
                 return _node(g, "Where", condition, *choices)
     # This moves each element to its neighbour. Unlike Max, it keeps them apart and keeps -inf.
     return _node(g, "Mul", mask.value, _ALMOST_ONE)
-
-
-def hides_keys(g: Graph, attention: ir.Node) -> bool:
-    """Whether its attributes do, by their distance from the query."""
-    windows = (g.get_attribute(attention, f"{side}_window_size", -1) for side in ("left", "right"))
-    return bool(g.get_attribute(attention, "is_causal")) or any(size >= 0 for size in windows)
 
 
 def row_maxima(g: Builder, mask: ir.Value) -> ir.Value:

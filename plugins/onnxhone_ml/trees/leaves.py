@@ -81,7 +81,7 @@ def _evaluated(g: Graph, node: ir.Node, tables: dict[ir.Value, Array], start: ir
     y = node.outputs[0]
     shape = count, *row_shape(g, y)
     require(g.get_shape(y)[:1] == (rows,))
-    require(math.prod(shape[1:]) <= _WIDEST * (width + _MOST_COLUMNS))
+    prefer(math.prod(shape[1:]) <= _WIDEST * (width + _MOST_COLUMNS))
     if node.op_type in ops.RESHAPING:
         require(node.inputs[0] in tables)
         return next(tables[x] for x in node.inputs if x in tables).reshape(shape)

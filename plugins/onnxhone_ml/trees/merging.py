@@ -14,6 +14,7 @@ from onnxhone import (
     build,
     op,
     ops,
+    prefer,
     require,
 )
 from onnxhone_ml.domain import example
@@ -93,7 +94,7 @@ class AveragedTrees(PatternOptimization):
         parts, y = [part for part in found if part], last.outputs[0]
         require(len(parts) == len(found), "another part is no ensemble of its input")
         is_alone = not any(map(g.is_used_more_than_once, stack.inputs))
-        require(is_alone, "something else reads a part")
+        prefer(is_alone, "something else reads a part")
         # The runtime reduces a later axis in another order.
         new = _merged(g, parts, y, in_order=last is stack or not g.get_axis(stack))
         divides = last.op_type != "ReduceSum"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxhone import Graph, NoMatch, dims, ops, require
+from onnxhone import Graph, NoMatch, dims, ops, prefer, require
 
 Index = Sequence[dims.Size]
 _MOST_STEPS = 500
@@ -59,7 +59,7 @@ class Reader:
     def element(self, value: Any, index: Index) -> Any:
         g = self._g
         self._steps += 1
-        require(self._steps < _MOST_STEPS, "the mask has too many nodes")
+        prefer(self._steps < _MOST_STEPS, "the mask has too many nodes")
         if value in self._given:
             return self._given[value](index)
         if (number := g.get_uniform(value)) is not None:
@@ -78,7 +78,7 @@ class Reader:
 
     def _of_constant(self, value: ir.Value, index: Index) -> Any:
         shape: Any = self._g.get_shape(value)
-        require(np.prod(shape) <= _LARGEST_CONSTANT, "the constant is too large")
+        prefer(np.prod(shape) <= _LARGEST_CONSTANT, "the constant is too large")
         array = np.squeeze(self._g.get_computed_constant(value))  # type: ignore[arg-type]
         places = [i for i, size in zip(index, shape) if size != 1]
         if array.ndim == 1 and np.array_equal(array, np.arange(len(array))):

@@ -23,7 +23,7 @@ from onnxhone import (
     ops,
     require,
 )
-from onnxhone.analysis import make_reshape
+from onnxhone.analysis import hides_keys, make_reshape
 from onnxhone_fusions import masks
 from onnxhone_ort.gpu.elements import Index, Reader
 from onnxhone_ort.operators import DOMAIN
@@ -107,7 +107,7 @@ class KeyLengths(PatternOptimization):
         mask, *rest = [*node.inputs[3:], None]
         require(mask, "it has no mask")
         require(not any(rest) and len(node.outputs) == 1, "it has a cache or lengths")
-        require(not masks.hides_keys(g, node), "lengths would move the diagonal")
+        require(not hides_keys(g, node), "lengths would move the diagonal")
         shape, _ = _sizes(g, node, None)
         require(g.get_shape(mask)[-1:] == shape[3:], "the mask may be shorter than the keys")
         lengths = next(_of_each_sample(g, mask, shape[0]), None)

@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from onnxhone._check.search.coverage import Line
-from onnxhone._check.search.sources import aside, source_of
+from onnxhone._check.search.sources import aside, called, source_of
 
 _OTHER: dict[Any, Any] = {
     ast.Add: ast.Sub,
@@ -125,8 +125,7 @@ def _number(node: Any) -> float | None:
 
 
 def _short(node: Any) -> str:
-    is_guard = getattr(getattr(node, "func", None), "id", "") == "require"
-    text = ast.unparse(node.args[0] if is_guard else node)
+    text = ast.unparse(node.args[0] if called(node) == "require" else node)
     return f"`{text if len(text) < 70 else text[:66] + ' ...'}`"
 
 

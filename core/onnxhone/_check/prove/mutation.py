@@ -3,12 +3,13 @@
 import _thread
 import contextlib
 import dataclasses
+import functools
 import itertools
 import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onnxhone._check.prove.mutants import Mutant, live_functions, mutants, planted
@@ -18,7 +19,7 @@ from onnxhone._check.search.counterexamples import Effort, Offer
 from onnxhone._check.search.instance import Instance, all_nodes
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry
-from onnxhone._rewrite.patterns.protocol import auditor
+from onnxhone._rewrite.patterns.protocol import audited, ignores_profit
 
 # What became of a mutant, best first. The first three count as caught.
 OUTCOMES = ("refuted", "missed", "timeout", "profit", "survived")
@@ -27,6 +28,7 @@ _MOST_TOGETHER = 12
 _MOST_RUN = 32
 _MOST_SEEDS = 4
 _SECONDS = 30  # For one mutant. An instance that is too slow to fit in is not replayed.
+_SECONDS_EACH = 3  # For one of those.
 _NEARBY = Effort(variants=30, instances=8, tries=30)
 
 
@@ -43,8 +45,8 @@ def outcomes(
     judge, quiet = _Judge(entry, packs, bounds), list[Mutant]()
     for mutant in (one for one in mutants(judge.codes) if one.key not in settled):
         offers = judge.offers(mutant)
-        if judge.telling([mutant], offers[:_FIRST_REPLAYED], 1):
-            yield judge.outcome(mutant, offers)
+        if first := judge.telling([mutant], offers[:_FIRST_REPLAYED], 1):
+            yield judge.outcome(mutant, offers[offers.index(first[0]) :])
         else:
             quiet.append(mutant)
     # Most of these change nothing, which one replay can show for several.
@@ -72,14 +74,15 @@ class _Judge:
     def __init__(self, entry: Entry, packs: Installed, bounds: Bounds) -> None:
         self._given, self._bounds = (entry, packs), bounds
         self._prover, self._preferences = Prover(entry, packs, bounds), dict[Instance, Any]()
-        self._preferred = list[tuple[str, bool]]()
+        self._preferred, self._due = list[tuple[str, bool]](), 0.0
         paths = defaultdict[coverage.Steps, list[Offer]](list)
-        with self._auditing():
+        self._reaching = functools.cache(self._reaching_statement)
+        with audited(self._counts):
             for offer in list(self._prover.offers()):
                 is_sound = offer.ran or (offer.trial and offer.trial.lacks_kernel)
                 if offer.result is None or (is_sound and not offer.difference):
-                    start = time.process_time()
-                    self._rewritten(offer)
+                    start, self._preferred = time.process_time(), []
+                    self._prover.rewriter.rewritten(offer.instance)
                     self._preferences[offer.instance] = self._preferred
                     if time.process_time() - start < _SECONDS / _MOST_REPLAYED:
                         paths[offer.steps].append(offer)
@@ -87,35 +90,33 @@ class _Judge:
         self.codes = {code for code, _ in self._prover.search.steps}
         self._functions = live_functions({code.co_filename for code in self.codes})
 
-    @contextlib.contextmanager
-    def _auditing(self) -> Iterator[None]:
+    def _counts(self, place: str, purpose: str, holds: bool) -> bool:
         """Guards about profit are left out, but what they would say is noted."""
-
-        def counts(place: str, purpose: str, holds: bool) -> bool:
-            self._preferred += [(place, holds)] * (purpose == "profit")
-            return purpose != "profit"
-
-        token = auditor.set(counts)
-        try:
-            yield
-        finally:
-            auditor.reset(token)
+        if not (counts := ignores_profit(place, purpose, holds)):
+            self._preferred.append((place, holds))
+        return counts
 
     @contextlib.contextmanager
     def _planting(self, some: Sequence[Mutant]) -> Iterator[None]:
-        with planted(some, self._functions), self._auditing(), _limited(_SECONDS):
+        self._due = time.monotonic() + _SECONDS
+        with planted(some, self._functions), audited(self._counts), _limited(lambda: self._due):
             yield
 
     def _rewritten(self, offer: Offer) -> Any:
         self._preferred = []
-        return self._prover.rewriter.rewritten(offer.instance)
+        self._due = min(end := self._due, time.monotonic() + _SECONDS_EACH)
+        result, self._due = self._prover.rewriter.rewritten(offer.instance), end
+        return result
 
     def _prefers_otherwise(self, offer: Offer) -> bool:
         return bool(self._preferences[offer.instance] != self._preferred)
 
     def offers(self, mutant: Mutant) -> Sequence[Offer]:
+        return self._reaching(mutant.place.file, mutant.lines)
+
+    def _reaching_statement(self, file: str, numbers: range) -> Sequence[Offer]:
         """One of each path in turn."""
-        wanted = {coverage.Line(mutant.place.file, number) for number in mutant.lines}
+        wanted = {coverage.Line(file, number) for number in numbers}
         paths = (offers for lines, offers in self._paths if lines & wanted)
         in_turn = filter(None, itertools.chain(*itertools.zip_longest(*paths)))
         return list(itertools.islice(in_turn, _MOST_REPLAYED))
@@ -173,14 +174,15 @@ def _nodes(result: Any) -> int:
 
 
 @contextlib.contextmanager
-def _limited(seconds: float) -> Iterator[None]:
+def _limited(due: Callable[[], float]) -> Iterator[None]:
     """An interrupt gets past the code that catches a pattern's exceptions."""
     is_over, is_done = threading.Event(), threading.Event()
 
     def interrupt() -> None:
-        while not is_done.wait(seconds):  # A finalizer that it lands in swallows it.
-            is_over.set()
-            _thread.interrupt_main()
+        while not is_done.wait(_SECONDS_EACH if is_over.is_set() else 0.5):
+            if time.monotonic() > due():  # Again later, as a finalizer may swallow it.
+                is_over.set()
+                _thread.interrupt_main()
 
     # A job in the background ignores interrupts.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

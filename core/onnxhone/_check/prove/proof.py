@@ -19,7 +19,7 @@ from onnxhone._check.search.trial import Difference
 from onnxhone._errors import Error
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry, Selection
-from onnxhone._rewrite.patterns.protocol import auditor
+from onnxhone._rewrite.patterns.protocol import audited, ignores_profit
 from onnxhone._rewrite.run import Run
 from onnxhone._target.selecting import select
 
@@ -97,7 +97,7 @@ class Prover:
 
     def prove(self) -> Proof:
         found, offered = None, list[Offer]()
-        with without_profit():
+        with audited(ignores_profit):  # So that small instances fire.
             for offer in self.offers():
                 offered.append(offer)
                 if offer.difference and offer.difference.plain and self._replays(offer.difference):
@@ -128,7 +128,7 @@ class Prover:
         if not offered or any(offer.result is not None for offer in offered):
             return f"it fired on no small model that runs{hint}"
         furthest = max(offered, key=lambda offer: len(offer.steps))
-        with without_profit():
+        with audited(ignores_profit):
             obstacle = self.rewriter.obstacle(furthest.instance)
         return f"it fired on no small model{obstacle and f' (at best, {obstacle})'}{hint}"
 
@@ -145,7 +145,7 @@ class Prover:
 
     def _replays(self, found: Difference) -> bool:
         """Whether an ordinary run shows it, with the core steps and every guard."""
-        with without_profit(False):
+        with audited(None):
             trial = self.search.trial(found.instance, once=False)
         with contextlib.suppress(CannotRunError):
             return trial is not None and trial.on(found.feeds, floor=0) is not None
@@ -159,7 +159,7 @@ class Prover:
                 yield found
 
     def _refutation(self, found: Difference, instances: int) -> Proof:
-        with without_profit(False):
+        with audited(None):
             smallest = self.search.smallest(found)
             once = self.search.difference(self.search.trial(found.instance))
         others = itertools.chain((smallest, found), self._with_an_input(found.instance))
@@ -181,16 +181,6 @@ class Prover:
     def _verdict(self, verdict: Any, instances: int, reason: str) -> Proof:
         entry, assumes = self._entry, tuple(sorted(self.search.assumes))
         return Proof(entry.name, entry.pack, verdict, instances, reason, assumes)
-
-
-@contextlib.contextmanager
-def without_profit(is_on: bool = True) -> Iterator[None]:
-    """Guards about profit are left out, so that small instances fire."""
-    token = auditor.set((lambda place, purpose, holds: purpose != "profit") if is_on else None)
-    try:
-        yield
-    finally:
-        auditor.reset(token)
 
 
 def _some(items: Iterable[str]) -> str:

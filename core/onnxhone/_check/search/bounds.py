@@ -32,14 +32,27 @@ def is_within(instance: Instance, assumes: Collection[str], examples: Sequence[I
 
 def is_allowed(instance: Instance) -> bool:
     return instance.is_valid and not any(
-        _is_forbidden(instance, n) for n in instance.model.graph.node
+        _is_forbidden(instance, n) or _is_run_wrongly(instance, n)
+        for n in instance.model.graph.node
     )
+
+
+def _shapes(instance: Instance, node: onnx.NodeProto) -> Any:
+    return [tuple(instance.types.get(name, (0, ()))[1] or ()) for name in node.input]
+
+
+def _is_run_wrongly(instance: Instance, node: onnx.NodeProto) -> bool:
+    """The runtime lets a single causal query after a cache see all new keys."""
+    if node.op_type != "Attention" or node.domain or not any(node.input[4:5]):
+        return False
+    query, key, *_ = _shapes(instance, node)
+    is_causal = any(a.name == "is_causal" and a.i for a in node.attribute)
+    return bool(is_causal and query[-2:-1] == (1,) != key[-2:-1])
 
 
 def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     """By the specification, though neither the checker nor the runtime objects."""
-    shapes: Any = [tuple(instance.types.get(name, (0, ()))[1] or ()) for name in node.input]
-    stated = {a.name: a.ints for a in node.attribute}
+    shapes, stated = _shapes(instance, node), {a.name: a.ints for a in node.attribute}
     if node.op_type == "Concat":
         return instance.opset < 11 and any(attribute.i < 0 for attribute in node.attribute)
     if node.op_type == "GatherND" and node.attribute:
@@ -50,10 +63,6 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
         heads = (a.i for a in node.attribute if a.name == "q_num_heads")
         rows = (*query[:1], *heads, *query[1:2]) if len(query) == 3 else query[:-1]
         is_wide = bool(query and _widens(mask[:-1], rows))
-        # The runtime lets a single query after a cache see all new keys, against the specification.
-        is_causal = any(a.name == "is_causal" and a.i for a in node.attribute)
-        if is_causal and any(node.input[4:5]) and query[-2:-1] == (1,) != key[-2:-1]:
-            return True
         return is_counted or is_wide or bool(key and value and key[:-1] != value[:-1])
     if not shapes or any(None in shape for shape in shapes):
         return False
@@ -68,9 +77,11 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     return any(not 0 <= column < shapes[0][-1] for column in columns)
 
 
-def _widens(operand: Sequence[int], shape: Sequence[int]) -> bool:
+def _widens(operand: Sequence[int | None], shape: Sequence[int | None]) -> bool:
     sizes = zip(operand[::-1], shape[::-1])
-    return len(operand) > len(shape) or any(own not in (1, size) for own, size in sizes)
+    return len(operand) > len(shape) or any(
+        None not in (own, size) and own not in (1, size) for own, size in sizes
+    )
 
 
 def _is_assumed_away(

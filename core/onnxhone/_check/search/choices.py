@@ -3,6 +3,7 @@
 import math
 import random
 import types
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ class Choices(random.Random):
         self.side: int | None = None  # If set, most axes have this size, so that shapes fit.
         self.wanted: dict[str, Any] = {}  # Attributes whose value is not left to chance.
         self.lacking = set[str]()  # Operators that are drawn before others.
+        self.redrawn = Counter[str]()  # How often each change has been asked for.
 
     def learn(self, literals: Iterable[float | str]) -> None:
         every = list(literals)

@@ -82,7 +82,7 @@ class Search:
         self.steps = set[Any]()  # Of the pattern's code, on instances that count.
         self.extra = deque[Instance]()  # A caller may add instances as the search goes on.
         self._novel, self._redrawn = list[Instance](), deque[tuple[Instance, Variant]]()
-        self._retried = Counter[Any]()
+        self._retried, self._outlines = Counter[Any](), Counter[Any]()
         self._near = list[Instance]()  # They got further into the code than others, in vain.
         self._cramped: dict[str, tuple[Instance, Variant]] = {}  # To try again on longer axes.
         self._examples: Sequence[Instance] = ()
@@ -257,8 +257,10 @@ class Search:
                     for e in edits.smaller(offer.instance)
                 ),
             )
+        self._outlines[outline := _outline(offer.instance)] += 1
+        is_due = self._outlines[outline] <= max(_RETRIES * self._effort.repeats, 1)
         is_first = not self._novel
-        for variant in variants(offer.instance, self._rng):
+        for variant in variants(offer.instance, self._rng) if is_due or offer.is_new else ():
             count, is_needed = self._planned[variant.title], variant.duty is Duty.FIND
             most = _ATTEMPTS[variant.duty] * (1 + offer.is_new)
             if count < most and variant.title not in self._done:
@@ -308,6 +310,14 @@ class Search:
 
 def _rank(instance: Instance) -> int:
     return max(map(len, edits.data_shapes(instance).values()), default=0)
+
+
+def _outline(instance: Instance) -> Any:
+    """Instances that agree in this have the same kinds of variant."""
+    graph = instance.model.graph
+    nodes = ((n.op_type, *n.input, *(a.name for a in n.attribute)) for n in graph.node)
+    ranks = map(len, instance.input_shapes().values())
+    return instance.opset, len(graph.output), *nodes, *ranks, *instance.constants
 
 
 def _is_cramped(variant: Variant, instance: Instance, offer: Offer | None) -> bool:

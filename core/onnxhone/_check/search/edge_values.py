@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 
 from onnxhone import ops
 from onnxhone._check.search.choices import LONG, held
 from onnxhone._check.search.instance import Feeds, Instance, all_nodes
+from onnxhone._model.operators import classical
 
 _PLAIN = (0, 1, -1, 0.5, -0.5, 1.5, 2.5, -2.5, 2, -3, 7, 1e-3, 20, -20)
 _LARGE = (200, -200, 1e5, -1e5, 2**24 + 1, 1e-6)
@@ -47,9 +49,20 @@ def has_sums(instance: Instance) -> bool:
     return any(node.op_type in _SUMMING for node in all_nodes(instance.model.graph))
 
 
+def _listed(model: onnx.ModelProto) -> Iterator[float]:
+    """The first numbers in the attributes of each classical operator, such as thresholds."""
+    for node in (node for node in all_nodes(model.graph) if node.domain == classical.DOMAIN):
+        for one in node.attribute:
+            array = onnx.numpy_helper.to_array(one.t) if one.HasField("t") else np.array(one.floats)
+            if array.dtype.kind == "f":
+                yield from array[np.isfinite(array)][:_MOST_OWN].tolist()
+
+
 class EdgeValues:
-    def __init__(self, instance: Instance, assumes: Collection[str]) -> None:
+    def __init__(self, instance: Instance, assumes: Collection[str], result: Any = None) -> None:
         self._instance, self._assumes = instance, assumes
+        models = [instance.model, *[result] * isinstance(result, onnx.ModelProto)]
+        self._listed = list(dict.fromkeys(n for model in models for n in _listed(model)))
         self._random = np.random.default_rng(0)
         self._types = instance.input_types
         small = (a for a in instance.constants.values() if a.dtype.kind in "iuf" and a.size <= 4)
@@ -132,6 +145,9 @@ class EdgeValues:
                 largest**0.6,
                 *(() if has_sums(self._instance) else (largest, -largest)),
             ]
+        listed = held([n for n in self._listed if abs(n) <= 20 or not bounded], dtype)
+        beside = (np.nextafter(listed, dtype.type(end)) for end in (-np.inf, np.inf))
+        numbers += [n for some in (listed, *beside) for n in some[listed != 0].tolist()]
         if "finite" not in assumes:
             numbers += [math.inf, -math.inf, *([] if "no_nan" in assumes else [math.nan])]
         return np.unique(held(numbers, dtype))

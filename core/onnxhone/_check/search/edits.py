@@ -138,11 +138,13 @@ def _state_input(made: Instance, node: Any, position: int, value: Any, defined: 
 def redrawing(indices: Sequence[int], rng: Choices, wanted: dict[str, Any]) -> Edit:
     """The operands that some nodes state, drawn anew. A `wanted` None is left to chance.
 
-    At first only the wanted ones change. If that is no model, so do those that must follow.
+    At first only the wanted ones change. If that is no model, so do those that must follow. When
+    the same is wanted again, they may in any case.
     """
 
     def edit(made: Instance) -> None:
-        for attempt in range(rng.choice([0, 0, 2]), _ATTEMPTS):
+        rng.redrawn[key := repr((indices, wanted))] += 1
+        for attempt in range(rng.choice([0, 2]) * (rng.redrawn[key] > 1), _ATTEMPTS):
             steps = [
                 _drawing(index, rng, wanted, min(attempt // 2, 2) if wanted else 1)
                 for index in indices

@@ -17,7 +17,7 @@ from onnxhone._model.io.to_proto import to_proto
 from onnxhone._model.operators.inference import InferenceError
 from onnxhone._rewrite.packs.discovery import Installed
 from onnxhone._rewrite.packs.selection import Entry, Selection
-from onnxhone._rewrite.patterns.protocol import Miss, auditor
+from onnxhone._rewrite.patterns.protocol import Miss, audited
 from onnxhone._rewrite.run import Run, Watcher
 from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.passes import bodies
@@ -72,11 +72,8 @@ class Rewriter:
 
     def runaway(self, instance: Instance) -> str | None:
         """What goes wrong if the pattern is applied for as long as it matches, with all guards."""
-        token = auditor.set(None)
-        try:
+        with audited(None):
             result = self.rewritten(instance, once=False)
-        finally:
-            auditor.reset(token)
         return result if isinstance(result, str) else None
 
     def obstacle(self, instance: Instance) -> str:

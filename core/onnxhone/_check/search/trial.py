@@ -72,7 +72,7 @@ class Trial:
         self.lacks_kernel = False  # That is for a backend to say.
 
     def difference(self, is_thorough: bool = True) -> Difference | None:
-        inputs, faint = edge_values.EdgeValues(self.instance, self._assumes), None
+        inputs, faint = edge_values.EdgeValues(self.instance, self._assumes, self.result), None
         for number, sizes in enumerate(edge_values.bindings(self.instance, self._assumes)):
             if number and not self.ran and 0 in sizes.values():
                 continue  # What runs only when empty is hardly valid.

@@ -258,8 +258,9 @@ class _Near:
                         name, values[0] if attribute.default_value.type else None
                     )
                     yield Variant(f"{label} has {name} = {value}", (edit,) * (not is_it), duty)
-                    edit = edits.redrawing(alike, self._rng, {name: value})
-                    yield from [Variant(f"each {name} is {value}", (edit,))] * (len(alike) > 1)
+                    if alike[1:]:
+                        edit = edits.redrawing(alike, self._rng, {name: value})
+                        yield Variant(f"each {name} is {value}", (edit,), Duty.TRY)
                 if not values and not attribute.required:
                     edit = edits.redrawing([index], self._rng, {name: None})
                     yield Variant(f"{label} states {name}", (edit,) * (name not in stated), duty)

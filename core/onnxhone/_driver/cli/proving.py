@@ -110,10 +110,16 @@ def _entries(names: tuple[str, ...]) -> tuple[Any, list[Any]]:
 def _prove(names: tuple[str, ...], long: bool, mutate: bool, index: int) -> list[Row]:
     import gc
 
-    from onnxhone._check.prove import mutation, proof
+    from onnxhone._target.passes.pipeline import seldom_collecting
 
     gc.enable()  # Unlike optimizing, this makes and drops thousands of graphs.
-    gc.set_threshold(50_000)  # And it keeps thousands, which each full collection goes through.
+    with seldom_collecting():  # And it keeps thousands, which each full collection goes through.
+        return _judged(names, long, mutate, index)
+
+
+def _judged(names: tuple[str, ...], long: bool, mutate: bool, index: int) -> list[Row]:
+    from onnxhone._check.prove import mutation, proof
+
     (packs, entries), start = _entries(names), time.perf_counter()
     entry, bounds = entries[index], proof.LARGE if long else proof.SMALL
     if not mutate:

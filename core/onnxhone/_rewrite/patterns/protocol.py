@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -130,8 +131,23 @@ class MatchResult:
         self.only_if_smaller = only_if_smaller
 
 
-# Set by the prover. It is told of each guard, by its place and purpose, and says if that counts.
-auditor: ContextVar[Callable[[str, str, bool], bool] | None] = ContextVar("auditor", default=None)
+# It is told of each guard: its place, its purpose and whether it holds. It says if that one counts.
+Auditor = Callable[[str, str, bool], bool]
+_auditor: ContextVar[Auditor | None] = ContextVar("auditor", default=None)
+
+
+@contextlib.contextmanager
+def audited(auditor: Auditor | None) -> Iterator[None]:
+    """For the prover. With None, every guard counts."""
+    token = _auditor.set(auditor)
+    try:
+        yield
+    finally:
+        _auditor.reset(token)
+
+
+def ignores_profit(place: str, purpose: str, holds: bool) -> bool:
+    return purpose != "profit"
 
 
 def require(
@@ -146,24 +162,24 @@ def require(
     `rounding` marks a guard that keeps precision or range, and is needless over the real numbers.
     `remedy` names the flags that would make the condition hold.
     """
-    if not condition or auditor.get():
+    if not condition or _auditor.get():
         _guard(bool(condition), reason, "rounding" if rounding else "truth", remedy)
 
 
 def prefer(condition: object, reason: str = "it would not pay") -> None:
     """As `require`, for a guard about profit: the rewrite would be right without it."""
-    if not condition or auditor.get():
+    if not condition or _auditor.get():
         _guard(bool(condition), reason, "profit")
 
 
 def heeds_profit() -> bool:
     """The prover does not: a rewrite that does not pay on a small model may pay on a large one."""
-    audit = auditor.get()
+    audit = _auditor.get()
     return audit is None or audit("", "profit", True)
 
 
 def _guard(holds: bool, reason: str, purpose: str, remedy: str = "") -> None:
-    audit = auditor.get()
+    audit = _auditor.get()
     if (audit is None or audit(caller(3), purpose, holds)) and not holds:
         raise NoMatch(reason, caller(3) if listener.get() else "", remedy)
 

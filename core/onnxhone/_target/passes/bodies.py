@@ -10,7 +10,7 @@ from onnxhone._graph.queries import Graph
 from onnxhone._model.operators.custom import operator_key, operator_name
 from onnxhone._rewrite.packs.selection import CORE, Entry, Selection
 from onnxhone._rewrite.patterns.binding import Scope
-from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization, auditor
+from onnxhone._rewrite.patterns.protocol import MatchResult, PatternOptimization, audited
 from onnxhone._rewrite.patterns.staging import stage
 from onnxhone._rewrite.run import Run
 from onnxhone._target.passes.rewriting import Prepare, Rewriting
@@ -28,11 +28,8 @@ def spelled_out(model: ir.Model, is_wanted: Callable[[str], bool], run: Run) -> 
         return model
     model.opset_imports.setdefault("", 18)
     selection = Selection([Entry(CORE, "bodies", _Bodies(bodies))], steps=frozenset(["prune"]))
-    token = auditor.set(None)  # The guards in a body count, whatever is being proved.
-    try:
+    with audited(None):  # The guards in a body count, whatever is being proved.
         return Rewriting(selection)._apply(model, run)
-    finally:
-        auditor.reset(token)
 
 
 class _Bodies(PatternOptimization):

@@ -12,11 +12,19 @@ _BY_ROWS = """Binarizer CategoryMapper Imputer LabelEncoder LinearClassifier Lin
     TreeEnsembleRegressor ZipMap"""
 
 
+def hides_keys(g: Graph, attention: ir.Node) -> bool:
+    """Whether the attributes of an Attention do, by their distance from the query."""
+    return bool(g.get_attribute(attention, "is_causal")) or _has_window(g, attention)
+
+
+def _has_window(g: Graph, node: ir.Node) -> bool:
+    return any(g.get_attribute(node, f"{side}_window_size", -1) >= 0 for side in ("left", "right"))
+
+
 def _attention(g: Graph, node: ir.Node, axis: int) -> Flow | None:
     """A query needs all keys and values."""
     rank, mask, past = g.get_rank(node.inputs[0]), present(node, _MASK), present(node, _PAST_KEY)
-    windowed = any(g.get_attribute(node, f"{s}_window_size", -1) >= 0 for s in ("left", "right"))
-    if windowed or any(map(g.is_used, node.outputs[3:])):
+    if _has_window(g, node) or any(map(g.is_used, node.outputs[3:])):
         return None
     depth = 2 * (g.get_shape(node.inputs[1])[-2] + (g.get_shape(past)[2] if past else 0))
     if axis == 0:
