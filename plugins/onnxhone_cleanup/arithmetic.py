@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 
 import onnx_ir as ir
 
-from onnxhone import Graph, analysis, op, ops, require, rule
+from onnxhone import Graph, Priority, analysis, op, ops, prefer, require, rule
 from onnxhone.analysis import keeps_shape
 from onnxhone.captures import Floating, Op, Tensor, extractor, one_of, where
 from onnxhone_cleanup.examples import examples
@@ -89,6 +89,21 @@ def add_neg(x: Tensor, y: Tensor) -> Tensor:
 def sub_neg(x: Tensor, y: Tensor) -> Tensor:
     """x - (-y) = x + y"""
     return x + y
+
+
+@rule(
+    lambda x, s: x + op.alone(x * s),
+    assumes="finite",
+    priority=Priority.FINISH,
+    examples="g (float[2,3] x, float[2,1] s) => (y) { t = Mul(x, s) y = Add(x, t) }",
+)
+def residual_gate(g: Graph, out: Tensor, x: Floating, s: Tensor) -> Tensor:
+    """x + x * s = x * (s + 1), for a small s, as in a squeeze-and-excitation block"""
+    sizes = zip(x.shape[::-1], analysis.in_rank(s.shape, x.rank)[::-1])
+    prefer(any(own != 1 == theirs for own, theirs in sizes), "s is as large as x")
+    is_fine = x.dtype in analysis.PRECISE and not analysis.is_rounded(g, out)
+    require(is_fine, "the last bit of the result matters", rounding=True)
+    return x * (s + 1)
 
 
 @rule(

@@ -3,7 +3,7 @@
 from typing import Any
 
 import onnxhone
-from onnxhone_ort.cpu import rows
+from onnxhone_ort.cpu import rows, toom_cook
 
 opt_in = True
 backend = "portable"
@@ -16,4 +16,4 @@ def onnxhone_patterns() -> list[onnxhone.PatternOptimization]:
 
 @onnxhone.hookimpl
 def onnxhone_options() -> list[onnxhone.Option[Any]]:
-    return [rows.THREADS]
+    return [rows.THREADS, toom_cook.TOOM_COOK]

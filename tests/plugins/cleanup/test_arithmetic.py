@@ -72,3 +72,12 @@ def test_a_reciprocal_that_may_overflow_or_is_shared_or_rounded_stays(model):
 @pytest.mark.parametrize("body", ["t = Add(x, zero) y = Div(z, t)", "y = Add(x, zero)"])
 def test_adding_zero_stays_where_the_sign_of_a_zero_shows(body):
     assert_unchanged("NeutralElement", graph(body))
+
+
+def test_a_residual_goes_into_a_small_gate():
+    text = (
+        "g (float[N,3,4] x, float[N,3,{}] s) => (float[N,3,4] y) {{ t = Mul(s, x) y = Add(t, x) }}"
+    )
+    result = assert_rewrites("residual_gate", text.format(1), "Add Mul")
+    assert result.graph.node[0].input[0] == "s"
+    assert_unchanged("residual_gate", text.format(4))

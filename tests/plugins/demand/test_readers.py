@@ -1,10 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 
 import onnxhone
 from onnxhone import patterns_in
 from onnxhone.testing import assert_rewrites
-from tests.models import normal, ops, parse
+from tests.models import normal, ops, parse, run, with_weights
 from tests.plugins.demand.graphs import END, assert_cuts, assert_stays, graph, weight_shapes
 
 X = "float[B,S,8] x"
@@ -160,3 +161,27 @@ def test_a_caller_states_what_it_reads(read):
     model = graph(X, "p = MatMul(x, w) y = Tanh(p)", w=(8, 8))
     result = onnxhone.optimize(model, "demand", slice_output=[read], verify=True)
     assert ops(result)[1:3] == ["MatMul", "Tanh"]
+
+
+def merged_decoder(outputs="float[B,S,64] logits", more=""):
+    made = parse(f"""g (bool first, float[B,S,8] x) => ({outputs}) {{
+        logits = If(first) <then_branch = a () => (float[B,S,64] p) {{ t = Relu(x) p = MatMul(t, w) }},
+        else_branch = b () => (float[B,S,64] q) {{ u = Tanh(x) q = MatMul(u, w) }}> {more} }}""")
+    return with_weights(made, w=normal(8, 64))
+
+
+@pytest.mark.parametrize(("part", "index"), [("-1:", np.s_[:, -1:]), ("0", np.s_[:, 0])])
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_sliced_output_is_cut_in_both_branches_unless_it_is_read(part, index, is_read):
+    more = ("float[B,S,64] logits, float[B,S,64] z", "z = Neg(logits)") if is_read else ()
+    model = merged_decoder(*more)
+    result = onnxhone.optimize(model, "cleanup+demand", slice_output=f"logits[:, {part}]")
+    onnx.checker.check_model(result, full_check=True)
+    (choice,) = (node for node in result.graph.node if node.op_type == "If")
+    firsts = {branch.g.node[0].op_type for branch in choice.attribute}
+    assert firsts == {"Relu", "Tanh"} if is_read else firsts <= {"Slice", "Gather"}
+    for first in (True, False):
+        feeds = {"first": np.array(first), "x": normal(2, 5, 8)}
+        (logits, *rest), (cut, *others) = run(model, **feeds), run(result, **feeds)
+        np.testing.assert_allclose(cut, logits[index], 1e-5, 1e-5, strict=True)
+        np.testing.assert_allclose(others, rest, 1e-5, 1e-5)

@@ -8,11 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxhone._errors import Error, suggestion
-from onnxhone._graph import annotation, boundary, commit
+from onnxhone._graph import annotation, boundary, commit, links
 from onnxhone._graph.builder import Builder
 from onnxhone._graph.editor import Editor
 from onnxhone._graph.policy import DeclinedError, InvalidRewriteError, Policy
 from onnxhone._model.io import tensors, traversal
+from onnxhone._model.operators.custom import operator_name
 from onnxhone._rewrite.patterns.expressions import Bound
 from onnxhone._rewrite.patterns.protocol import listed
 from onnxhone._rewrite.patterns.staging import build
@@ -88,18 +89,30 @@ class SliceOutputs(Pass):
                 raise Error(f"the model has no output {name!r}{suggestion(name, outputs)}")
             editor = Editor(infer(model, run), Policy(), shares=False)
             try:
-                _cut(editor, outputs[name], index)
+                _cut(editor, model.graph, outputs[name], index)
             except (DeclinedError, InvalidRewriteError, IndexError) as error:
                 raise Error(f"cannot take {text!r}: {error}") from error
             editor.sort()
         return model
 
 
-def _cut(editor: Editor, output: ir.Value, index: tuple[Any, ...]) -> None:
-    producer = output.producer()
-    if producer is None or type(output.type) is not ir.TensorType:
+def _branches(graph: ir.Graph, output: ir.Value) -> list[tuple[ir.Graph, ir.Value]]:
+    """Those of an If that computes this output for nothing else, each with its own output."""
+    node = output.producer()
+    if node is None or operator_name(node) != "If" or links.uses(output):
+        return []
+    found = [(one.value, one.value.outputs[output.index()]) for one in node.attributes.values()]
+    is_plain = all(
+        value.producer() and type(value.type) is ir.TensorType and owner.outputs.count(value) == 1
+        for owner, value in [(graph, output), *found]
+    )
+    return found if is_plain else []
+
+
+def _cut(editor: Editor, graph: ir.Graph, output: ir.Value, index: tuple[Any, ...]) -> None:
+    if output.producer() is None or type(output.type) is not ir.TensorType:
         raise DeclinedError("the output is not a tensor that a node computes")
-    graph = editor.model.graph
+    branches = _branches(graph, output)
     g = Builder(editor, boundary.detach_output(editor, graph, graph.outputs.index(output), "whole"))
     whole: Any = g._root.inputs[0]
     if g.has_shape(whole):  # An array of no bytes, as long as any index where the size is free.
@@ -118,8 +131,13 @@ def _cut(editor: Editor, output: ir.Value, index: tuple[Any, ...]) -> None:
         return
     if output.shape is None and declared is not None:
         output.shape = ir.Shape([None] * (len(declared) - sum(isinstance(i, int) for i in index)))
-    g.replace(output, part)
-    commit.commit(g, [g._root], trusted=True)
+    if branches:
+        g._discard()
+        for branch, own in branches:
+            _cut(editor, branch, own, index)
+    else:
+        g.replace(output, part)
+        commit.commit(g, [g._root], trusted=True)
 
 
 def sliced_output(text: str) -> tuple[str, tuple[Any, ...]]:
