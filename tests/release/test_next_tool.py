@@ -113,3 +113,24 @@ def test_avoiding_gemm_keeps_a_product_of_matrices_for_the_four_bit_quantizer():
     quantizer = MatMulNBitsQuantizer(onnxhone.optimize(model, "cleanup+fusions", avoid_op="Gemm"))
     quantizer.process()
     assert weight_bytes(quantizer.model.model) < weight_bytes(model) / 4
+
+
+def classifier():
+    model, x = encoder()
+    model.graph.node.extend(parse("g () => () { first = Gather<axis = 1>(y, zero) }").graph.node)
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("first", 1, ["B", 128]))
+    return with_weights(model, zero=np.int64(0)), x
+
+
+@pytest.mark.parametrize("make", [encoder, classifier])
+def test_the_result_for_the_runtime_can_be_quantized(make, tmp_path):
+    model, x = make()
+    result = onnxhone.optimize(model, backend="onnxruntime")
+    assert [node.op_type for function in result.functions for node in function.node] == [
+        "Attention"
+    ]
+    onnx.save(result, tmp_path / "in.onnx")
+    quantize_dynamic(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    quantized, (want,) = onnx.load(tmp_path / "out.onnx"), run(model, x=x)
+    assert weight_bytes(quantized) < weight_bytes(model) / 3
+    np.testing.assert_allclose(run(quantized, x=x)[0], want, 0, 0.05 * abs(want).max())

@@ -22,6 +22,7 @@ from onnxhone._model.operators.facts import UNKNOWN, Fact
 from onnxhone._model.operators.inference import to_type
 from onnxhone.dims import Size
 
+K = TypeVar("K")
 T = TypeVar("T")
 S = TypeVar("S", bool, int, float, str)
 # A value as it comes from `node.inputs`, where an absent one is None.
@@ -219,8 +220,11 @@ class Graph:
             return False
         return any(user.graph is not value.graph for user, _ in links.uses(value))
 
-    def shared(self, value: ir.Value, work: Callable[["Graph", ir.Value], T]) -> T:
-        """`work(g, value)`, done once for all the siblings that ask, until the graph changes."""
+    def shared(self, value: K, work: Callable[["Graph", K], T]) -> T:
+        """`work(g, value)`, done once for all that ask, until the graph changes.
+
+        `value` may also be a node or a graph.
+        """
         if self._shared_version != self._editor.version:
             self._shared, self._shared_version = {}, self._editor.version
         key = value, work, self._scope

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -49,7 +49,7 @@ class PackTokens(PatternOptimization):
         # ONNX Runtime cannot put an Attention's function body into that of a SequenceMap.
         has_kernel = g.main_opset < 25 and g.get_type(node.inputs[0]) in _TYPES
         require(has_kernel, "Attention has no kernel at this opset, or for this type")
-        region = g.shared(cast(ir.Value, node.inputs[3]), find_region)
+        region = g.shared(node.inputs[3], find_region)
         require(node in region.passed and region.members, "masked tokens may reach an output")
         prefer(any(member.is_product for member in region.members.values()), "no product is spared")
         require(not _decides_itself(g, region), "the tokens' results decide which are needed")

@@ -35,7 +35,7 @@ class Region:
     passed: set[ir.Node] = dataclasses.field(default_factory=set)
 
 
-def find_region(g: Graph, mask: ir.Value) -> Region:
+def find_region(g: Graph, mask: ir.Value | None) -> Region:
     """For the batch of an Attention that has this mask."""
     first = g.next_nodes(mask, "Attention")[0]
     keys = g.get_shape(first.inputs[1])

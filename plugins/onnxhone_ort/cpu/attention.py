@@ -1,4 +1,4 @@
-"""Attention for a single query: a new token, or the one that a classifier reads."""
+"""Attention for a single query, such as the token that a classifier reads, and for quantizers."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ from onnxhone import (
 )
 from onnxhone.analysis import is_moderate
 from onnxhone.captures import Constant, Tensor, Weight, padded
+from onnxhone_ort.cpu.products import weights_in
 
 # The position of each operator's past keys.
 _PAST = {"Attention": 4, "MultiHeadAttention": 6}
@@ -121,3 +122,32 @@ def project_the_query(
     query = split @ keys.transpose(0, 2, 1)
     mixed = op.Attention(query, source, source, mask, scale=scale, softcap=softcap or None)
     return op.Reshape(op.Transpose(mixed @ values, perm=[0, 2, 1, 3]), [0, 0, wv.shape[1]])
+
+
+class AttentionAsFunction(PatternOptimization):
+    """Attention(q, k, v) = a call of a local function that holds it, which the runtime inlines
+
+    Its `quantize_dynamic` takes every node named Attention for com.microsoft's, and then writes a
+    model that does not load. It does not look into functions or subgraphs.
+    """
+
+    roots = ("Attention",)
+    priority = Priority.ADAPT + 3  # No other pattern would find it afterwards.
+    examples = ScaleTheQuery.examples
+
+    def match(self, g: Graph, node: ir.Node, matched: list[MatchResult]) -> MatchResult:
+        types = map(g.get_type, g.shared(node.graph, weights_in))
+        prefer(ir.DataType.FLOAT in types, "the quantizer has no weight to take")
+        prefer(not g.refusal(node), "a call would hide that the backend refuses it")
+        return MatchResult(self, [node], self.apply)
+
+    def apply(self, g: Builder, node: ir.Node) -> None:
+        places = [place for place, value in enumerate(node.outputs) if value.name]
+
+        def body() -> list[ir.Value]:
+            outputs = g.remake(node, node.inputs, len(node.outputs)).outputs
+            return [outputs[place] for place in places]
+
+        call = g.make_call("onnxhone::ScaledDotProductAttention", body)
+        for place, new in zip(places, call.outputs):
+            g.replace(node.outputs[place], new)

@@ -24,8 +24,9 @@ class EinsumAsMatMul(LowerEinsum):
         prefer(g.get_type(node.outputs[0]) == ir.DataType.FLOAT, "it is not of float32")
 
 
-def _weights(g: Graph, _: ir.Value) -> list[Any]:
-    products = (node for node in g.nodes() if node.op_type == "MatMul" and not node.domain)
+def weights_in(g: Graph, graph: ir.Graph | None) -> list[Any]:
+    """Of the MatMul nodes of one graph."""
+    products = (node for node in graph or () if node.op_type == "MatMul" and not node.domain)
     return [node.inputs[1] for node in products if g.is_constant(node.inputs[1])]
 
 
@@ -46,7 +47,7 @@ def tied_table(g: Graph, f: Annotated[Op, one_of("Gather")], table: Weight, ids:
     prefer(not g.is_used_more_than_once(f.node.inputs[0]), "the table would stay")
     prefer(table.size >= _LEAST_TABLE, "the table is small")
     wanted = f.node.graph, table.dtype, table.shape[::-1]
-    for w in g.shared(next(iter(g.inputs), f.node.outputs[0]), _weights):
+    for w in g.shared(f.node.graph, weights_in):
         is_alike = (w.graph, g.get_type(w), g.get_shape(w)) == wanted
         if is_alike and np.array_equal(Weight.of(g, w).numpy().T, table.numpy()):
             return op.Transpose(op.Gather(w, ids, axis=1), perm=[*range(1, ids.rank + 1), 0])

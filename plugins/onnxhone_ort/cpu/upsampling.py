@@ -32,6 +32,15 @@ def _tiled(bias: Weight | None, times: int) -> Weight | None:
     return bias and bias.moved(lambda array: np.tile(array, times))
 
 
+def _convolved(x: Any, filters: Tensor, bias: Weight | None, **window: Any) -> Tensor:
+    """The runtime computes such filters as it loads the model, so the file does not grow.
+
+    It then takes in the bias too. Its quantizer would fail on one beside computed filters.
+    """
+    y = op.Conv(x, filters, **window)
+    return y if bias is None else y + bias.reshape(-1, 1, 1)
+
+
 @rule(
     lambda first, f, second, x, v, w, a=None, b=None: second(
         op.alone(op.optional(f(op.alone(first(x, v, a))))), w, b
@@ -65,10 +74,9 @@ def transposed_pair(
     rows, columns = np.indices((inner * outer,) * 2).reshape(2, -1)
     own = w.transpose(2, 3, 1, 0)[rows % outer, columns % outer][:, :, None]
     read = np.eye(inner**2, dtype=np.float32)[rows // outer * inner + columns // outer]
-    # The runtime fills in the zeros as it loads the model, so the file does not grow.
     filters = op.Reshape(op.Mul(own, read[:, None, :, None]), [-1, inner**2 * w.shape[0], 1, 1])
     y = op.Conv(x, v.transpose(2, 3, 1, 0).reshape(-1, v.shape[0], 1, 1), _tiled(a, inner**2))
-    y = op.Conv(f(y) if f else y, filters, _tiled(b, len(rows)))
+    y = _convolved(f(y) if f else y, filters, _tiled(b, len(rows)))
     return op.DepthToSpace(y, blocksize=inner * outer)
 
 
@@ -137,11 +145,10 @@ def conv_before_resize(g: Graph, f: _Conv, x: Tensor, w: Weight, b: Weight | Non
     require(all(isinstance(width, int) for width in widths), "the channels are not known")
     is_low = np.repeat([half is not None for half in halves], widths)
     prefer(is_low.sum() >= _MANY_CHANNELS, "few channels are repeated")
-    # The runtime adds up the taps as it loads the model, so the file does not grow.
     sums = np.einsum("ptk,qul->pqkltu", _TAPS, _TAPS).reshape(4, 9, 4).astype(w.dtype.numpy())
     filters = op.Reshape(op.MatMul(w[:, is_low].reshape(-1, 9), sums), [4 * w.shape[0], -1, 2, 2])
     source = _joined([half for half in halves if half is not None])
-    phases = op.Conv(source, filters, _tiled(b, 4), pads=[1] * 4)
+    phases = _convolved(source, filters, _tiled(b, 4), pads=[1] * 4)
     y = op.Slice(op.DepthToSpace(phases, blocksize=2), [1, 1], [-1, -1], [2, 3])
     others = [part for part, half in zip(parts, halves) if half is None]
     return f(_joined(others), w[:, ~is_low], None) + y if others else y

@@ -1,5 +1,7 @@
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
@@ -15,7 +17,7 @@ def head(second="strides = [2, 2]", filters=1):
 
 
 def test_two_transposed_convolutions_end_in_one_shuffle():
-    assert_rewrites("TransposedPair", head(filters=2), "Conv Relu Conv DepthToSpace")
+    assert_rewrites("TransposedPair", head(filters=2), "Conv Relu Conv Add DepthToSpace")
 
 
 @pytest.mark.parametrize(
@@ -35,10 +37,12 @@ def pyramid(rounding="floor", pads="1, 1, 1, 1"):
     return with_weights(made, w=normal(8, 66, 3, 3) / 24, bias=normal(8))
 
 
-def test_repeated_pixels_are_convolved_once_and_the_file_does_not_grow():
+def test_repeated_pixels_are_convolved_once_and_the_file_does_not_grow(tmp_path):
     result = onnxhone.optimize(model := pyramid(), "ConvBeforeResize")
     assert ops(result).count("Resize") == 1 and "DepthToSpace" in ops(result)
     assert result.ByteSize() < 1.1 * model.ByteSize()
+    quantize_dynamic(result, tmp_path / "quantized.onnx")
+    assert ops(onnx.load(tmp_path / "quantized.onnx")).count("ConvInteger") == 2
     assert_same(model, result, a=normal(1, 32, 1, 2), b=normal(1, 2, 4, 8), c=normal(1, 32, 2, 4))
 
 
