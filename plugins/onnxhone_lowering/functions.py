@@ -19,6 +19,7 @@ _UNLIKE_KERNELS = (
     "Clip",
     "LayerNormalization",
     "LogSoftmax",
+    "MeanVarianceNormalization",
     "Range",
     "ReduceL2",
     "ReduceLogSumExp",

@@ -25,7 +25,9 @@ def _check_size(body: ir.Graph, trips: int) -> None:
         raise NoMatch(f"it would take over {_MOST_NODES} nodes")
 
 
-def _stacked(items: Sequence[ir.Value], axis: int = 0) -> Any:
+def _stacked(g: Graph, items: Sequence[ir.Value], axis: int = 0) -> Any:
+    ranks = {g.get_rank(item) for item in items if g.has_rank(item)}
+    require(len(ranks) < 2, "the rank of what it stacks changes from trip to trip")
     return op.Concat(*(op.Unsqueeze(item, axes=[axis]) for item in items), axis=axis)
 
 
@@ -66,7 +68,7 @@ class LowerLoop(_Unrolling):
             trips.append(results[len(carried) :])
         stacks = node.outputs[len(carried) :]
         require(trips or not any(map(g.is_used, stacks)), "no trip gives the shape of a stack")
-        return [*carried, *map(_stacked, zip(*trips))]
+        return [*carried, *(_stacked(g, items) for items in zip(*trips))]
 
 
 class LowerScan(_Unrolling):
@@ -102,7 +104,7 @@ class LowerScan(_Unrolling):
         layouts = zip(
             zip(*trips), per_value("scan_output_axes"), per_value("scan_output_directions")
         )
-        return [*carried, *(_stacked(s[::-1] if back else s, axis) for s, axis, back in layouts)]
+        return [*carried, *(_stacked(g, s[::-1] if back else s, axis) for s, axis, back in layouts)]
 
 
 class IfOnVector(Lowering):

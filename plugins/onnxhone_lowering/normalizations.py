@@ -68,6 +68,23 @@ def lower_rms_normalization(g: Graph, x: Real, scale: Real, axis: Any, epsilon: 
     return cast(cast(y, wide, x.dtype), x.dtype, scale.dtype) * scale
 
 
+@lowering(
+    lambda x, axes: op.MeanVarianceNormalization(x, axes=axes),
+    min_opset=9,
+    assumes="finite",
+    examples="g (float[2,1,1,2] x) => (y) { y = MeanVarianceNormalization(x) }",
+)
+def lower_mean_variance_normalization(x: Real, axes: list[int]) -> Any:
+    """MeanVarianceNormalization(x) = (x - mean) / (deviation + 1e-9)
+
+    Its function body takes the variance as a difference of squares, which cancels.
+    """
+    wide = cast(x, x.dtype, widened(x.dtype))
+    centred = wide - op.ReduceMean(wide, axes=axes)
+    deviation = op.Sqrt(op.ReduceMean(centred * centred, axes=axes))
+    return cast(centred / (deviation + 1e-9), widened(x.dtype), x.dtype)
+
+
 def _per_channel(vector: Tensor, rank: int) -> Any:
     return unsqueezed(vector, range(1, rank - 1))
 

@@ -76,3 +76,10 @@ def test_a_scan(attributes):
         y, all = Scan(s, x) <{attributes} num_scan_inputs = 1, body = b (float[3] h, float[3] e)
             => (float[3] k, float[3] seen) {{ k = Sub(e, h) seen = Mul(h, e) }}> }}"""
     assert_rewrites(LowerScan(), parse(text))
+
+
+def test_a_loop_stays_whose_stack_changes_its_rank():
+    text = """g (float x) => (float[?] y, float[?,?] all) <int64 n = {2}, bool go = {1}, float[1] w = {2}> {
+        y, all = Loop(n, go, x) <body = b (int64 i, bool on, float[] h) => (bool next, float[] k, float[] seen)
+        { next = Identity(on) k = Mul(h, w) seen = Neg(h) }> }"""
+    assert_unchanged(LowerLoop(), text)

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
+import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_lowering import normalizations
-from tests.plugins.lowering.checks import lowered, parse
+from tests.plugins.lowering.checks import lowered, parse, run
 
 
 def model(node, dtype="float", outputs="y"):
@@ -45,3 +47,15 @@ def test_an_epsilon_that_leaves_the_result_to_rounding():
 def test_groups_are_normalized_by_the_function_body():
     text = model("GroupNormalization<num_groups = 2>(x, c, d)")
     lowered(text, "GroupNormalization", opset=21, edges=False, empty=False)
+
+
+def test_mean_variance_normalization_keeps_its_digits_far_from_zero():
+    model = parse("g (float[4,2,1,4] x) => (y) { y = MeanVarianceNormalization(x) }")
+    result = onnxhone.optimize(model, "none", lower_op="MeanVarianceNormalization")
+    x = np.random.default_rng(0).normal(2000, 1, (4, 2, 1, 4)).astype(np.float32)
+    x[:, 1] = 4
+    wide = x.astype(np.float64)
+    want = (wide - wide.mean((0, 2, 3), keepdims=True)) / (
+        wide.std((0, 2, 3), keepdims=True) + 1e-9
+    )
+    np.testing.assert_allclose(run(result, {"x": x})[0], want, atol=1e-3)

@@ -42,9 +42,12 @@ def _shapes(instance: Instance, node: onnx.NodeProto) -> Any:
 
 
 def _is_run_wrongly(instance: Instance, node: onnx.NodeProto) -> bool:
-    """The runtime lets a single causal query after a cache see all new keys."""
+    """By the runtime, against the specification."""
+    if node.op_type == "MeanVarianceNormalization":  # It gives NaN for a flat channel.
+        return True
     if node.op_type != "Attention" or node.domain or not any(node.input[4:5]):
         return False
+    # It lets a single causal query after a cache see all new keys.
     query, key, *_ = _shapes(instance, node)
     is_causal = any(a.name == "is_causal" and a.i for a in node.attribute)
     return bool(is_causal and query[-2:-1] == (1,) != key[-2:-1])
@@ -68,8 +71,6 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
         return False
     if node.op_type == "PRelu":
         return _widens(shapes[1], shapes[0])
-    if node.op_type == "MeanVarianceNormalization":
-        return any(not -len(shapes[0]) <= a < len(shapes[0]) for a in stated.get("axes", [3]))
     if shapes[0] and node.op_type in ops.POOLS and "pads" in stated:
         room = np.add(shapes[0][2:], np.reshape(stated["pads"], (2, -1)).sum(0))
         return bool((room < stated["kernel_shape"]).any())
