@@ -35,7 +35,8 @@ def kernel(x: Any, machine: Machine) -> Any:
     vectors, (gamma, offset, degree) = machine.vectors.astype(np.float32), machine.parameters
     if machine.kernel == "RBF":
         centre, radius = spread(vectors)
-        if abs(gamma) * radius <= _WIDEST:
+        require(gamma >= 0, "the kernel grows with the distance")
+        if gamma * radius <= _WIDEST:
             x, vectors = op.Sub(x, centre), vectors - centre
             product = op.Gemm(x, 2 * gamma * vectors.T, -gamma * np.square(vectors).sum(1))
             return op.Exp(product - op.ReduceSum(x * x, axes=[1]) * gamma)

@@ -173,4 +173,6 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _identity(code: CodeType) -> tuple[Any, ...]:
-    return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars
+    """The arguments tell two lambdas on one line apart."""
+    arguments = code.co_varnames[: code.co_argcount]
+    return code.co_filename, code.co_firstlineno, code.co_name, code.co_freevars, arguments

@@ -57,7 +57,9 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     """By the specification, though neither the checker nor the runtime objects."""
     shapes, stated = _shapes(instance, node), {a.name: a.ints for a in node.attribute}
     if node.op_type == "Concat":
-        return instance.opset < 11 and any(attribute.i < 0 for attribute in node.attribute)
+        # An empty part of any shape passes, and inference cannot object beside an unknown one.
+        is_unsure = () in shapes and any(0 in shape for shape in shapes)
+        return is_unsure or (instance.opset < 11 and any(a.i < 0 for a in node.attribute))
     if node.op_type == "GatherND" and node.attribute:
         return len({shape[: node.attribute[0].i] for shape in shapes}) > 1
     if node.op_type == "Attention" and not node.domain:
@@ -69,7 +71,7 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
         return is_counted or is_wide or bool(key and value and key[:-1] != value[:-1])
     if not shapes or any(None in shape for shape in shapes):
         return False
-    if node.op_type == "PRelu":
+    if node.op_type in ("PRelu", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
         return _widens(shapes[1], shapes[0])
     if shapes[0] and node.op_type in ops.POOLS and "pads" in stated:
         room = np.add(shapes[0][2:], np.reshape(stated["pads"], (2, -1)).sum(0))
