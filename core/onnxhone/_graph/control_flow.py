@@ -61,7 +61,7 @@ def _loop(inference: Outer, node: ir.Node, depth: int) -> list[Fact] | None:
     # After no trip at all, runtimes make up a stacked output's other sizes from its annotation.
     trips, condition = _facts(inference, [*node.inputs, None][:2])
     runs = all(
-        value is None or (known.exact and inference.at_least(known.values[0], 1))  # type: ignore[index, arg-type]
+        value is None or (known.exact and any(inference.at_least(n, 1) for n in known.values))  # type: ignore[union-attr, arg-type]
         for value, known in zip(node.inputs, (trips, condition))
     )
     return [*carried, *(_stacked(f, 0, None) if runs else fact(f.dtype) for f in results)]
@@ -78,7 +78,7 @@ def guessed_bodies(model: ir.Model) -> Iterator[ir.Graph]:
             continue
         body = node.attributes["body"].value
         given = [v.const_value if v else None for v in node.inputs[:2]]
-        runs = all(v is None or (t and t.numpy().min() > 0) for v, t in zip(node.inputs, given))
+        runs = all(v is None or (t and (t.numpy() > 0).any()) for v, t in zip(node.inputs, given))
         stacked = body.outputs[max(len(body.inputs) - 1, 1) :]
         if not runs and not all(v.shape is not None and v.shape.is_static() for v in stacked):
             yield body

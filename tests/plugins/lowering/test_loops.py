@@ -83,3 +83,8 @@ def test_a_loop_stays_whose_stack_changes_its_rank():
         y, all = Loop(n, go, x) <body = b (int64 i, bool on, float[] h) => (bool next, float[] k, float[] seen)
         { next = Identity(on) k = Mul(h, w) seen = Neg(h) }> }"""
     assert_unchanged(LowerLoop(), text)
+
+
+def test_a_loop_with_an_empty_number_of_trips_does_not_end_the_run():
+    text = loop().replace("int64 n = {3}", "int64[0] n = {}")
+    assert "Loop" in {node.op_type for node in onnxhone.optimize(parse(text), "cleanup").graph.node}

@@ -63,12 +63,7 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
     if node.op_type == "GatherND" and node.attribute:
         return len({shape[: node.attribute[0].i] for shape in shapes}) > 1
     if node.op_type == "Attention" and not node.domain:
-        query, key, value, mask = [*shapes, ()][:4]
-        is_counted = any("heads" in name for name in stated) and len(query) == 4
-        heads = (a.i for a in node.attribute if a.name == "q_num_heads")
-        rows = (*query[:1], *heads, *query[1:2]) if len(query) == 3 else query[:-1]
-        is_wide = bool(query and _widens(mask[:-1], rows))
-        return is_counted or is_wide or bool(key and value and key[:-1] != value[:-1])
+        return _is_misfit(node, *[*shapes, ()][:4])
     if not shapes or any(None in shape for shape in shapes):
         return False
     if node.op_type in ("PRelu", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
@@ -78,6 +73,19 @@ def _is_forbidden(instance: Instance, node: onnx.NodeProto) -> bool:
         return bool((room < stated["kernel_shape"]).any())
     columns = stated.get("nodes_featureids", ()) if shapes[0] else ()
     return any(not 0 <= column < shapes[0][-1] for column in columns)
+
+
+def _is_misfit(attention: onnx.NodeProto, query: Any, key: Any, value: Any, mask: Any) -> bool:
+    """In its heads, its mask or its number of keys."""
+    heads = {a.name: a.i or 1 for a in attention.attribute if "heads" in a.name}
+    own, shared = heads.get("q_num_heads", 1), heads.get("kv_num_heads", 1)
+    rows = (query[0], own, query[1]) if len(query) == 3 else query[:-1]
+    widths = {x[-1] / count for x, count in ((query, own), (key, shared)) if x and x[-1]}
+    is_wide, is_uneven = (
+        query and _widens(mask[:-1], rows),
+        key and value and key[:-1] != value[:-1],
+    )
+    return bool((heads and len(query) == 4) or is_wide or is_uneven or len(widths) > 1)
 
 
 def _widens(operand: Sequence[int | None], shape: Sequence[int | None]) -> bool:
