@@ -63,6 +63,7 @@ class LowerLoop(_Unrolling):
             counters = given(np.int64(len(trips)), body.inputs[0]), given(True, body.inputs[1])
             again, *results = copier.run(body, [*counters, *carried])
             carried, going = results[: len(carried)], truth(g, again)
+            require(limit is not None or again is not counters[1], "it never ends")
             # There the specification goes on, and runtimes stop.
             require(going or condition is not None, "the body may stop a Loop without a condition")
             trips.append(results[len(carried) :])

@@ -19,6 +19,8 @@ from onnxhone._rewrite.run import Run
 from onnxhone._target.selecting import select
 from onnxhone.captures import Constant, Floating, Scalar
 from onnxhone.testing import assert_rewrites
+from onnxhone_ml.domain import example
+from onnxhone_ml.trees.examples import stump
 from tests.models import ops, parse, run
 
 ONE = "g (float[2,3] x) => (float[2,3] y) "
@@ -393,3 +395,17 @@ def test_what_only_serves_a_guard_about_profit_is_aside(tmp_path):
         "def f(x):\n a = x + 1\n b = a * 2\n c = x - 1\n if c:\n  prefer(b > c)\n require(c)\n"
     )
     assert {node.lineno for node in aside(str(path))} == {2, 3, 5, 6}
+
+
+def test_an_input_meets_each_threshold_in_an_attribute():
+    ml = op.domain("ai.onnx.ml")
+
+    @rule(lambda x, **given: ml.TreeEnsembleRegressor(x, **given))
+    def strict_splits(x, **given):
+        require(given["nodes_modes"][0] == "BRANCH_LEQ" and given["nodes_values"][0] != 0)
+        return ml.TreeEnsembleRegressor(x, **given | {"nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"]})
+
+    text = example(f"y = {stump()}(x)").replace("[0.5,", "[0.37,")
+    model = onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text))
+    with pytest.raises(AssertionError, match="strict_splits is wrong: element"):
+        assert_rewrites(strict_splits, model)
