@@ -168,7 +168,7 @@ def _drawing(index: int, rng: Choices, wanted: dict[str, Any], reach: int) -> Ed
             return
         node = made.model.graph.node[index]
         defined, shape = schema_of(made, node), made.types[node.input[0]][1]
-        if defined is None or shape is None or None in shape:
+        if defined is None or shape is None or None in shape or made.largest > MOST_ELEMENTS:
             raise MisfitError
         kept = {
             a.name: a.s.decode() if a.s else a.i for a in node.attribute if a.s or a.type == a.INT
