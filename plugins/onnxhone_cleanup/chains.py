@@ -1,4 +1,4 @@
-"""Two linear layers in a row are one, where that takes fewer multiplications."""
+"""A linear layer takes in the one before it, where that saves multiplications."""
 
 import math
 from typing import Annotated, Any, TypeAlias
@@ -20,43 +20,28 @@ def _check(g: Graph, out: Tensor, w: Weight, bias: Weight | None) -> None:
     prefer(not g.is_used_more_than_once(w.value), "the second weight would stay")
 
 
-def _is_cheaper(depth: int, middle: int, width: int) -> bool:
-    """Than both layers. Two of low rank, as in LoRA, are less work than their product."""
-    return depth * width < middle * (depth + width)
-
-
 @rule(
-    lambda x, v, a, w, p, inner: (
-        op.bind(inner, op.either(op.shared((first := op.bind(p, op.shared(x @ v))) + a), first)) @ w
-    ),
-    name="MatMulMatMul",
+    lambda x, v, a, w: op.either(op.shared((p := op.shared(x @ v)) + a), p) @ w,
+    name="WideningProjection",
     assumes="finite",
     priority=Priority.FINISH,
-    examples=examples(
-        "t = MatMul(m, a) y = MatMul(t, c)", "t = MatMul(q, a) u = Add(t, b) y = MatMul(u, c)"
-    ),
+    examples=[
+        f"""g (float[2,1] x) => (y) <float[1,2] v = {{1, -2}}, float[2] a = {{3, 1}},
+        float[2,2] w = {{3, 1, -2, 4}}> {{ {nodes} y = MatMul(h, w) }}"""
+        for nodes in ("h = MatMul(x, v)", "p = MatMul(x, v) h = Add(p, a)")
+    ],
 )
-def matmul_matmul(
-    g: Graph,
-    out: Tensor,
-    p: Tensor,
-    inner: Tensor,
-    x: Tensor,
-    v: Weight,
-    a: Weight | None,
-    w: Weight,
+def widening_projection(
+    g: Graph, out: Tensor, x: Tensor, v: Weight, a: Weight | None, w: Weight
 ) -> Tensor:
-    """(x @ v + a) @ w = x @ (v @ w) + a @ w
+    """(x @ v + a) @ w = x @ (v @ w) + a @ w, if v widens x, as ELECTRA's embedding does
 
-    A layer that widens x may stay for its other readers, as ELECTRA's projection does.
+    The projection may stay for its other readers.
     """
     require(v.rank == w.rank == 2, "a weight is no matrix")
+    prefer(v.shape[0] < v.shape[1], "the first layer does not widen its input")
     require(a is None or a.shape == v.shape[1:], "the bias is no vector")
-    require(v.shape[1] == w.shape[0], "the bias widens the product")
     _check(g, out, w, a)
-    is_shared = any(map(g.is_used_more_than_once, (p, inner, v.value)))
-    (depth, middle), width = v.shape, w.shape[1]
-    prefer(depth < middle if is_shared else _is_cheaper(depth, middle, width), "it is more work")
     product: Tensor = x @ (w.T @ v.T).T  # It keeps the name of w.
     return product if a is None else product + (a.reshape(1, -1) @ w).reshape(-1)
 
@@ -86,8 +71,8 @@ def conv_conv(
     require(is_pointwise, "the second has a window, a stride or padding")
     require(v.size and w.size, "a weight is empty")
     _check(g, second.output, w, a)
-    pays = _is_cheaper(math.prod(v.shape[1:]), v.shape[0], w.shape[0])
-    prefer(pays and not g.is_used_more_than_once(v.value), "it is more work")
+    is_cheaper = math.prod(v.shape[1:]) * w.shape[0] < v.size + w.size
+    prefer(is_cheaper and not g.is_used_more_than_once(v.value), "it is more work")
     mixing = w.reshape(w.shape[:2])
     bias: Any = b
     if a is not None:

@@ -6,7 +6,11 @@ from onnxhone import Priority, op, require, rule
 from onnxhone.captures import Boolean, Floating, Tensor
 
 
-@rule(lambda x, y: op.Equal(x, y), priority=Priority.LOWER)
+@rule(
+    lambda x, y: op.Equal(x, y),
+    priority=Priority.LOWER,
+    examples="g (bool[2] a, bool[2] b) => (y) { y = Equal(a, b) }",
+)
 def equal_as_xor(x: Boolean, y: Boolean) -> Tensor:
     """x == y = Not(Xor(x, y)), for truth values"""
     return op.Not(op.Xor(x, y))

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 from pathlib import Path
 
 import pytest
@@ -105,6 +106,7 @@ def test_the_plain_checks():
 
 def without_a_test_of_their_own():
     tested = {"RecurrenceByTime"}  # ONNX Runtime lacks that layout; onnx's evaluator judges it.
+    tested |= {"lower_mean_variance_normalization"}  # The search leaves its operator out.
     tests = Path(__file__).parents[1]
     for path in (*tests.glob("plugins/**/test_*.py"), *tests.glob("ml/test_*.py")):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -121,8 +123,9 @@ def without_a_test_of_their_own():
 
 @pytest.fixture
 def pays(name):
-    """No cut pays on a model as small as an example."""
-    with audited(lambda place, purpose, holds: purpose != "profit" or "demand" not in name):
+    """These patterns do not pay on a model as small as an example."""
+    heeds = not re.search("demand|AttentionAsFunction|ConvBeforeResize|ToomCook", name)
+    with audited(lambda place, purpose, holds: purpose != "profit" or heeds):
         yield
 
 

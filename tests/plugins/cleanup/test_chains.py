@@ -11,12 +11,14 @@ def products(depth, middle, width, rest="y = MatMul(h, w)"):
 
 
 def test_two_products_become_one():
-    assert_rewrites("MatMulMatMul", products(4, 4, 2), "MatMul Add")
+    assert_rewrites("WideningProjection", products(2, 4, 2), "MatMul Add")
 
 
 def test_a_widening_projection_stays_for_its_other_readers():
     residual = "q = MatMul(h, w) y = Mul(q, h)"
-    result = assert_rewrites("MatMulMatMul", products(2, 4, 4, residual), "MatMul Add " * 2 + "Mul")
+    result = assert_rewrites(
+        "WideningProjection", products(2, 4, 4, residual), "MatMul Add " * 2 + "Mul"
+    )
     assert {node.input[0] for node in result.graph.node if node.op_type == "MatMul"} == {"x"}
 
 
@@ -30,7 +32,7 @@ def test_a_widening_projection_stays_for_its_other_readers():
     ids=["low rank", "no wider", "shared weight"],
 )
 def test_products_stay_that_would_not_get_cheaper(model):
-    assert_unchanged("MatMulMatMul", model)
+    assert_unchanged("WideningProjection", model)
 
 
 def convolutions(second="Conv(t, w, b)", middle=4, window=1):

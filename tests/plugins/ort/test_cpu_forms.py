@@ -18,7 +18,9 @@ from tests.plugins.fusions.spelling import model
 
 SIGNAL = {"x": ["N", 8, "L"], "w": (8, 8, 3), "d": (8, 1, 3), "b": (8,), "c": (8, 1)}
 IMAGE = {"x": ["N", 8, 3, 4], "w": (8, 8, 1, 1), "c": (8, 1, 1), "row": (4,)}
-UNPROFITABLE = {"EinsumAsMatMul", "TiedTable"}  # On their examples. See test_products.py.
+# On their examples. Other files test them on larger models.
+UNPROFITABLE = {"AttentionAsFunction", "ConvBeforeResize", "EinsumAsMatMul", "TiedTable"}
+UNPROFITABLE |= {"ToomCook", "TransposedPair"}
 
 
 def run(result, **feeds):
