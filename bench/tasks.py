@@ -9,6 +9,7 @@ that happens to onnxhone.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -167,8 +168,9 @@ def main() -> int:
             )
     if arguments.json:
         arguments.json.write_text(json.dumps(list(map(asdict, results)), indent=1) + "\n")
-    for threads in arguments.threads:
-        print_latencies(results, arguments.tools, threads)
+    for is_padded, threads in itertools.product((False, True), arguments.threads):
+        if some := [one for one in results if one.model.startswith("padded_") == is_padded]:
+            print_latencies(some, arguments.tools, threads)
     failures = [f"{c} on {t.model}: {why}" for t in results for c, why in t.failures.items()]
     print_list("Failures", failures)
     return int(any(tool in OURS for timings in results for tool in timings.failures))
