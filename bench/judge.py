@@ -9,7 +9,7 @@ difference over the original's largest magnitude; a changed shape or a NaN is a 
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -72,6 +72,14 @@ def with_probes(path: Path, probes: Iterable[str]) -> bytes:
 def relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
     difference = np.abs(expected.astype(np.float64) - actual).max(initial=0)
     return float(difference / (np.abs(expected).max(initial=0) or 1))
+
+
+def largest_error(expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> float:
+    """Of any output. A NaN stays one."""
+    for want, got in zip(expected, found, strict=True):
+        if want.shape != got.shape:
+            raise DisagreementError(f"an output has the shape {got.shape}, not {want.shape}")
+    return float(np.max(list(map(relative_error, expected, found))))
 
 
 class Reference:

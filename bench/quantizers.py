@@ -1,6 +1,6 @@
 """Measure the orders of onnxhone and ONNX Runtime's `quantize_dynamic`, on one thread.
 
-A column names its steps in order: `plain` is onnxhone with no options, and `backend` has
+A column names its steps in order: `onnxhone` has no options, and `backend` has
 `--backend onnxruntime`. Latency is measured as in bench.tasks. The error is that of the first
 output on the last input set: the largest difference from the original over its largest magnitude.
 The exit status is 1 if a result does not load or run.
@@ -19,11 +19,12 @@ from onnxruntime.quantization import quantize_dynamic
 
 from bench import processes
 from bench.corpus import add_corpus_arguments, chosen_models, input_sets
+from bench.judge import relative_error
 from bench.latency import ORIGINAL, Timings, interleave, open_session, ratio
 from bench.markdown import print_list, print_table
-from bench.processes import module
+from bench.tasks import Task, command
 
-ORDERS = ("quantize", "quantize, backend", "plain, quantize", "backend, quantize")
+ORDERS = ("quantize", "quantize, backend", "onnxhone, quantize", "backend, quantize")
 
 
 def made(model: Path, order: str, work: Path, reduce_range: bool) -> Path:
@@ -33,10 +34,8 @@ def made(model: Path, order: str, work: Path, reduce_range: bool) -> Path:
             continue
         if step == "quantize":
             quantize_dynamic(source, model, reduce_range=reduce_range)
-        else:
-            flags = ("--backend", "onnxruntime") if step == "backend" else ()
-            if failure := processes.measure(module("onnxhone", source, model, *flags)).failure:
-                raise RuntimeError(failure)
+        elif failure := processes.measure(command(step, Task(), source, model)).failure:
+            raise RuntimeError(failure)
     return model
 
 
@@ -53,7 +52,7 @@ def measure(model: Path, rounds: int, reduce_range: bool, failures: list[str]) -
     first = functools.cache(lambda column: sessions[column].run(None, feeds)[0])
 
     def error(order: str) -> str:
-        return f"{np.abs(first(order) - first(ORIGINAL)).max() / np.abs(first(ORIGINAL)).max():.3f}"
+        return f"{relative_error(first(ORIGINAL), first(order)):.3f}"
 
     cells = (lambda order: ratio(runs[order], runs[ORIGINAL]), error)
     return [[model.stem, *(cell(o) if o in runs else "failed" for o in ORDERS)] for cell in cells]

@@ -24,6 +24,7 @@ import numpy as np
 import onnxruntime
 
 from bench.corpus import add_corpus_arguments, chosen_models, input_sets
+from bench.judge import largest_error
 from bench.latency import AGAIN, ORIGINAL, Timings, interleave, open_session, ratio
 from bench.markdown import print_list, print_table
 from bench.processes import Command, measure, module
@@ -93,15 +94,6 @@ def outputs(
     return [first[:, -1:] if task.last_token else first, *rest]
 
 
-def check(found: Sequence[np.ndarray], expected: Sequence[np.ndarray], bound: float) -> None:
-    for own, original in zip(found, expected, strict=True):
-        if own.shape != original.shape:
-            raise ValueError(f"an output has the shape {own.shape}, not {original.shape}")
-        error = np.abs(own - original).max() / np.abs(original).max()
-        if not error <= bound:
-            raise ValueError(f"an output differs by {error:.1e}")
-
-
 def time_task(
     model: Path, tools: Sequence[str], work: Path, counts: Sequence[int], rounds: int
 ) -> Timings:
@@ -116,7 +108,9 @@ def time_task(
             expected = outputs(sessions[ORIGINAL], task, inputs)
             for column in sessions.keys() & tools:
                 with timings.noting_failure(column):
-                    check(outputs(sessions[column], task, inputs), expected, task.bound)
+                    error = largest_error(expected, outputs(sessions[column], task, inputs))
+                    if not error <= task.bound:
+                        raise ValueError(f"an output differs by {error:.1e}")
         feeds = dict(np.load(sets[-1]))
         clock = time.thread_time if threads == 1 else time.perf_counter
         timings.runs[str(threads)] = interleave(sessions, feeds, rounds, timings, clock)

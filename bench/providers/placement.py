@@ -1,6 +1,6 @@
 """Where a provider of ONNX Runtime puts a model's nodes.
 
-WebGPU needs a Vulkan driver, such as lavapipe. CUDA needs the folder that `stubs` has made.
+WebGPU needs a Vulkan driver, such as lavapipe. CUDA needs a GPU, or a folder made by `stubs`.
 """
 
 import json
@@ -33,6 +33,19 @@ def on_webgpu(path: Path, optimizes: bool = True) -> tuple[Placed, Any]:
     return _place(lambda options: webgpu_session(path, 1, options), optimizes)
 
 
+def on_real_cuda(path: Path) -> tuple[Placed, Any]:
+    """With the session."""
+
+    def session(options: Any) -> Any:
+        wanted, options.log_severity_level = ["CUDAExecutionProvider"], 3
+        opened = onnxruntime.InferenceSession(path, options, wanted, enable_fallback=False)
+        if wanted[0] not in opened.get_providers():
+            raise RuntimeError("the CUDA provider did not load")
+        return opened
+
+    return _place(session, optimizes=True)
+
+
 def on_cuda(path: Path, folder: Path) -> Placed:
     """In a process whose ONNX Runtime is the folder's. A ValueError says that it does not open."""
     command = [sys.executable, "-m", __spec__.name, str(path.absolute())]
@@ -58,14 +71,6 @@ def _place(open_with: Callable[[Any], Any], optimizes: bool) -> tuple[Placed, An
     return Placed(Counter(node.op_type for node in nodes), copies), session
 
 
-def _cuda_session(options: Any) -> Any:
-    wanted = ["CUDAExecutionProvider"]
-    session = onnxruntime.InferenceSession(sys.argv[1], options, wanted, enable_fallback=False)
-    if wanted[0] not in session.get_providers():
-        raise RuntimeError("the CUDA provider did not load")
-    return session
-
-
 class OnDevice:
     """WebGPU as an engine for probes: what the provider leaves to the CPU counts as refused."""
 
@@ -77,4 +82,4 @@ class OnDevice:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_place(_cuda_session, optimizes=True)[0]))
+    print(json.dumps(on_real_cuda(Path(sys.argv[1]))[0]))

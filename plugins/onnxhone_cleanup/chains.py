@@ -70,9 +70,9 @@ def conv_conv(
     is_pointwise = {*w.shape[2:], *second["strides"]} == {1} and not any(second["pads"] or ())
     require(is_pointwise, "the second has a window, a stride or padding")
     require(v.size and w.size, "a weight is empty")
-    _check(g, second.output, w, a)
     is_cheaper = math.prod(v.shape[1:]) * w.shape[0] < v.size + w.size
     prefer(is_cheaper and not g.is_used_more_than_once(v.value), "it is more work")
+    _check(g, second.output, w, a)
     mixing = w.reshape(w.shape[:2])
     bias: Any = b
     if a is not None:

@@ -197,6 +197,17 @@ def test_a_replacement_becomes_a_function():
     assert [(f.name, len(f.input)) for f in result.functions] == [("Silu", 1)]
 
 
+@pytest.mark.parametrize(("unsupported", "calls"), [([], 1), (["Tanh"], 0)])
+def test_a_backend_judges_a_new_function_by_its_body(unsupported, calls):
+    @rule(lambda x: op.Sigmoid(x), as_function="local::Logistic")
+    def logistic(x):
+        return op.Tanh(x / 2) / 2 + 0.5
+
+    model = parse("g (float[2] x) => (float[2] y) { y = Sigmoid(x) }")
+    backend = onnxhone.Backend("npu", unsupported=unsupported)
+    assert len(onnxhone.optimize(model, [logistic], backend=backend).functions) == calls
+
+
 def test_an_onnxscript_rule_as_function():
     extracted = pattern.RewriteRule(
         lambda op, x: op.Mul(x, op.Sigmoid(x)),

@@ -19,7 +19,7 @@ class AvoidedError(DeclinedError):
 def check(target: Legality, g: Builder, change: Change, heeds_avoid: bool = True) -> None:
     """Declines a rewrite that brings in a refused node, other than in the place of one like it."""
     spare: Counter[str] | None = None
-    for node in traversal.walk(change.added):
+    for node in traversal.walk([*change.added, *g._called]):
         reason = target.refusal(g, node)
         if reason is None and any(v and v.producer() in change.added for v in node.inputs):
             with g._previewing():

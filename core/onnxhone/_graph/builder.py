@@ -41,6 +41,7 @@ class Builder(Graph):
         self._to_be_folded = set[ir.Value | None]()
         self._imports: dict[str, int] = {}
         self._functions: dict[ir.OperatorIdentifier, ir.Function] = {}
+        self._called: list[ir.Node] = []  # What the new calls stand for.
 
     def node_before(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
         value = self._preview.get(value, value)
@@ -51,6 +52,9 @@ class Builder(Graph):
 
     def is_constant(self, value: ir.Value | None) -> bool:
         return value in self._inference.constants or value in self._to_be_folded
+
+    def _is_call(self, node: ir.Node) -> bool:
+        return node.op_identifier() in self._functions or super()._is_call(node)
 
     def make_node(
         self,
@@ -159,6 +163,7 @@ class Builder(Graph):
         for output, result in zip(call.outputs, results):
             self._facts[output] = self._facts[result]
         self._nodes.append(call)
+        self._called += nodes
         return call
 
     def import_domain(self, domain: str, version: int) -> None:

@@ -83,6 +83,9 @@ class Graph:
         finally:
             self._scope = scope
 
+    def _is_call(self, node: ir.Node) -> bool:
+        return node.op_identifier() in self._editor.model.functions
+
     # Types and shapes
 
     def has_type(self, value: Operand) -> bool:

@@ -99,6 +99,8 @@ def lower_skip_norm(g: Builder, node: ir.Node, x: Any, skip: Any, scale: Any, *r
     centred = node.op_type == "SkipLayerNormalization"
     shift, bias = filled(rest if centred else [None, *rest], 2)
     require(g.get_type(x) == g.get_type(scale), "the scale has another type")
+    if g.get_rank(skip) == 3 and g.get_shape(skip)[0] not in (1, batch := g.get_shape(x)[0]):
+        skip = op.Slice(skip, [0], [batch], [0])  # The kernel reads no further.
     total = op.Add(x, skip) if bias is None else op.Add(x, skip) + bias
     epsilon = g.get_attribute(node, "epsilon", _EPSILON)
     y = _normalized(total, g.get_type(x), [-1], epsilon, centred) * scale

@@ -66,8 +66,8 @@ def toom_cook(
     (filters, channels, width), (stride,), (before, after) = w.shape, f["strides"], f["pads"]
     require(stride < width <= stride * (len(_POINTS) + 2 - _TILE), "its window is narrow or wide")
     require(not is_rounded(g, f.output), "the last bit of the result matters", rounding=True)
-    inputs, taps, results = _strided(width, stride)
     prefer(min(filters, channels) >= _MANY_CHANNELS, "it has few channels")
+    inputs, taps, results = _strided(width, stride)
     prefer(len(taps) <= _MOST_LEFT * _TILE * width, "it would save few multiplications")
     window = {"strides": [1, stride * _TILE], "pads": [0, before, 0, after + stride * (_TILE - 1)]}
     points = op.Conv(op.Unsqueeze(x, axes=[1]), inputs[:, None, None], **window)

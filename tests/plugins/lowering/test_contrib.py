@@ -69,6 +69,10 @@ def test_the_sum_of_a_norm():
     check(node, outputs='y, "", "", t', x=X, r=R, **VECTORS)
 
 
+def test_a_skip_with_more_samples_than_the_input():
+    check("com.microsoft.SkipLayerNormalization(x, r, g)", x=X, r=normal(3, 3, 8), **VECTORS)
+
+
 def test_embeddings():
     node = "com.microsoft.EmbedLayerNormalization(ids, kinds, w, p, k, g, b, m)"
     given = {"ids": int32([1, 4, 0], [2, 2, 3]), "kinds": int32([0, 0, 1], [0, 1, 1])}

@@ -57,16 +57,20 @@ def test_a_triangle(fill, upper, k, fires):
     (assert_rewrites if fires else assert_unchanged)(CausalFlag(), model)
 
 
-@pytest.mark.parametrize("node", [STANDARD, OWN])
-@pytest.mark.parametrize("past", [0, 1, 4])
-def test_the_diagonal_starts_behind_the_past(node, past):
+def cached(node):
     body = f"""s = Shape<start = 1, end = 2>(q) n = Squeeze(s)
         p = Shape<start = 2, end = 3>(k0) before = Squeeze(p) total = Add(before, n)
         keys = Range(zero, total, one) own = Range(before, total, one) rows = Unsqueeze(own, last)
         seen = LessOrEqual(keys, rows) flat = Where(seen, none, low) m = Unsqueeze(flat, outer)
         {node.format(", k0, v0").replace("y =", "y, k1, v1 =")} both = Concat<axis = 2>(q, k)"""
     outputs = ", float[B,2,?,4] k1, float[B,2,?,4] v1, float[B,S,16] both"
-    model = attention(body, ", float[B,2,P,4] k0, float[B,2,P,4] v0", outputs)
+    return attention(body, ", float[B,2,P,4] k0, float[B,2,P,4] v0", outputs)
+
+
+@pytest.mark.parametrize("node", [STANDARD, OWN])
+@pytest.mark.parametrize("past", [0, 1, 4])
+def test_the_diagonal_starts_behind_the_past(node, past):
+    model = cached(node)
     result = onnxhone.optimize(model, patterns="onnxruntime+onnxruntime-gpu", target_opset=24)
     assert "Range" not in [one.op_type for one in result.graph.node]
     assert_same(model, result, **QKV, k0=normal(2, 2, past, 4), v0=normal(2, 2, past, 4, seed=1))

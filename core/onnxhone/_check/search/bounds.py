@@ -81,10 +81,8 @@ def _is_misfit(attention: onnx.NodeProto, query: Any, key: Any, value: Any, mask
     own, shared = heads.get("q_num_heads", 1), heads.get("kv_num_heads", 1)
     rows = (query[0], own, query[1]) if len(query) == 3 else query[:-1]
     widths = {x[-1] / count for x, count in ((query, own), (key, shared)) if x and x[-1]}
-    is_wide, is_uneven = (
-        query and _widens(mask[:-1], rows),
-        key and value and key[:-1] != value[:-1],
-    )
+    is_wide = query and _widens(mask[:-1], rows)
+    is_uneven = key and value and key[:-1] != value[:-1]
     return bool((heads and len(query) == 4) or is_wide or is_uneven or len(widths) > 1)
 
 

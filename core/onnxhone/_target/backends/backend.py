@@ -119,9 +119,8 @@ class Backend:
         )
 
     def _takes_unlisted(self, g: Graph, node: ir.Node) -> bool:
-        is_call = node.op_identifier() in g._editor.model.functions
         is_standard = g._inference.is_standard(node) or g.main_opset > NEWEST_OPSET
-        return is_call or (not node.domain and is_standard and self._supported is None)
+        return g._is_call(node) or (not node.domain and is_standard and self._supported is None)
 
 
 def too_many_axes(g: Graph, node: ir.Node, most: int) -> str | None:
