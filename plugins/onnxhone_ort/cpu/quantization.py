@@ -37,14 +37,15 @@ class UnsignedActivations(PatternOptimization):
         return MatchResult(self, nodes, functools.partial(self.apply, changed))
 
     def apply(self, changed: list[ir.Value], g: Builder, *nodes: ir.Node) -> None:
+        shifted = functools.cache(functools.partial(_shifted, g))  # A pair keeps one zero point.
         for old in changed:
             if source := g.node_before(old, "QuantizeLinear"):
-                inputs = [source.inputs[0], *_unsigned(g, source)]
+                inputs = [source.inputs[0], *_unsigned(g, source, shifted)]
                 new = g.remake(source, inputs, output_dtype=None).outputs[0]
             else:
-                new = _shifted(g, old)
+                new = shifted(old)
             for reader in g.next_nodes(old):
-                g.remake(reader, [new, *_unsigned(g, reader)], reader.outputs)
+                g.remake(reader, [new, *_unsigned(g, reader, shifted)], reader.outputs)
 
 
 def _wide_weights(g: Graph, quantizer: ir.Node) -> list[ir.Value]:
@@ -90,11 +91,11 @@ def _zero_point(node: ir.Node) -> ir.Value | None:
     return node.inputs[2] if len(node.inputs) > 2 else None
 
 
-def _unsigned(g: Builder, node: ir.Node) -> list[ir.Value | None]:
+def _unsigned(g: Builder, node: ir.Node, shifted: Any) -> list[ir.Value | None]:
     """The scale and the new zero point."""
     scale, zero = node.inputs[1], _zero_point(node)
     if zero is not None:
-        return [scale, _shifted(g, zero)]
+        return [scale, shifted(zero)]
     shape: Any = g.get_shape(scale)
     require(all(isinstance(size, int) for size in shape), "the number of scales is not known")
     return [scale, g.make_initializer("zero_point", np.full(shape, 128, np.uint8))]

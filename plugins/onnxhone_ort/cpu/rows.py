@@ -1,6 +1,8 @@
 """Signals as images of one row, since only two-dimensional convolutions get the blocked layout."""
 
+import functools
 import graphlib
+import math
 from typing import Any
 
 import onnx_ir as ir
@@ -8,12 +10,14 @@ import onnx_ir as ir
 from onnxhone import Builder, Graph, MatchResult, Option, PatternOptimization, Priority, prefer
 from onnxhone.analysis import in_rank
 from onnxhone.captures import Weight
+from onnxhone_ort.cpu import overlaps
 from onnxhone_ort.cpu.layout import ACTIVATIONS, BLOCK, KEPT, has_blocked_kernel
 
 THREADS = Option("threads", 1, "how many threads will run the model")
 
 _ROW_AXIS = 2
-_FILTERS_A_THREAD = 4 * BLOCK  # The blocked kernel cannot share a row of so many between threads.
+_FILTERS_A_THREAD = 64  # With AVX-512, one thread computes so many of a row. With AVX2, half.
+_LONG = 64  # A free length that is a multiple of this was upsampled, and is worth cutting.
 # With either, the ordinary kernel spends longer on unfolding its input than two conversions take.
 _FEW_FILTERS, _WIDE_KERNEL = 64, 7
 
@@ -36,22 +40,30 @@ class Conv1dAs2d(PatternOptimization):
         region = _region(g, node)
         convs = [member for member in region if member.op_type == "Conv"]
         prefer(len(convs) > 1 or _pays_alone(g, node), "converting the layout costs more")
-        return MatchResult(self, region, self.apply)
+        count = max(_rows_wanted(g, conv) for conv in convs)
+        reach = overlaps.reach_of(g, region) if count > 1 else 0
+        prefer(count == 1 or _is_long(g, node, reach), "its rows would be mostly overlap")
+        return MatchResult(self, region, functools.partial(self.apply, count, reach))
 
-    def apply(self, g: Builder, *nodes: ir.Node) -> None:
-        images: dict[ir.Value | None, ir.Value | None] = {}
-        inside = set(nodes)
+    def apply(self, count: int, reach: int, g: Builder, *nodes: ir.Node) -> None:
+        images: dict[ir.Value | None, Any] = {}
+        inside, rows = set(nodes), None
         for node in nodes:
-            for value in node.inputs:
-                if value not in images:
-                    images[value] = _as_image(g, value)
+            for place, value in enumerate(node.inputs):
+                if value in images:
+                    continue
+                images[value] = _as_image(g, value)
+                is_weight = place and node.op_type == "Conv"
+                if count > 1 and value and not is_weight and overlaps.varies(g, value):
+                    rows = rows or overlaps.Rows(g, value, count, reach)
+                    images[value] = rows.cut(images[value])
             changes = _window(g, node) if node.op_type == "Conv" else {}
-            new = g.remake(node, [images[value] for value in node.inputs], **changes).outputs
+            (new,) = g.remake(node, [images[value] for value in node.inputs], **changes).outputs
             old = node.outputs[0]
-            images[old] = new[0]
+            images[old] = new
             read = g.is_output(old) or g.is_used_by_subgraph(old)
             if read or not inside.issuperset(g.next_nodes(old)):
-                g.make_node("Squeeze", new, [old], axes=[_ROW_AXIS])
+                g.make_node("Squeeze", [rows.join(new) if rows else new], [old], axes=[_ROW_AXIS])
 
 
 def _takes_rows(g: Graph, node: ir.Node) -> bool:
@@ -61,11 +73,27 @@ def _takes_rows(g: Graph, node: ir.Node) -> bool:
     if not all(map(g.has_shape, given)) or g.get_rank(result) != 3:
         return False
     if node.op_type == "Conv":
-        filters, threads = g.get_shape(result)[1], g.get_option(THREADS)
-        shared = threads == 1 or g.at_least(filters, threads * _FILTERS_A_THREAD)
-        return has_blocked_kernel(g, node) and (shared or g.get_attribute(node, "group") > 1)
+        return has_blocked_kernel(g, node) and (_rows_wanted(g, node) == 1 or _is_long(g, node))
     computed = [value for value in node.inputs if value and not g.is_constant(value)]
     return all(in_rank(g.get_shape(x), 3)[1] == g.get_shape(result)[1] for x in computed)
+
+
+def _rows_wanted(g: Graph, conv: ir.Node) -> int:
+    """For each thread to have work."""
+    filters: Any = g.get_shape(conv.inputs[1])[0]
+    shares = math.ceil(
+        filters / (BLOCK if g.get_attribute(conv, "group") > 1 else _FILTERS_A_THREAD)
+    )
+    threads: int = g.get_option(THREADS)
+    return math.ceil(threads / shares)
+
+
+def _is_long(g: Graph, conv: ir.Node, reach: int = 0) -> bool:
+    length = g.get_shape(conv.outputs[0])[2]
+    least = max(reach, _LONG)
+    return g.main_opset >= 12 and g.at_least(
+        length, least * _LONG if isinstance(length, int) else least
+    )
 
 
 def _pays_alone(g: Graph, conv: ir.Node) -> bool:

@@ -1,12 +1,12 @@
 """Softmax where its kernel, or the guard after it, is slow."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
 from onnxhone import Graph, Priority, op, prefer, require, rule
 from onnxhone.analysis import in_rank
-from onnxhone.captures import Tensor, where
+from onnxhone.captures import Constant, Tensor, where
 from onnxhone_ort.cpu.layout import transposes_slowly
 
 _LARGEST_STEP = 1e9  # Scores stay so small that adding them to the lowest number does not overflow.
@@ -65,6 +65,45 @@ def guard_the_mask(x: Finite, mask: Tensor, axis: int) -> Tensor:
     require(mask.rank and axis in (-1, max(x.rank, mask.rank) - 1), "it is not over the last axis")
     sizes = zip(reversed(x.shape), reversed(in_rank(mask.shape, x.rank)))
     prefer(any(own != 1 == theirs for own, theirs in sizes), "the mask is as large as the scores")
-    blocked = op.IsNaN(op.Softmax(mask, axis=-1))
+    blocked = op.IsNaN(op.ReduceSum(op.Softmax(mask, axis=-1), axes=[-1]))
     weights = op.Softmax(x + op.Where(blocked, 0, mask), axis=-1)
     return weights * op.Cast(~blocked, to=x.dtype)
+
+
+def _pair(x: Any, scale: Any, zero: Any) -> Any:
+    return op.DequantizeLinear(op.alone(op.QuantizeLinear(op.alone(x), scale, zero)), scale, zero)
+
+
+@rule(
+    lambda w, flags, keep, s, z, v, t, u: _pair(
+        op.alone(_pair(w * op.bind(keep, op.Cast(flags, to=ir.DataType.FLOAT)), s, z)) @ v, t, u
+    ),
+    priority=Priority.ADAPT,
+    quantized=True,
+    assumes=("finite", "non_empty"),
+    examples="""g (float[2,3] w, bool[2,1] f, float[3,1] v) => (float[2,1] y)
+        <float s = {0.5}, uint8 z = {3}> { k = Cast<to = 1>(f) m = Mul(w, k)
+        q = QuantizeLinear(m, s, z) d = DequantizeLinear(q, s, z) p = MatMul(d, v)
+        r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z) }""",
+)
+def guard_the_product(
+    g: Graph,
+    w: Tensor,
+    flags: Tensor,
+    keep: Tensor,
+    s: Constant,
+    z: Constant,
+    v: Tensor,
+    t: Constant,
+    u: Constant,
+) -> Any:
+    """pair(pair(w * keep) @ v) = pair(pair(w) @ v) * keep, for a 0 or 1 in each row
+
+    A pair of QuantizeLinear and DequantizeLinear keeps 0, and the product is the smaller tensor.
+    """
+    require(flags.dtype == ir.DataType.BOOL, "the factor may be other than 0 or 1")
+    require(keep.shape[-1:] == (1,) and min(w.rank, v.rank) > 1, "it is no factor of whole rows")
+    require(s.size == t.size == 1 and s.all() and t.all(), "a scale is 0, or differs along an axis")
+    prefer(not g.at_least(v.shape[-1], w.shape[-1]), "the product is as large")
+    weights = op.DequantizeLinear(op.QuantizeLinear(w, s, z), s, z)
+    return op.DequantizeLinear(op.QuantizeLinear(weights @ v, t, u), t, u) * keep

@@ -12,7 +12,7 @@ from onnxhone_ort.cpu.blocked import activation_after_conv, affine_as_conv, resi
 from onnxhone_ort.cpu.lookups import comparison_product, one_hot_product
 from onnxhone_ort.cpu.quantization import UnsignedActivations
 from onnxhone_ort.cpu.rows import Conv1dAs2d
-from onnxhone_ort.cpu.softmax import guard_the_mask, spell_inner_softmax
+from onnxhone_ort.cpu.softmax import guard_the_mask, guard_the_product, spell_inner_softmax
 from tests.models import normal, parse, with_weights
 from tests.plugins.fusions.spelling import model
 
@@ -111,6 +111,15 @@ def test_the_guard_still_zeroes_rows_without_weights(row):
     assert run(result, **feeds)[0].tolist() == ([0, 1] if row == [-np.inf, 0] else [0, 0])
 
 
+def test_the_guard_goes_behind_a_quantized_product():
+    example = guard_the_product.examples
+    feeds = {"w": normal(2, 3), "f": np.array([[False], [True]]), "v": normal(3, 1) + 2}
+    result = assert_rewrites(guard_the_product, example, feeds=feeds)
+    assert result.graph.node[-1].op_type == "Mul"
+    for old, new in (("bool[2,1]", "bool[2,3]"), ("bool[2,1]", "int8[2,1]")):
+        assert_unchanged(guard_the_product, example.replace(old, new))
+
+
 def test_the_guard_stays_after_scores_that_may_be_infinite():
     formula = "w = Softmax(x + m); Where(IsNaN(w), 0, w)"
     assert_unchanged(guard_the_mask, model(formula, x=[2, 3, 4], m=[2, 1, 4]))
@@ -206,6 +215,33 @@ def test_rows_stay_where_they_would_leave_threads_idle():
     option = {"onnxruntime-cpu.threads": 2}
     result = onnxhone.optimize(original, backend="onnxruntime", option=option)
     assert [node.op_type for node in result.graph.node] == ["Conv"]
+
+
+@pytest.mark.parametrize("threads", [2, 3, 5])
+def test_a_long_signal_becomes_a_row_for_each_thread(threads):
+    formula = """t = ConvTranspose(x, u, strides=[64]); y = Conv(t, w, pads=[9, 31], dilations=[20])
+z = Conv(Relu(y * c + t), d, group=8, pads=[0, 2]); Conv(z * Abs(y), w, pads=[1, 1])"""
+    original = model(formula, 17, u=(8, 8, 64), **SIGNAL)
+    option = {"onnxruntime-cpu.threads": threads}
+    result = onnxhone.optimize(original, "Conv1dAs2d", option=option, strict=True)
+    inner = next(node for node in result.graph.node if node.op_type == "Relu").output[0]
+    result.graph.output.add(name=inner)
+    session = onnxruntime.InferenceSession(result.SerializeToString())
+    for length in (1, 2, 3, 7):
+        x = normal(2, 8, length)
+        want, (got, rows) = run(original, x=x), session.run(None, {"x": x})
+        np.testing.assert_allclose(got, want, 0, 1e-5 * abs(want).max(), strict=True)
+        assert rows.shape[2] == threads
+
+
+@pytest.mark.parametrize(
+    "last", ["Conv(y, w)", "Conv(y, w, pads=[1, 1], strides=[2])", "Conv(y + row, w, pads=[1, 1])"]
+)
+def test_a_signal_is_not_cut_where_positions_would_shift(last):
+    operands = SIGNAL | {"x": [1, 8, 8200], "row": (8200,)}
+    original = model(f"y = Conv(x, w, pads=[1, 1]); {last}", 17, **operands)
+    result = onnxhone.optimize(original, "Conv1dAs2d", option={"onnxruntime-cpu.threads": 2})
+    assert "Concat" not in [node.op_type for node in result.graph.node]
 
 
 def test_no_fusion_undoes_a_spelled_softmax():
