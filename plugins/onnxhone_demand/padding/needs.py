@@ -27,11 +27,21 @@ class Keys(NamedTuple):
     """Those that the mask of an Attention lets some query see. A row with none has them all."""
 
     source: ir.Value
+    # Whether each row is that of a token, whose result matters only if that token is kept.
+    by_token: bool = False
 
     def needed(self, g: Graph) -> Tensor:
-        mask = self._added(g)
-        hidden = op.Less(op.Sub(mask, op.ReduceMax(mask, [3])), _HIDING)
-        return op.Not(op.ReduceMin(hidden, [1, 2], keepdims=0))
+        """Without those of blind rows, if they are by token."""
+        hidden = _far_below_top(self._added(g), 3)
+        ignored = op.Or(hidden, self._blind(g)) if self.by_token else hidden
+        return op.Not(op.ReduceMin(ignored, [1, 2], keepdims=0))
+
+    def blind(self, g: Graph) -> Tensor:
+        """The tokens whose row is masked throughout, as that of padding before a causal text."""
+        return op.ReduceMax(self._blind(g), [1, 3], keepdims=0)
+
+    def _blind(self, g: Graph) -> Tensor:
+        return _far_below_top(op.ReduceMax(self._added(g), [3]), 2)
 
     def biased(self, g: Graph) -> Tensor:
         return op.Not(op.ReduceMin(op.Equal(self._added(g), 0), [1, 2], keepdims=0))
@@ -40,6 +50,10 @@ class Keys(NamedTuple):
         mask = op.Unsqueeze(self.source, [0, 1]) if g.get_rank(self.source) == 2 else self.source
         is_flags = g.get_type(self.source) == _BOOL
         return op.Where(mask, np.float32(0), -math.inf) if is_flags else mask
+
+
+def _far_below_top(mask: Any, axis: int) -> Tensor:
+    return op.Less(op.Sub(mask, op.ReduceMax(mask, [axis])), _HIDING)
 
 
 class Weights(NamedTuple):

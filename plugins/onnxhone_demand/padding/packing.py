@@ -90,8 +90,11 @@ class _Packing:
         whole = list(filter(self._is_whole, given))
         require(whole, "the first node broadcasts all its inputs")
         self._sizes = sizes = build(g, op.Shape(whole[0], end=2))
-        needed = functools.reduce(op.Or, map(self._needed, region.needs))
-        self._kept = kept = build(g, op.Expand(needed, sizes))
+        needed = op.Expand(functools.reduce(op.Or, map(self._needed, region.needs)), sizes)
+        for keys in (need for need in region.needs if isinstance(need, Keys) and need.by_token):
+            # A blind token that is needed sees its whole sample.
+            needed = op.Or(needed, op.ReduceMax(op.And(keys.blind(g), needed), [1]))
+        self._kept = kept = build(g, needed)
         ones = op.Cast(kept, to=ir.DataType.INT64)
         counted = op.CumSum(op.Reshape(ones, [-1]), np.int64(0)) - 1
         self._places, self._slots, self._lengths = build(

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxhone import Graph, NoMatch, ops
 from onnxhone.analysis import Flow, Shape
-from onnxhone_demand.padding.needs import Axes, Need, keys_of, needs_of
+from onnxhone_demand.padding.needs import Axes, Keys, Need, keys_of, needs_of
 from onnxhone_demand.parts import Part, Window
 from onnxhone_demand.region import rule_for
 
@@ -64,6 +64,8 @@ class _Search:
             self._region.needs |= dict.fromkeys(need for _, need in uses if need)
         if not is_passed or node.op_type == "Attention":
             for place, own, need in needs_of(g, node, self._region.sizes):
+                if is_passed and isinstance(need, Keys) and g.get_shape(need.source)[-2] != 1:
+                    need = need._replace(by_token=axes == own)
                 self._uses[node.inputs[place]][node, place] = own, need
                 self._region.needs |= {need: None} if node in self._region.members else {}
 

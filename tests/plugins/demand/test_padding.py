@@ -18,6 +18,10 @@ MASKS = [
     [[0]],
 ]
 PADDING = "keys = Unsqueeze(keep, inner)  small = Where(keys, zero, {})  mask = Expand(small, rows)"
+BAND = """n = Squeeze(length)  one = Squeeze(tokens)  j = Range(first, n, one)  i = Unsqueeze(j, last)
+    gap = Sub(i, j)  {}  keys = Unsqueeze(keep, inner)  seen = And(keys, near)  mask = Where(seen, zero, {})"""
+CAUSAL, LOCAL = "near = GreaterOrEqual(gap, first)", "far = Abs(gap)  near = LessOrEqual(far, one)"
+LAST = "y = Slice(h, last, end, tokens)"
 FIRST = "y = Gather<axis = 1>(h, first)"
 MEAN = "f = Cast<to = 1>(column)  m = Mul(h, f)  y = ReduceSum(m, tokens)"
 
@@ -63,7 +67,11 @@ def run(model, inputs):
         *(encoder(masking=PADDING.format(fill)) for fill in ("lowest", "blocked", "usual", "slight")),
         encoder(masking="keys = Unsqueeze(keep, inner)  mask = Expand(keys, rows)"),
         encoder(masking="keys = Unsqueeze(keep, inner)  s = Where(keys, zero, usual)  mask = Add(s, bias)"),
-        encoder("y = Slice(h, last, end, tokens)"),
+        *(
+            encoder(head, BAND.format(near, fill))
+            for head in (FIRST, LAST, MEAN) for near in (CAUSAL, LOCAL) for fill in ("lowest", "blocked", "usual")
+        ),
+        encoder(LAST),
         encoder(MEAN),
         encoder("f = Cast<to = 1>(given)  row = Unsqueeze(f, tokens)  y = MatMul(row, h)"),
         encoder("m = Where(column, h, usual)  y = ReduceMax(m, tokens)"),
@@ -77,9 +85,18 @@ def test_packing_is_exact_for_any_mask(model):
         np.testing.assert_allclose(run(result, inputs), run(model, inputs), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("mask", "rows"), [(MASKS[0], 7), (MASKS[1], 7), (MASKS[2], 11)])
-def test_products_get_the_tokens_that_are_set_or_read(mask, rows):
-    result = packed(encoder())
+@pytest.mark.parametrize(
+    ("model", "mask", "rows"),
+    [
+        (encoder(), MASKS[0], 7),
+        (encoder(), MASKS[1], 7),
+        (encoder(), MASKS[2], 11),
+        (encoder(MEAN, BAND.format(LOCAL, "lowest")), MASKS[0], 7),
+        (encoder(LAST, BAND.format(CAUSAL, "lowest")), [[0, 0, 1, 1], [0, 1, 1, 1]], 5),
+    ],
+)
+def test_products_get_the_tokens_that_are_set_or_read(model, mask, rows):
+    result = packed(model)
     products = [node.output[0] for node in result.graph.node if node.op_type == "MatMul"]
     result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in products)
     assert [array.shape for array in run(result, feeds(mask))[1:]] == [(1, rows, 4)] * 4
