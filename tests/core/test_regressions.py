@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 
 import onnxhone
-from tests.models import assert_same, normal, ops, run
+from tests.models import assert_same, normal, ops, parse, run
 
 
 def test_an_explanation_without_a_rewrite_can_be_shown():
@@ -98,3 +98,16 @@ def test_an_old_loop_keeps_a_carried_value():
     result, x = onnxhone.optimize(model, "none"), normal(2)
     onnx.checker.check_model(result, full_check=True)
     np.testing.assert_allclose(run(result, n=np.array(3), x=x)[0], [np.exp(x)] * 3, 1e-6)
+
+
+def test_a_size_that_grows_too_long_to_write_leaves_the_rank_known():
+    layers = "".join(
+        f"p{i} = Add(h{i}, other) r{i} = Reshape(p{i}, target) h{i + 1} = Add(h{i}, r{i}) "
+        for i in range(12)
+    )
+    model = parse(f"""g (float[B,S,4] h0, float[C,1,4] other) => (y) <int64[2] rest = {{-1, 4}}>
+        {{ b = Shape<end = 1>(h0) target = Concat<axis = 0>(b, rest) {layers} y = Shape<start = -1>(h12) }}""")
+    assert {node.op_type for node in onnxhone.optimize(model).graph.node} <= {
+        "Identity",
+        "Constant",
+    }

@@ -188,7 +188,10 @@ def broadcast_shapes(*shapes: Sequence[Size | None]) -> list[Size | None]:
             raise ContradictionError(f"cannot broadcast the sizes {a} and {b}")
         if a is None or b is None:
             return next((size for size in (a, b) if isinstance(size, int) and size != 1), None)
-        return broadcast(a, b)
+        try:
+            return broadcast(a, b)
+        except ArithmeticError:  # Too long an expression. The other axes are known all the same.
+            return None
 
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
