@@ -83,7 +83,7 @@ class _Packing:
     def __init__(self, g: Builder, region: Region) -> None:
         self._g, self._region = g, region
         self._packed: dict[ir.Value | None, ir.Value] = {}
-        self._plain: dict[Keys | None, ir.Value] = {}
+        self._cases = functools.cache(self._cases_of)
         # Nothing that is packed comes before the first member.
         first, member = next(iter(region.members.items()))
         given = (first.inputs[place] for place, absent in member.inputs.items() if not absent)
@@ -150,14 +150,22 @@ class _Packing:
         """A token that was left out gets the numbers of another."""
         return build(self._g, op.Gather(op.Squeeze(value, [0]), self._slots))
 
+    def _cases_of(self, keys: Keys) -> Any:
+        """Whether the mask bears on no token that is kept, and whether all lengths are equal too."""
+        g, lengths = self._g, self._lengths
+        is_plain = build(g, op.Not(op.ReduceMax(op.And(keys.biased(g), self._kept), keepdims=0)))
+        is_even = op.Equal(op.ReduceMin(lengths, keepdims=0), op.ReduceMax(lengths, keepdims=0))
+        shape = op.Concat(op.Shape(lengths), [-1, 0], axis=0)
+        return is_plain, *build(g, (op.And(is_plain, is_even), shape))
+
     def _attend(self, node: ir.Node, inputs: Sequence[Any]) -> ir.Node:
-        """Sample by sample and with no mask, unless the mask bears on a token that is kept."""
-        g, keys = self._g, keys_of(self._g, node)
-        assert keys is not None
-        if keys not in self._plain:
-            bears = op.ReduceMax(op.And(keys.biased(g), self._kept), keepdims=0)
-            self._plain[keys] = build(g, op.Not(bears))
+        """With no mask if none is needed: as a batch if the lengths are equal, or else one by one."""
+        g = self._g
+        is_plain, is_even, batched = self._cases(keys_of(g, node))
         infos = [TensorInfo(g.get_type(x), (1, None, g.get_shape(x)[2])) for x in node.inputs[:3]]
+
+        def together() -> Sequence[ir.Value]:
+            return g.remake(node, [build(g, op.Reshape(x, batched)) for x in inputs[:3]]).outputs
 
         def each() -> list[ir.Value]:
             parts = (build(g, op.SplitToSequence(x, self._lengths, axis=1)) for x in inputs[:3])
@@ -169,6 +177,9 @@ class _Packing:
             whole = g.remake(node, [*map(self._unpack, inputs[:3]), node.inputs[3]])
             return [self._pack(whole.outputs[0])]
 
-        then, otherwise = g.make_graph(each), g.make_graph(padded)
-        result = g.make_node("If", [self._plain[keys]], then_branch=then, else_branch=otherwise)
-        return g.make_node("Reshape", [*result.outputs, [1, -1, g.get_shape(node.outputs[0])[2]]])
+        def either(condition: ir.Value, then: Any, otherwise: Any) -> Sequence[ir.Value]:
+            first, second = g.make_graph(then), g.make_graph(otherwise)
+            return g.make_node("If", [condition], then_branch=first, else_branch=second).outputs
+
+        result = either(is_even, together, lambda: either(is_plain, each, padded))
+        return g.make_node("Reshape", [*result, [1, -1, g.get_shape(node.outputs[0])[2]]])
