@@ -52,6 +52,15 @@ def test_an_opset_is_chosen_at_which_the_kernels_exist():
     assert result.opset_import[0].version == 21 and "MaxPool" in ops(result)
 
 
+def test_the_opset_stays_where_the_fallback_runs_the_model_too():
+    text = """g (float[2,4] x) => (float[2,4] y) <float two = {2}, float eps = {1e-5}> {
+        p = Pow(x, two) m = ReduceMean<axes = [-1]>(p) e = Add(m, eps) r = Sqrt(e) n = Div(x, r)
+        s = Mul(n, w) NOISE y = Add(s, noise) }"""
+    for noise, is_raised in (("noise = Tanh(x)", True), ("noise = RandomNormalLike(x)", False)):
+        model = with_weights(parse(text.replace("NOISE", noise), 17), w=normal(4))
+        assert (onnxhone.optimize(model, **CUDA).opset_import[0].version > 21) == is_raised
+
+
 def test_a_convolution_takes_float16():
     result = onnxhone.optimize(convolution()[0], **CUDA, **HALF)
     assert ops(result) == ["Cast", "Conv", "Relu", "Cast"]

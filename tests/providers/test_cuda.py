@@ -66,7 +66,7 @@ def test_lengths(fill, assert_right):
 
 
 @pytest.mark.parametrize("node", [STANDARD, OWN], ids=["standard", "own"])
-@pytest.mark.parametrize("fill", ["lowest", "billion"])
+@pytest.mark.parametrize("fill", ["lowest", "deep", "deeper", "billion"])
 def test_a_row_that_is_masked_throughout(node, fill, assert_right):
     model = attention(f"m = Where(keep, none, {fill}) {node.format('')}", ", bool[B,1,S,S] keep")
     sets = []

@@ -151,7 +151,7 @@ class _Packing:
         return build(self._g, op.Gather(op.Squeeze(value, [0]), self._slots))
 
     def _cases_of(self, keys: Keys) -> Any:
-        """Whether the mask bears on no token that is kept, and whether all lengths are equal too."""
+        """Whether no kept token is masked, whether the lengths are equal too, and that shape."""
         g, lengths = self._g, self._lengths
         is_plain = build(g, op.Not(op.ReduceMax(op.And(keys.biased(g), self._kept), keepdims=0)))
         is_even = op.Equal(op.ReduceMin(lengths, keepdims=0), op.ReduceMax(lengths, keepdims=0))
@@ -159,7 +159,7 @@ class _Packing:
         return is_plain, *build(g, (op.And(is_plain, is_even), shape))
 
     def _attend(self, node: ir.Node, inputs: Sequence[Any]) -> ir.Node:
-        """With no mask if none is needed: as a batch if the lengths are equal, or else one by one."""
+        """With no mask if none is needed: as a batch if the lengths are equal, else one by one."""
         g = self._g
         is_plain, is_even, batched = self._cases(keys_of(g, node))
         infos = [TensorInfo(g.get_type(x), (1, None, g.get_shape(x)[2])) for x in node.inputs[:3]]

@@ -17,7 +17,9 @@ THREADS = Option("threads", 1, "how many threads will run the model")
 
 _ROW_AXIS = 2
 _FILTERS_A_THREAD = 64  # With AVX-512, one thread computes so many of a row. With AVX2, half.
-_LONG = 64  # A free length that is a multiple of this was upsampled, and is worth cutting.
+# A free length that is never less was upsampled, and is worth cutting. A fixed one needs the square.
+_LONG = 64
+_INTEGER_MIN = 12  # The opset.
 # With either, the ordinary kernel spends longer on unfolding its input than two conversions take.
 _FEW_FILTERS, _WIDE_KERNEL = 64, 7
 
@@ -80,20 +82,18 @@ def _takes_rows(g: Graph, node: ir.Node) -> bool:
 
 def _rows_wanted(g: Graph, conv: ir.Node) -> int:
     """For each thread to have work."""
-    filters: Any = g.get_shape(conv.inputs[1])[0]
-    shares = math.ceil(
-        filters / (BLOCK if g.get_attribute(conv, "group") > 1 else _FILTERS_A_THREAD)
-    )
+    filters = g.get_shape(conv.inputs[1])[0]
+    assert isinstance(filters, int)
+    is_depthwise = g.get_attribute(conv, "group") > 1
+    shares = math.ceil(filters / (BLOCK if is_depthwise else _FILTERS_A_THREAD))
     threads: int = g.get_option(THREADS)
     return math.ceil(threads / shares)
 
 
 def _is_long(g: Graph, conv: ir.Node, reach: int = 0) -> bool:
     length = g.get_shape(conv.outputs[0])[2]
-    least = max(reach, _LONG)
-    return g.main_opset >= 12 and g.at_least(
-        length, least * _LONG if isinstance(length, int) else least
-    )
+    least = max(reach, _LONG) * (_LONG if isinstance(length, int) else 1)
+    return g.main_opset >= _INTEGER_MIN and g.at_least(length, least)
 
 
 def _pays_alone(g: Graph, conv: ir.Node) -> bool:

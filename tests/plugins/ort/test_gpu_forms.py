@@ -5,14 +5,16 @@ import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_fusions.attention.halves import NarrowMask
 from onnxhone_ort.attention import NarrowBias
+from onnxhone_ort.gpu.deep_rows import RaiseDeepRows
 from onnxhone_ort.gpu.flags import CausalFlag, KeyLengths
-from tests.models import assert_same, normal, parse
+from tests.models import assert_same, normal, parse, run
 
 STANDARD = "y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, v, m{})"
 OWN = 'y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, "", "", m{})'
 CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64[1] last = {1}, int64[2] outer = {0, 1},
     int64[3] inner = {1, 2, 3}, float none = {0}, float low = {-inf}, float billion = {-1e9},
-    float slight = {-5}, float lowest = {-3.4028235e38}"""
+    float slight = {-5}, float lowest = {-3.4028235e38},
+    float deep = {-9.9e28}, float deeper = {-3.4028233e38}"""
 POSITIONS = """s = Shape<start = 1, end = 2>(q) n = Squeeze(s) keys = Range(zero, n, one)
     rows = Unsqueeze(keys, last)"""
 QKV = {name: normal(2, 3, 8, seed=seed) for seed, name in enumerate("qkv")}
@@ -105,6 +107,18 @@ def test_a_mask_is_brought_into_the_range_of_float16(pattern, node, fill):
     keep = np.tril(np.ones((2, 1, 3, 3), bool))
     keep[1, ..., 0] = False  # Padded on the left, the first row is masked throughout.
     assert_rewrites(pattern, model, feeds=QKV | {"keep": keep}, also="onnxruntime")
+
+
+@pytest.mark.parametrize("fill", ["lowest", "deeper", "low"])
+def test_no_row_stays_where_cuda_would_take_it_for_blocked(fill):
+    body = f"""a = Where(keep, none, {fill}) m = Where(other, a, lowest) {STANDARD.format("")}"""
+    model = attention(body, ", bool[B,1,S,S] keep, bool[S] other")
+    keep = np.tril(np.ones((2, 1, 3, 3), bool), -1)
+    feeds = QKV | {"keep": keep, "other": np.array([True, False, True])}
+    result = assert_rewrites(RaiseDeepRows(), model, feeds=feeds)
+    result.graph.output.add(name=result.graph.node[-1].input[3])
+    top = run(result, **feeds)[1].max(-1)
+    assert ((top > -1e30) | (top == np.finfo("f").min)).all()
 
 
 def test_a_moderate_mask_stays():

@@ -21,7 +21,7 @@ from onnxhone._rewrite.scheduler import Scheduler
 from onnxhone._target.backends.table import TYPE_NAMES, TYPES, listed_limits
 from onnxhone._target.passes import placement
 from onnxhone._target.passes.narrowing import CHOICES, Narrowing
-from onnxhone._target.passes.opsets import ConvertOpset, fit_ir_version
+from onnxhone._target.passes.opsets import ConvertOpset, fit_ir_version, without_kernel
 from onnxhone._target.passes.pipeline import Pass, infer
 from onnxhone._target.passes.retyping import retype
 from onnxhone._target.passes.rewriting import Rewriting
@@ -59,7 +59,11 @@ class FitOpset(Pass):
     def _with_kernels(self, model: ir.Model, run: Run) -> ir.Model:
         """At the nearest opset that leaves the fewest nodes to the fallback."""
         g = Graph(self._rewritten(model, Priority.FUSE, run)[0])
-        now, left, table = g.main_opset, _refused(g), self.rewriting.target.key("operators", {})
+        now, left, table = (
+            g.main_opset,
+            self._refused(g),
+            self.rewriting.target.key("operators", {}),
+        )
         entries = (e for name in left for e in listed_limits(table.get(name, {})) if "opsets" in e)
         opsets = {min(max(now, entry["opsets"][0]), entry["opsets"][1]) for entry in entries}
         best = model
@@ -74,7 +78,7 @@ class FitOpset(Pass):
         if not any(now < entry.item.min_opset <= best for entry in patterns):
             return model
         editor, scheduler = self._rewritten(model, stage, run)
-        before = _refused(Graph(editor))
+        before = self._refused(Graph(editor))
         for opset in sorted((n for n in scheduler.held_back() if now < n <= best), reverse=True):
             if (found := self._converted(model, opset, run)) and found[1] <= before:
                 # What is fused there may wait for a later opset.
@@ -99,11 +103,14 @@ class FitOpset(Pass):
             return None
         editor = self.rewriting.editor(converted, quiet)
         editor.inference.refresh()
-        return None if quiet.report.warnings else (converted, _refused(Graph(editor)))
+        return None if quiet.report.warnings else (converted, self._refused(Graph(editor)))
 
-
-def _refused(g: Graph) -> Counter[str]:
-    return Counter(node.op_type for node in g.nodes() if g.refusal(node))
+    def _refused(self, g: Graph) -> Counter[str]:
+        """The fallback counts too: it runs all where the device is absent, and for `--feeds`."""
+        found = Counter(node.op_type for node in g.nodes() if g.refusal(node))
+        backend = self.rewriting.target.backend
+        lacking = without_kernel(g._inference, backend._fallback if backend else None)
+        return found + Counter(f"{node.op_type} on the fallback" for node in lacking.values())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -67,7 +67,7 @@ class ConvertOpset(Pass):
                 )
         editor = Editor(infer(model, run), Policy(), shares=False)
         engine = finding.reference(run.packs) if warns else None
-        refused, goal = _refused(editor.inference, engine), Target(opset=target)
+        refused, goal = without_kernel(editor.inference, engine), Target(opset=target)
         if any(goal.demand(Graph(editor, node.graph), node) for node in editor.position):
             # No limit on rewrites holds up a conversion, so no core step may run beside it.
             quiet = run.dry_run()
@@ -84,7 +84,7 @@ class ConvertOpset(Pass):
             fit_ir_version(model, least_ir_version(target))
         _warn(run, lost, "lost allowzero, so empty inputs may no longer work")
         if engine is not None:
-            now = _refused(infer(model, run), engine)
+            now = without_kernel(infer(model, run), engine)
             lost = [node for output, node in now.items() if output not in refused]
             name = engine.name
             _warn(run, lost, f"has no kernel in {name} at opset {target}; try --backend {name}")
@@ -154,7 +154,7 @@ def _needed_ir_version(model: ir.Model) -> int:
     return max(needs)
 
 
-def _refused(inference: Inference, backend: Backend | None) -> dict[ir.Value, ir.Node]:
+def without_kernel(inference: Inference, backend: Backend | None) -> dict[ir.Value, ir.Node]:
     """The standard nodes that an engine has no kernel for, by their first outputs."""
     if backend is None:
         return {}
