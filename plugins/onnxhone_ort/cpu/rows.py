@@ -17,7 +17,7 @@ THREADS = Option("threads", 1, "how many threads will run the model")
 
 _ROW_AXIS = 2
 _FILTERS_A_THREAD = 64  # With AVX-512, one thread computes so many of a row. With AVX2, half.
-# A free length that is never less was upsampled, and is worth cutting. A fixed one needs the square.
+# A free length that is never less was upsampled, and is worth cutting. A fixed one needs 4,096.
 _LONG = 64
 _INTEGER_MIN = 12  # The opset.
 # With either, the ordinary kernel spends longer on unfolding its input than two conversions take.
