@@ -84,17 +84,24 @@ def image_model(load: Callable[[], torch.nn.Module], *exporters: str) -> Export:
 
 
 def cached_decoder(
-    load: Callable[[], torch.nn.Module], layers: int, heads: int, width: int
+    load: Callable[[], torch.nn.Module], layers: int, *more: tuple[int, int, int]
 ) -> Export:
+    """`more` has the batch, the new tokens and the past ones of further input sets."""
     names = [f"past_{kind}_{layer}" for layer in range(layers) for kind in ("key", "value")]
 
     def step(batch: int, seq: int, past: int) -> Feeds:
-        feeds = text(batch, seq) | {"attention_mask": text(batch, past + seq)["attention_mask"]}
-        return feeds | {name: normal(batch, heads, past, width) for name in names}
+        # The model fills the cache. On noise it amplifies rounding, and then disagrees with itself.
+        whole = text(batch, past + seq)
+        with torch.no_grad():
+            cache = load()(**{k: torch.from_numpy(v) for k, v in whole.items()}).past_key_values
+        kept = (t[:, :, :past].numpy() for one in cache.layers for t in (one.keys, one.values))
+        new = {"input_ids": whole["input_ids"][:, past:]}
+        return whole | new | dict(zip(names, kept, strict=True))
 
+    sizes = [(2, 5, 7), (1, 1, 128), (2, 9, 0), *more]
     axes = TEXT_AXES | {"attention_mask": {0: "batch", 1: "total"}}
     axes |= {name: {0: "batch", 2: "past"} for name in names}
-    return Export(load, lambda: [step(2, 5, 7), step(1, 1, 128), step(2, 9, 0)], axes, ("script",))
+    return Export(load, lambda: [step(*one) for one in sizes], axes, ("script",))
 
 
 def perturbed(model: torch.nn.Module) -> torch.nn.Module:
@@ -125,7 +132,7 @@ EXPORTS = {
         kwargs=NO_CACHE,
     ),
     "llama": Export(smollm, lambda: [text(2, 11), text(1, 128)], TEXT_AXES, kwargs=NO_CACHE),
-    "llamakv": cached_decoder(smollm, layers=30, heads=3, width=64),
+    "llamakv": cached_decoder(smollm, layers=30),
     "t5enc": Export(
         lambda: hf.T5EncoderModel.from_pretrained("google-t5/t5-small"),
         lambda: [text(2, 11), text(1, 128)],

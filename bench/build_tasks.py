@@ -6,7 +6,6 @@ It needs what bench.build_corpus needs, and pip. Writes NAME.onnx and the input 
 on, of which the last is the one to time. About 3 minutes and 3 GB for everything.
 """
 
-import dataclasses
 import functools
 import shutil
 import subprocess
@@ -44,15 +43,7 @@ def chat() -> torch.nn.Module:
 
 
 def generation(seq: int, past: int) -> Export:
-    heads, width = 3, 64
-    spec = corpus.cached_decoder(chat, layers=30, heads=heads, width=width)
-
-    def timed() -> Feeds:
-        names = [name for name in spec.axes if name.startswith("past_")]
-        mask = {"attention_mask": np.ones((1, past + seq), np.int64)}
-        return text(1, seq) | mask | {name: normal(1, heads, past, width) for name in names}
-
-    return dataclasses.replace(spec, feeds=lambda: [*spec.feeds(), timed()])
+    return corpus.cached_decoder(chat, 30, (1, seq, past))
 
 
 class MeanPooled(torch.nn.Module):
