@@ -1,4 +1,4 @@
-"""The `onnxruntime-gpu` pack: the forms that let ONNX Runtime use flash attention."""
+"""The `onnxruntime-gpu` pack: the forms of attention that ONNX Runtime's CUDA kernels need."""
 
 import onnxhone
 
