@@ -121,6 +121,16 @@ def test_no_row_stays_where_cuda_would_take_it_for_blocked(fill):
     assert ((top > -1e30) | (top == np.finfo("f").min)).all()
 
 
+def test_a_deep_row_is_still_averaged_over_the_past():
+    node = STANDARD.format(", k0, v0").replace("y =", "y, k1, v1 =")
+    inputs = ", bool[B,1,S,T] keep, float[B,2,P,4] k0, float[B,2,P,4] v0"
+    outputs = ", float[B,2,T,4] k1, float[B,2,T,4] v1"
+    model = attention(f"m = Where(keep, none, deeper) {node}", inputs, outputs)
+    past = {"k0": normal(2, 2, 2, 4), "v0": normal(2, 2, 2, 4, seed=1)}
+    keep = np.tril(np.ones((2, 1, 3, 5), bool), -1)
+    assert_rewrites(RaiseDeepRows(), model, feeds=QKV | past | {"keep": keep})
+
+
 def test_a_moderate_mask_stays():
     model = attention(
         f"m = Where(keep, none, slight) {STANDARD.format('')}", ", bool[B,1,S,S] keep"
