@@ -192,21 +192,28 @@ def test_other_attention_keeps_its_projections(rest, changes):
     assert_unchanged(project_the_query, model(formula, **POOLING | changes))
 
 
-def test_the_backend_keeps_a_vocoder_block_in_the_blocked_layout(tmp_path):
+def as_loaded(proto, folder):
+    """The operators that the runtime's own optimizer leaves."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "m.onnx"), 3
+    onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    return [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+
+
+@pytest.mark.parametrize(("length", "option"), [("L", {"onnxruntime-cpu.threads": 1}), (4096, {})])
+def test_the_backend_keeps_a_vocoder_block_in_the_blocked_layout(tmp_path, length, option):
+    image = model("Conv(x, w)", 17, x=[1, 32, 4, 4], w=(32, 32, 3, 3))
+    if "ReorderOutput" not in as_loaded(image, tmp_path):
+        pytest.skip("the runtime has no blocked layout on this processor")
     formula = (
         "a = x + Conv(LeakyRelu(x), w, pads=[1, 1]);"
         "y = a + Conv(LeakyRelu(a), w, pads=[2, 2], dilations=[2]);"
         "Conv(LeakyRelu(y), w, pads=[1, 1])"
     )
-    original = model(formula, 17, x=["N", 32, "L"], w=(32, 32, 3))
-    result = onnxhone.optimize(original, backend="onnxruntime", strict=True)
+    original = model(formula, 17, x=["N", 32, length], w=(32, 32, 3))
+    result = onnxhone.optimize(original, backend="onnxruntime", option=option, strict=True)
     assert onnxhone.verify(original, result).agree
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.onnx"), 3
-    onnxruntime.InferenceSession(result.SerializeToString(), options)
-    loaded = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
-    if "ReorderOutput" not in loaded:
-        pytest.skip("the runtime has no blocked layout on this processor")
+    loaded = as_loaded(result, tmp_path)
     assert loaded.count("ReorderOutput") == 1 and "Add" not in loaded
 
 
