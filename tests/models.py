@@ -40,6 +40,14 @@ def run(model, **feeds):
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
 
 
+def as_loaded(model, folder):
+    """The operators that the runtime's own optimizer leaves."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "loaded.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+
+
 def assert_same(original, model, rtol=1e-5, **feeds):
     onnx.checker.check_model(model, full_check=True)
     for want, got in zip(run(original, **feeds), run(model, **feeds), strict=True):

@@ -13,7 +13,7 @@ from onnxhone_ort.cpu.lookups import comparison_product, one_hot_product
 from onnxhone_ort.cpu.quantization import UnsignedActivations
 from onnxhone_ort.cpu.rows import Conv1dAs2d
 from onnxhone_ort.cpu.softmax import guard_the_mask, guard_the_product, spell_inner_softmax
-from tests.models import normal, parse, with_weights
+from tests.models import as_loaded, normal, parse, with_weights
 from tests.plugins.fusions.spelling import model
 
 SIGNAL = {"x": ["N", 8, "L"], "w": (8, 8, 3), "d": (8, 1, 3), "b": (8,), "c": (8, 1)}
@@ -190,14 +190,6 @@ def test_one_query_is_projected_instead_of_all_keys():
 def test_other_attention_keeps_its_projections(rest, changes):
     formula = f"Attention(q, MatMul(x, w) + b, MatMul(x, u), {HEADS}{rest})"
     assert_unchanged(project_the_query, model(formula, **POOLING | changes))
-
-
-def as_loaded(proto, folder):
-    """The operators that the runtime's own optimizer leaves."""
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(folder / "m.onnx"), 3
-    onnxruntime.InferenceSession(proto.SerializeToString(), options)
-    return [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
 
 
 @pytest.mark.parametrize(("length", "option"), [("L", {"onnxruntime-cpu.threads": 1}), (4096, {})])

@@ -1,12 +1,11 @@
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 
 import onnxhone
 from onnxhone.testing import assert_rewrites, assert_unchanged
 from onnxhone_ort.cpu.biases import bias_after_residual
 from onnxhone_ort.residuals import residual_sum
+from tests.models import as_loaded
 from tests.plugins.fusions.spelling import model
 
 OPERANDS = {"x": ["N", "S", 8], "y": ["N", "S", 8], "w": (8,), "b": (8,)}
@@ -16,20 +15,12 @@ SPELLED_OUT = (
 )
 
 
-def loaded(result, folder):
-    """The operators that the runtime makes of a model."""
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath = str(folder / "loaded.onnx")
-    onnxruntime.InferenceSession(result.SerializeToString(), options)
-    return [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
-
-
 @pytest.mark.parametrize(
     ("formula", "opset"), [("LayerNormalization(x + y, w, b)", 17), (SPELLED_OUT, 11)]
 )
 def test_the_runtime_keeps_the_plain_layer_norm(formula, opset, tmp_path):
     result = assert_rewrites(residual_sum, model(formula, opset, **OPERANDS))
-    assert loaded(result, tmp_path) == ["Sum", "LayerNormalization"]
+    assert as_loaded(result, tmp_path) == ["Sum", "LayerNormalization"]
 
 
 @pytest.mark.parametrize(
@@ -52,9 +43,9 @@ def test_float16_gets_the_sum_only_for_the_cpu():
 
 def test_a_bias_that_comes_last_keeps_the_plain_layer_norm(tmp_path):
     original = model("LayerNormalization(y + (b + x), w, b)", 17, **OPERANDS)
-    assert loaded(original, tmp_path)[-1] == "SkipLayerNormalization"
+    assert as_loaded(original, tmp_path)[-1] == "SkipLayerNormalization"
     result = assert_rewrites(bias_after_residual, original)
-    assert loaded(result, tmp_path) == ["Add", "Add", "LayerNormalization"]
+    assert as_loaded(result, tmp_path) == ["Add", "Add", "LayerNormalization"]
 
 
 @pytest.mark.parametrize("formula", ["x + b + y", "LayerNormalization(x + b + w, w, b)"])
